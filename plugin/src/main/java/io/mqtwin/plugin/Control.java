@@ -1,0 +1,100 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.concurrent.atomic.AtomicBoolean;
+
+/** Answers control requests. Every reply carries the site's state as the request left it. */
+final class Control {
+  static final String RESTARTING = "restarting";
+
+  private static final long MAX_WAIT_MILLIS = 5000;
+  private static final long MAX_FETCH_BYTES = 8 << 20;
+
+  private final Site site;
+  private final Gate gate;
+  private final Roles roles;
+
+  Control(Site site, Gate gate) {
+    this.site = site;
+    this.gate = gate;
+    roles = new Roles(site, gate);
+  }
+
+  Request answer(Request request) throws Exception {
+    if (!request.text("site").equals(site.name)) {
+      throw new Refusal("this broker is site '" + site.name + "', not '" + request.text("site") + "'");
+    }
+    switch (request.verb) {
+      case "state":
+        return reply("done", List.of());
+      case "barrier":
+        site.committer().settle();
+        return reply("done", List.of());
+      case "fetch":
+        return reply("done", fetch(request));
+      case "apply":
+        return reply(apply(new Part(request)) ? "done" : "stale", List.of());
+      case "depths":
+        return reply("done", depths());
+      case "promote":
+        roles.promote(request);
+        return reply("done", List.of());
+      case "stand-by":
+        return reply(roles.standBy(request) ? RESTARTING : "done", List.of());
+      case "fence":
+        roles.fence(request);
+        return reply("done", List.of());
+      case "vouch":
+        roles.vouch(request);
+        return reply("done", List.of());
+      default:
+        throw new Refusal("this plugin does not know the request '" + request.verb + "'; upgrade it");
+    }
+  }
+
+  /** Called when a reply has been sent. */
+  void after(Request reply) {
+    if (reply.verb.equals(RESTARTING)) {
+      site.stopBroker(true);
+    }
+  }
+
+  private List<byte[]> fetch(Request request) throws IOException, InterruptedException {
+    Outbox outbox = site.recorder().outbox();
+    if (outbox == null || outbox.epoch != request.number("epoch")) {
+      return List.of(); // the state in the reply says why
+    }
+    outbox.confirm(request.number("confirmed"), request.text("bookmark"));
+    return outbox.fetch(
+        // Another capture may have confirmed more than this one has seen.
+        Math.max(request.number("after"), outbox.confirmed()),
+        Math.min(request.number("max_bytes"), MAX_FETCH_BYTES),
+        Math.min(request.number("wait_ms"), MAX_WAIT_MILLIS));
+  }
+
+  private boolean apply(Part part) throws IOException {
+    AtomicBoolean applied = new AtomicBoolean();
+    site.committer().alone(() -> applied.set(Applier.apply(site.store, site.recorder(), part)));
+    return applied.get();
+  }
+
+  /** Read from the store, as a standby's destinations are not loaded and have no JMX entry. */
+  private List<byte[]> depths() throws IOException {
+    site.committer().settle();
+    Map<String, String> depths = new TreeMap<>();
+    for (String name : site.store.destinations()) {
+      if (!Destinations.isLocal(name)) {
+        depths.put(name, Long.toString(site.store.count(name)));
+      }
+    }
+    return List.of(new AvroWriter(1024).map(depths).toBytes());
+  }
+
+  private Request reply(String outcome, List<byte[]> records) throws IOException {
+    State state = site.recorder().state().with("serving", gate.isServing()).with("loaded", gate.hasOpened());
+    return new Request(outcome, state.fields, records);
+  }
+}

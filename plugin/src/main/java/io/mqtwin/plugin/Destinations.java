@@ -1,0 +1,53 @@
+package io.mqtwin.plugin;
+
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTopic;
+
+/**
+ * Destinations as events name them, and the queues that the plugin keeps in the store. Those are
+ * never loaded into the broker, so no client, wildcard or bridge can reach them.
+ */
+public final class Destinations {
+  public static final String QUEUE = "queue://";
+  public static final String TOPIC = "topic://";
+
+  private static final String RESERVED = QUEUE + "mqtwin.internal.";
+  private static final String LOCAL = RESERVED + "local.";
+
+  static final String STATE = LOCAL + "state";
+  static final String INTENT = LOCAL + "intent";
+  static final String PIECES = LOCAL + "pieces";
+  static final String AUDIT = LOCAL + "audit";
+  static final String OUTBOX = LOCAL + "outbox.";
+
+  /** Replicated like a user's queue, which is how a standby comes to hold them. */
+  static final String PREPARED = RESERVED + "prepared";
+
+  private Destinations() {}
+
+  static String nameOf(ActiveMQDestination destination) {
+    return (destination.isTopic() ? TOPIC : QUEUE) + destination.getPhysicalName();
+  }
+
+  static ActiveMQDestination parse(String name) {
+    return isTopic(name) ? new ActiveMQTopic(physical(name)) : new ActiveMQQueue(physical(name));
+  }
+
+  public static String physical(String name) {
+    return name.substring(QUEUE.length());
+  }
+
+  public static boolean isTopic(String name) {
+    return name.startsWith(TOPIC);
+  }
+
+  static boolean isReserved(String name) {
+    return name.startsWith(RESERVED);
+  }
+
+  /** True for the plugin's queues that belong to this site alone. */
+  static boolean isLocal(String name) {
+    return name.startsWith(LOCAL);
+  }
+}

@@ -1,0 +1,238 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Set;
+import java.util.Timer;
+import java.util.TimerTask;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.broker.BrokerFilter;
+import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.broker.ConsumerBrokerExchange;
+import org.apache.activemq.broker.ProducerBrokerExchange;
+import org.apache.activemq.broker.region.Destination;
+import org.apache.activemq.broker.scheduler.SchedulerBroker;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.ConnectionInfo;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Keeps a site closed to clients unless its role lets it serve.
+ *
+ * <p>A site that starts closed does not start the broker behind this filter at all: it loads no
+ * destination, recovers no transaction and runs no timer. Opening is the broker's own start, done
+ * late. A broker that has opened can close, and opens again only after a restart.
+ */
+final class Gate extends BrokerFilter {
+  private static final Logger LOG = LoggerFactory.getLogger(Gate.class);
+
+  private final Site site;
+  private final ReplicationConnector replication;
+  private final long graceMillis;
+  private final List<ActiveMQDestination> configured = new ArrayList<>();
+  private final Timer graceTimer = new Timer("mqtwin-grace", true);
+  private HeldConnectors held;
+  private volatile boolean starting = true;
+  private volatile boolean opened;
+  private volatile boolean serving;
+  private boolean closed;
+
+  /** A negative grace is endless. */
+  Gate(Broker next, Site site, ReplicationConnector replication, long graceMillis) {
+    super(next);
+    this.site = site;
+    this.replication = replication;
+    this.graceMillis = graceMillis;
+  }
+
+  boolean hasOpened() {
+    return opened;
+  }
+
+  boolean isServing() {
+    return serving;
+  }
+
+  @Override
+  public void start() throws Exception {
+    starting = false;
+    if (opensAtStart()) {
+      opened = true;
+      super.start();
+    } else {
+      held = new HeldConnectors(getBrokerService());
+    }
+  }
+
+  @Override
+  public void brokerServiceStarted() {
+    if (opened) {
+      super.brokerServiceStarted();
+    }
+  }
+
+  /** The last step of the broker's start. */
+  @Override
+  public void nowMasterBroker() {
+    if (opened) {
+      super.nowMasterBroker();
+      serving = true;
+    }
+    try {
+      if (!opened && site.recorder().role() == Role.PRIMARY) {
+        awaitVouch();
+      }
+      replication.start();
+    } catch (Exception failure) {
+      throw new IllegalStateException(
+          "mqtwin cannot listen on " + replication.getUri() + ": " + failure.getMessage(), failure);
+    }
+  }
+
+  @Override
+  public void stop() throws Exception {
+    graceTimer.cancel();
+    try {
+      replication.stop();
+      super.stop();
+    } finally {
+      site.stop();
+    }
+  }
+
+  /** Opens the site if its role allows, and returns when it takes clients. */
+  synchronized void open() throws Exception {
+    if (serving) {
+      return;
+    }
+    refuseUnlessRoleServes();
+    if (opened || closed) {
+      throw new Refusal("site " + site.name + " must be restarted before it can open");
+    }
+    opened = true;
+    try {
+      ConnectionContext admin = getBrokerService().getAdminConnectionContext();
+      super.start();
+      for (ActiveMQDestination destination : configured) {
+        getBrokerService().getBroker().addDestination(admin, destination, true);
+      }
+      held.start();
+    } catch (Exception failure) {
+      LOG.error("mqtwin: site {} could not open, so the broker stops", site.name, failure);
+      site.stopBroker(false);
+      throw failure;
+    }
+    super.brokerServiceStarted();
+    super.nowMasterBroker();
+    serving = true;
+    LOG.info("mqtwin: site {} takes clients", site.name);
+  }
+
+  synchronized void close() throws Exception {
+    if (opened && !closed) {
+      closed = true;
+      serving = false;
+      stopScheduler();
+      // Only a closed connection moves a failover client; an exception does not.
+      HeldConnectors.stopAll(getBrokerService());
+      LOG.warn("mqtwin: site {} is closed to clients", site.name);
+    }
+  }
+
+  void stopScheduler() throws Exception {
+    Broker scheduler = getAdaptor(SchedulerBroker.class);
+    if (scheduler != null) {
+      ((SchedulerBroker) scheduler).getJobScheduler().stopDispatching();
+    }
+  }
+
+  @Override
+  public Destination addDestination(
+      ConnectionContext context, ActiveMQDestination destination, boolean createIfTemporary)
+      throws Exception {
+    if (starting && !opensAtStart()) {
+      configured.add(destination); // from the broker's XML
+      return null;
+    }
+    if (!starting && !opened) {
+      throw closedToClients();
+    }
+    return super.addDestination(context, destination, createIfTemporary);
+  }
+
+  @Override
+  public Set<ActiveMQDestination> getDurableDestinations() {
+    return opened ? super.getDurableDestinations() : Set.of();
+  }
+
+  @Override
+  public void addConnection(ConnectionContext context, ConnectionInfo info) throws Exception {
+    refuseUnlessOpen(); // vm:// clients come through no connector
+    super.addConnection(context, info);
+  }
+
+  @Override
+  public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
+    refuseUnlessOpen();
+    super.send(exchange, message);
+  }
+
+  @Override
+  public void acknowledge(ConsumerBrokerExchange exchange, MessageAck ack) throws Exception {
+    super.acknowledge(exchange, ack);
+    if (ack.isResponseRequired() && !ack.isInTransaction()) {
+      site.committer().settle(); // one sync for the whole range of the ack
+      refuseUnlessRoleServes();
+    }
+  }
+
+  private boolean opensAtStart() throws IOException {
+    Role role = site.recorder().role();
+    return role == Role.UNASSIGNED || (role == Role.PRIMARY && graceMillis == 0);
+  }
+
+  private void refuseUnlessOpen() throws IOException {
+    if (!starting && !opened) {
+      throw closedToClients();
+    }
+    refuseUnlessRoleServes();
+  }
+
+  private void refuseUnlessRoleServes() throws IOException {
+    if (!site.recorder().role().takesClientWork()) {
+      throw closedToClients();
+    }
+  }
+
+  private Refusal closedToClients() throws IOException {
+    String role = site.recorder().role().word;
+    return new Refusal("site " + site.name + " (" + role + ") is closed to clients");
+  }
+
+  /** Another site may have been promoted while this one was down, and only the log can tell. */
+  private void awaitVouch() {
+    LOG.info("mqtwin: site {} stays closed until capture finds no seal for its epoch", site.name);
+    if (graceMillis < 0) {
+      return;
+    }
+    graceTimer.schedule(
+        new TimerTask() {
+          @Override
+          public void run() {
+            try {
+              if (!opened && site.recorder().role() == Role.PRIMARY) {
+                LOG.warn("mqtwin: capture has not vouched for site {}; opening anyway", site.name);
+                open();
+              }
+            } catch (Exception failure) {
+              LOG.error("mqtwin: site {} stays closed", site.name, failure);
+            }
+          }
+        },
+        graceMillis);
+  }
+}

@@ -1,0 +1,88 @@
+package io.mqtwin.plugin;
+
+import java.lang.reflect.Field;
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Proxy;
+import java.util.List;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.TransactionBroker;
+import org.apache.activemq.broker.region.DestinationFactoryImpl;
+import org.apache.activemq.broker.region.RegionBroker;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.store.PersistenceAdapter;
+
+/** All of the plugin's reflection. A broker whose fields differ is refused at start. */
+final class Hooks {
+  private Hooks() {}
+
+  /** Puts the plugin between the broker and its store. */
+  static void install(Broker broker, Stores stores, Transactions transactions) throws Refusal {
+    Object region = broker.getAdaptor(RegionBroker.class);
+    Object factory = get(RegionBroker.class, "destinationFactory", region);
+    Object adapter = get(DestinationFactoryImpl.class, "persistenceAdapter", factory);
+    set(DestinationFactoryImpl.class, "persistenceAdapter", factory, wrap(adapter, stores));
+    set(TransactionBroker.class, "transactionStore", broker.getAdaptor(TransactionBroker.class), transactions);
+    get(BrokerService.class, "proxyConnectors", broker.getBrokerService());
+  }
+
+  static void clearProxyConnectors(BrokerService service) throws Refusal {
+    ((List<?>) get(BrokerService.class, "proxyConnectors", service)).clear();
+  }
+
+  private static Object wrap(Object adapter, Stores stores) {
+    return Proxy.newProxyInstance(
+        Hooks.class.getClassLoader(),
+        new Class<?>[] {PersistenceAdapter.class},
+        (proxy, method, arguments) -> {
+          switch (method.getName()) {
+            case "getDestinations":
+              return stores.destinations();
+            case "createQueueMessageStore":
+              return stores.queue((ActiveMQQueue) arguments[0]);
+            case "createTopicMessageStore":
+              return stores.topic((ActiveMQTopic) arguments[0]);
+            default:
+              try {
+                return method.invoke(adapter, arguments);
+              } catch (InvocationTargetException failure) {
+                throw failure.getCause();
+              }
+          }
+        });
+  }
+
+  private static Object get(Class<?> type, String name, Object target) throws Refusal {
+    try {
+      return field(type, name).get(target);
+    } catch (ReflectiveOperationException | RuntimeException failure) {
+      throw unsupported(type, name, failure);
+    }
+  }
+
+  private static void set(Class<?> type, String name, Object target, Object value) throws Refusal {
+    try {
+      field(type, name).set(target, value);
+    } catch (ReflectiveOperationException | RuntimeException failure) {
+      throw unsupported(type, name, failure);
+    }
+  }
+
+  private static Field field(Class<?> type, String name) throws NoSuchFieldException {
+    Field field = type.getDeclaredField(name);
+    field.setAccessible(true);
+    return field;
+  }
+
+  private static Refusal unsupported(Class<?> type, String name, Exception failure) {
+    return new Refusal(
+        "mqtwin does not support this broker: it cannot reach "
+            + type.getSimpleName()
+            + "."
+            + name
+            + " ("
+            + failure
+            + ")");
+  }
+}

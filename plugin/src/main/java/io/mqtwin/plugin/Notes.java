@@ -1,0 +1,58 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import org.apache.activemq.command.ActiveMQBytesMessage;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.util.ByteSequence;
+
+/**
+ * The plugin's own records. Each is an ordinary bytes message, so a broker without the plugin still
+ * opens the store. All share one producer and have negative numbers, which the store's audit of
+ * resends ignores: they take one of its slots and no more.
+ */
+final class Notes {
+  private static final String PRODUCER = "ID:mqtwin:0:0:-";
+
+  private Notes() {}
+
+  /** The key of note {@code number}, which is at least 1. */
+  static String key(long number) {
+    return PRODUCER + number;
+  }
+
+  static long numberOf(String key) {
+    return Long.parseLong(key.substring(PRODUCER.length()));
+  }
+
+  /** A number for a note that is found by a name. */
+  static long numberFor(String name) {
+    byte[] hash = Frame.sha256(name.getBytes(StandardCharsets.UTF_8), 0);
+    return (ByteBuffer.wrap(hash).getLong() >>> 1) | 1;
+  }
+
+  static Event add(String queue, long number, byte[] content) throws IOException {
+    ActiveMQBytesMessage message = new ActiveMQBytesMessage();
+    message.setMessageId(new MessageId(key(number)));
+    message.setDestination(Destinations.parse(queue));
+    message.setPersistent(true);
+    message.setContent(new ByteSequence(content));
+    return new Event(Event.Kind.ADD, queue, key(number)).with(OpenWire.marshal(message));
+  }
+
+  static Event remove(String queue, long number) {
+    return new Event(Event.Kind.REMOVE, queue, key(number));
+  }
+
+  /** The note's content, or null if there is no such note. */
+  static byte[] read(Store store, String queue, long number) throws IOException {
+    Event stored = store.read(queue, key(number));
+    return stored == null ? null : contentOf(stored);
+  }
+
+  static byte[] contentOf(Event note) throws IOException {
+    return OpenWire.bytesOf(OpenWire.unmarshal(note.body, Message.class).getContent());
+  }
+}

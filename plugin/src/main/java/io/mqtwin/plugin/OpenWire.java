@@ -1,0 +1,40 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.Arrays;
+import org.apache.activemq.openwire.OpenWireFormat;
+import org.apache.activemq.util.ByteSequence;
+
+/** The pinned encoding in which messages and subscriptions are stored and travel. */
+public final class OpenWire {
+  public static final int VERSION = 12;
+
+  private static final int MAX_KEPT_BYTES = 1 << 20;
+  private static final ThreadLocal<OpenWireFormat> FORMAT =
+      ThreadLocal.withInitial(() -> new OpenWireFormat(VERSION));
+
+  private OpenWire() {}
+
+  static byte[] marshal(Object command) throws IOException {
+    byte[] bytes = bytesOf(FORMAT.get().marshal(command));
+    if (bytes.length > MAX_KEPT_BYTES) {
+      FORMAT.remove(); // a format keeps its last buffer
+    }
+    return bytes;
+  }
+
+  static <T> T unmarshal(byte[] bytes, Class<T> type) throws IOException {
+    Object command = FORMAT.get().unmarshal(new ByteSequence(bytes));
+    if (bytes.length > MAX_KEPT_BYTES) {
+      FORMAT.remove();
+    }
+    return type.cast(command);
+  }
+
+  static byte[] bytesOf(ByteSequence sequence) {
+    if (sequence == null) {
+      return new byte[0];
+    }
+    return Arrays.copyOfRange(sequence.data, sequence.offset, sequence.offset + sequence.length);
+  }
+}

@@ -1,0 +1,155 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.TreeMap;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * One epoch's frames that Kafka has not confirmed. Each is a note under its first sequence, written
+ * in the transaction of the changes that it describes and never changed, so a frame that is sent
+ * twice is the same twice.
+ */
+final class Outbox {
+  private static final long MAX_CACHED_BYTES = 8 << 20;
+  private static final int MAX_TRIMMED = 2000;
+
+  final long epoch;
+  private final Store store;
+  private final String queue;
+  private final TreeMap<Long, Frame> cached = new TreeMap<>();
+  private long cachedBytes;
+  private Frame.Head head;
+  private long confirmed;
+  private String bookmark;
+  private long trimmed;
+
+  Outbox(Store store, State state) throws IOException {
+    this.store = store;
+    head = state.head();
+    epoch = head.position.epoch;
+    queue = Destinations.OUTBOX + epoch;
+    confirmed = state.number(State.CONFIRMED);
+    bookmark = state.text(State.BOOKMARK);
+    String newest = store.lastKey(queue);
+    if (newest != null) {
+      Frame.Head stored = load(Notes.numberOf(newest)).head();
+      head = head.position.isBefore(stored.position) ? stored : head;
+    }
+  }
+
+  synchronized Frame.Head head() {
+    return head;
+  }
+
+  synchronized long confirmed() {
+    return confirmed;
+  }
+
+  /** The state with this outbox's progress in it. */
+  synchronized State describe(State state) {
+    return state.with(head).with(State.CONFIRMED, confirmed).with(State.BOOKMARK, bookmark);
+  }
+
+  void write(Store.Batch batch, Frame frame) throws IOException {
+    batch.add(Notes.add(queue, frame.first, frame.bytes), null);
+    synchronized (this) {
+      cached.put(frame.first, frame);
+      cachedBytes += frame.bytes.length;
+      while (cachedBytes > MAX_CACHED_BYTES) {
+        cachedBytes -= cached.pollFirstEntry().getValue().bytes.length;
+      }
+    }
+  }
+
+  /** Lets capture have the frames up to {@code durable}. */
+  synchronized void publish(Frame.Head durable) {
+    head = durable;
+    notifyAll();
+  }
+
+  /** The frames that follow a sequence, waiting for one if there is none yet. */
+  List<byte[]> fetch(long after, long maxBytes, long waitMillis)
+      throws IOException, InterruptedException {
+    long end = awaitBeyond(after, waitMillis);
+    List<byte[]> frames = new ArrayList<>();
+    long bytes = 0;
+    for (long next = after + 1; next <= end && bytes < maxBytes; ) {
+      Frame frame = frameAt(next);
+      frames.add(frame.bytes);
+      bytes += frame.bytes.length;
+      next = frame.last + 1;
+    }
+    return frames;
+  }
+
+  /** Notes that Kafka has all up to a sequence. A crash may forget it, which causes repeats. */
+  synchronized void confirm(long sequence, String newBookmark) throws Refusal {
+    if (sequence > head.position.sequence) {
+      throw new Refusal("sequence " + sequence + " was confirmed, and the site is at " + head.position);
+    }
+    if (sequence > confirmed) {
+      confirmed = sequence;
+      bookmark = newBookmark;
+    }
+    while (!cached.isEmpty() && cached.firstKey() <= confirmed) {
+      cachedBytes -= cached.pollFirstEntry().getValue().bytes.length;
+    }
+  }
+
+  /** True if confirmed frames are still in the store. */
+  synchronized boolean needsTrim() {
+    return trimmed < confirmed;
+  }
+
+  /** True if capture is so far behind that frames are read back from the store. */
+  synchronized boolean isBackedUp() {
+    return confirmed < head.position.sequence && !cached.containsKey(confirmed + 1);
+  }
+
+  /** Removes some confirmed frames, and says if there are more. The batch must store the state. */
+  boolean trim(Store.Batch batch) throws IOException {
+    long upTo = confirmed();
+    int removed = 0;
+    for (Store.Held frame : store.page(queue, -1, MAX_TRIMMED)) {
+      long first = Notes.numberOf(frame.key);
+      if (first <= upTo) {
+        batch.remove(Notes.remove(queue, first));
+        removed++;
+      }
+    }
+    if (removed < MAX_TRIMMED) {
+      synchronized (this) {
+        trimmed = upTo;
+      }
+    }
+    return removed == MAX_TRIMMED;
+  }
+
+  private synchronized long awaitBeyond(long after, long waitMillis) throws InterruptedException {
+    long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(waitMillis);
+    while (head.position.sequence <= after && deadline - System.nanoTime() > 0) {
+      TimeUnit.NANOSECONDS.timedWait(this, deadline - System.nanoTime());
+    }
+    return head.position.sequence;
+  }
+
+  private Frame frameAt(long first) throws IOException {
+    synchronized (this) {
+      Frame frame = cached.get(first);
+      if (frame != null) {
+        return frame;
+      }
+    }
+    return load(first);
+  }
+
+  private Frame load(long first) throws IOException {
+    byte[] bytes = Notes.read(store, queue, first);
+    if (bytes == null) {
+      throw new Refusal("the outbox has no frame that starts at " + new Position(epoch, first));
+    }
+    return Frame.parse(bytes);
+  }
+}

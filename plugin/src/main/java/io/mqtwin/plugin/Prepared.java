@@ -1,0 +1,84 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import org.apache.activemq.command.ConsumerId;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.command.XATransactionId;
+import org.apache.activemq.store.TransactionRecoveryListener;
+
+/**
+ * A prepared XA transaction. It is stored as one note in a replicated queue, and committed by making
+ * its operations and removing the note in one step. So a standby holds it like any message.
+ */
+final class Prepared {
+  final XATransactionId id;
+
+  /** The acks that were hidden from the broker's cursors at recovery. */
+  final List<MessageAck> hidden = new ArrayList<>();
+
+  private final List<Operation> operations;
+
+  Prepared(XATransactionId id, List<Operation> operations) {
+    this.id = id;
+    this.operations = operations;
+  }
+
+  static Prepared read(Event note) throws IOException {
+    AvroReader in = new AvroReader(Notes.contentOf(note), 0);
+    XATransactionId id = OpenWire.unmarshal(in.bytes(), XATransactionId.class);
+    return new Prepared(id, in.array(reader -> new Operation(Event.read(reader))));
+  }
+
+  List<Operation> toPrepare() throws IOException {
+    AvroWriter out = new AvroWriter(1024).bytes(OpenWire.marshal(id)).block(operations.size());
+    for (Operation operation : operations) {
+      operation.event().write(out);
+    }
+    return List.of(new Operation(Notes.add(Destinations.PREPARED, note(), out.number(0).toBytes())));
+  }
+
+  List<Operation> toCommit() {
+    List<Operation> all = new ArrayList<>(operations);
+    all.addAll(toRollBack());
+    return all;
+  }
+
+  List<Operation> toRollBack() {
+    return List.of(new Operation(Notes.remove(Destinations.PREPARED, note())));
+  }
+
+  /** Tells the broker of the transaction, as KahaDB does of one of its own. */
+  void recover(Store store, TransactionRecoveryListener listener) throws IOException {
+    List<Message> added = new ArrayList<>();
+    for (Operation operation : operations) {
+      Event event = operation.peek();
+      if (event.kind == Event.Kind.ADD) {
+        added.add(OpenWire.unmarshal(event.body, Message.class));
+      } else {
+        hidden.add(ackOf(event));
+      }
+    }
+    store.hide(hidden);
+    listener.recover(id, added.toArray(new Message[0]), hidden.toArray(new MessageAck[0]));
+  }
+
+  private MessageAck ackOf(Event remove) {
+    MessageAck ack = new MessageAck();
+    ack.setAckType(MessageAck.STANDARD_ACK_TYPE);
+    ack.setDestination(Destinations.parse(remove.destination));
+    ack.setMessageID(new MessageId(remove.key));
+    ack.setTransactionId(id);
+    ConsumerId consumer = new ConsumerId();
+    consumer.setConnectionId(remove.subscription); // where KahaDB looks for the subscription
+    ack.setConsumerId(consumer);
+    return ack;
+  }
+
+  private long note() {
+    return Notes.numberFor(id.getTransactionKey());
+  }
+}

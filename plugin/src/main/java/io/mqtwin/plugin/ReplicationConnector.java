@@ -1,0 +1,34 @@
+package io.mqtwin.plugin;
+
+import java.net.URI;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.Connection;
+import org.apache.activemq.broker.TransportConnection;
+import org.apache.activemq.broker.TransportConnector;
+import org.apache.activemq.transport.Transport;
+
+/**
+ * The plugin's own STOMP port, open in every role. Its connections lead to a {@link ControlChannel}
+ * and never to the broker, and the broker does not list it among its connectors.
+ */
+final class ReplicationConnector extends TransportConnector {
+  private final BrokerService service;
+  private Broker channel;
+
+  ReplicationConnector(BrokerService service, URI listen) {
+    this.service = service;
+    setName("mqtwin");
+    setUri(listen);
+    setBrokerService(service);
+  }
+
+  void leadTo(Broker controlChannel) {
+    channel = controlChannel;
+  }
+
+  @Override
+  protected Connection createConnection(Transport transport) {
+    return new TransportConnection(this, transport, channel, null, service.getTaskRunnerFactory());
+  }
+}

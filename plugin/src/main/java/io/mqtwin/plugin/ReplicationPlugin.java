@@ -1,0 +1,88 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.net.URI;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.broker.BrokerPlugin;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.kahadb.MqtwinStore;
+
+/** The one element of {@code activemq.xml} that installs mqtwin. Its role is not set here. */
+public final class ReplicationPlugin implements BrokerPlugin {
+  private String site = "";
+  private String listen = "";
+  private String user = "mqtwin";
+  private String password = "";
+  private String passwordFile = "";
+  private long graceSeconds = 60;
+
+  public ReplicationPlugin() {}
+
+  /** The site's name in mqtwin's settings. */
+  public void setSite(String site) {
+    this.site = site;
+  }
+
+  /** Where capture, replay and the commands connect, such as {@code stomp://0.0.0.0:61620}. */
+  public void setListen(String listen) {
+    this.listen = listen;
+  }
+
+  public void setUser(String user) {
+    this.user = user;
+  }
+
+  public void setPassword(String password) {
+    this.password = password;
+  }
+
+  public void setPasswordFile(String passwordFile) {
+    this.passwordFile = passwordFile;
+  }
+
+  /** How long a starting primary waits for capture to vouch for it. Negative is endless. */
+  public void setGraceSeconds(long graceSeconds) {
+    this.graceSeconds = graceSeconds;
+  }
+
+  @Override
+  public Broker installPlugin(Broker next) throws Exception {
+    if (site.isEmpty()) {
+      throw new Refusal("the mqtwin plugin needs the property 'site': this broker's name in mqtwin.yaml");
+    }
+    if (!listen.startsWith("stomp://") && !listen.startsWith("stomp+ssl://")) {
+      throw new Refusal("the mqtwin plugin needs the property 'listen', such as stomp://0.0.0.0:61620");
+    }
+    String secret = secret();
+    BrokerService service = next.getBrokerService();
+    if (service.isDeleteAllMessagesOnStartup()) {
+      throw new Refusal("mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
+    }
+    PersistenceAdapter adapter = service.getPersistenceAdapter();
+    Site here = new Site(site, MqtwinStore.of(adapter), service);
+    Transactions transactions = new Transactions(here);
+    Hooks.install(next, new Stores(here, adapter, transactions), transactions);
+    ReplicationConnector connector = new ReplicationConnector(service, new URI(listen));
+    Gate gate = new Gate(next, here, connector, graceSeconds * 1000);
+    connector.leadTo(new ControlChannel(next, new Control(here, gate), user, secret));
+    return gate;
+  }
+
+  private String secret() throws Refusal {
+    String secret = password;
+    if (!passwordFile.isEmpty()) {
+      try {
+        secret = Files.readString(Path.of(passwordFile)).strip();
+      } catch (IOException unreadable) {
+        throw new Refusal("the mqtwin plugin cannot read its passwordFile: " + unreadable);
+      }
+    }
+    if (secret.isEmpty()) {
+      throw new Refusal("the mqtwin plugin needs the property 'passwordFile' or 'password'");
+    }
+    return secret;
+  }
+}

@@ -1,0 +1,132 @@
+package io.mqtwin.plugin;
+
+import java.util.Base64;
+
+/** The changes of role that a site accepts. Each is durable before it shows, and can be repeated. */
+final class Roles {
+  private final Site site;
+  private final Gate gate;
+
+  Roles(Site site, Gate gate) {
+    this.site = site;
+    this.gate = gate;
+  }
+
+  /**
+   * Makes the site the primary of an epoch, and returns when it takes clients. {@code at} is where
+   * the caller saw it, so that a standby which has moved since is not promoted on a stale plan.
+   */
+  void promote(Request request) throws Exception {
+    long epoch = request.number("epoch");
+    Position at = request.position("at");
+    boolean seeded = request.flag("seeded");
+    Frame.Head anchor =
+        new Frame.Head(new Position(epoch, 0), Base64.getDecoder().decode(request.text("hash")), 0);
+    State next = member(request, Role.PRIMARY).with(anchor).with(State.BOOKMARK, request.text("bookmark"));
+    Recorder recorder = site.recorder();
+    site.committer()
+        .alone(
+            () -> {
+              State state = recorder.state();
+              Position position = state.position(State.POSITION);
+              checkGroup(state, next);
+              if (state.role == Role.PRIMARY && position.epoch == epoch) {
+                return;
+              }
+              if (position.epoch >= epoch || state.role == Role.FENCED) {
+                throw new Refusal(describe(state) + ", and cannot begin epoch " + epoch);
+              }
+              if (state.role == Role.STANDBY) {
+                checkPromotable(state, at);
+              } else if (!seeded) {
+                throw new Refusal(describe(state) + ", so its next epoch must start with a seed");
+              }
+              recorder.restart(next, seeded);
+            });
+    gate.open();
+  }
+
+  private static void checkPromotable(State state, Position at) throws Refusal {
+    Position position = state.position(State.POSITION);
+    if (state.has(State.BROKEN)) {
+      throw new Refusal(state.text(State.BROKEN));
+    }
+    if (position.isBefore(state.position(State.DIRTY_UNTIL))) {
+      throw new Refusal(
+          describe(state) + ", in the middle of a range that ends at " + state.text(State.DIRTY_UNTIL));
+    }
+    if (!position.isAt(at)) {
+      throw new Refusal(describe(state) + ", not at " + at);
+    }
+  }
+
+  /**
+   * Makes the site a standby that waits for a seed. Returns true if the broker must restart, which
+   * is the only way to unload its destinations.
+   */
+  boolean standBy(Request request) throws Exception {
+    State next = member(request, Role.STANDBY);
+    Recorder recorder = site.recorder();
+    site.committer()
+        .alone(
+            () -> {
+              State state = recorder.state();
+              checkGroup(state, next);
+              if (state.role == Role.PRIMARY) {
+                throw new Refusal(describe(state) + "; it must be fenced first");
+              }
+              if (state.role != Role.STANDBY) {
+                recorder.restart(next, false);
+              }
+            });
+    gate.close();
+    return gate.hasOpened();
+  }
+
+  /** Ends the site's time as primary of an epoch. Its outbox stays, and can still be read. */
+  void fence(Request request) throws Exception {
+    long epoch = request.number("epoch");
+    Recorder recorder = site.recorder();
+    checkEpoch(recorder.state(), epoch);
+    gate.stopScheduler(); // it deletes a due job even when the job's send is refused
+    site.committer()
+        .alone(
+            () -> {
+              State state = recorder.state();
+              checkEpoch(state, epoch);
+              State fenced = state.with(State.ROLE, Role.FENCED.word);
+              recorder.save(request.flag("sealed") ? fenced.with(State.SEALED, true) : fenced);
+            });
+    gate.close();
+  }
+
+  /** Opens a primary that has started closed: capture has found no seal for its epoch. */
+  void vouch(Request request) throws Exception {
+    checkEpoch(site.recorder().state(), request.number("epoch"));
+    gate.open();
+  }
+
+  private State member(Request request, Role role) throws Refusal {
+    return State.BLANK
+        .with(State.ROLE, role.word)
+        .with(State.GROUP, request.text("group"))
+        .with(State.SITE, site.name);
+  }
+
+  private static void checkGroup(State state, State next) throws Refusal {
+    if (state.has(State.GROUP) && !state.text(State.GROUP).equals(next.text(State.GROUP))) {
+      throw new Refusal("this site belongs to group '" + state.text(State.GROUP) + "'");
+    }
+  }
+
+  private static void checkEpoch(State state, long epoch) throws Refusal {
+    boolean led = state.role == Role.PRIMARY || state.role == Role.FENCED;
+    if (!led || state.position(State.POSITION).epoch != epoch) {
+      throw new Refusal(describe(state) + ", not the primary of epoch " + epoch);
+    }
+  }
+
+  private static String describe(State state) {
+    return "this site is " + state.role.word + " at " + state.position(State.POSITION);
+  }
+}

@@ -1,0 +1,103 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.Base64;
+import java.util.Collections;
+import java.util.Locale;
+import java.util.Map;
+import java.util.TreeMap;
+
+/**
+ * What a site remembers: one immutable map of text, stored as one note and replaced in the same
+ * transaction as the changes that it describes. {@code docs/formats.md} lists the keys.
+ */
+final class State {
+  static final String ROLE = "role";
+  static final String GROUP = "group";
+  static final String SITE = "site";
+  static final String POSITION = "position";
+  static final String BOOKMARK = "bookmark";
+  static final String BROKEN = "broken";
+  static final String DIRTY_UNTIL = "dirty_until";
+  static final String CONFIRMED = "confirmed";
+  static final String SEED_AT = "seed_at";
+  static final String SEALED = "sealed";
+
+  private static final String FORMAT = "format";
+  private static final String HASH = "hash";
+  private static final String TIME = "time";
+  private static final long NOTE = 1;
+
+  static final State BLANK = new State(Map.of(FORMAT, "1", ROLE, Role.UNASSIGNED.word));
+
+  final Map<String, String> fields;
+  final Role role;
+
+  private State(Map<String, String> fields) {
+    this.fields = Collections.unmodifiableMap(fields);
+    role = Role.valueOf(fields.get(ROLE).toUpperCase(Locale.ROOT));
+  }
+
+  static State load(Store store) throws IOException {
+    byte[] content = Notes.read(store, Destinations.STATE, NOTE);
+    if (content == null) {
+      return BLANK;
+    }
+    Map<String, String> fields = new AvroReader(content, 0).map();
+    if (!BLANK.text(FORMAT).equals(fields.get(FORMAT))) {
+      throw new Refusal("a newer mqtwin plugin wrote this store; install that version");
+    }
+    return new State(fields);
+  }
+
+  static boolean isStale(Store store) throws IOException {
+    return store.wasWrittenByOthersSince(Destinations.STATE, Notes.key(NOTE));
+  }
+
+  void write(Store.Batch batch) throws IOException {
+    batch.remove(Notes.remove(Destinations.STATE, NOTE));
+    batch.add(Notes.add(Destinations.STATE, NOTE, new AvroWriter(512).map(fields).toBytes()), null);
+  }
+
+  State with(String key, Object value) {
+    Map<String, String> changed = new TreeMap<>(fields);
+    changed.put(key, value.toString());
+    return new State(changed);
+  }
+
+  State without(String key) {
+    Map<String, String> changed = new TreeMap<>(fields);
+    changed.remove(key);
+    return new State(changed);
+  }
+
+  State plus(String counter, long more) {
+    return more == 0 ? this : with(counter, number(counter) + more);
+  }
+
+  State with(Frame.Head head) {
+    return with(POSITION, head.position)
+        .with(HASH, Base64.getEncoder().encodeToString(head.hash))
+        .with(TIME, head.time);
+  }
+
+  Frame.Head head() {
+    return new Frame.Head(position(POSITION), Base64.getDecoder().decode(text(HASH)), number(TIME));
+  }
+
+  boolean has(String key) {
+    return fields.containsKey(key);
+  }
+
+  String text(String key) {
+    return fields.getOrDefault(key, "");
+  }
+
+  long number(String key) {
+    return has(key) ? Long.parseLong(text(key)) : 0;
+  }
+
+  Position position(String key) {
+    return has(key) ? Position.parse(text(key)) : Position.START;
+  }
+}

@@ -1,0 +1,54 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.HashSet;
+import java.util.Set;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.store.MessageStore;
+import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.TopicMessageStore;
+
+/** Hands the broker its destinations' stores, wrapped, and hides the plugin's own. */
+final class Stores {
+  private final Site site;
+  private final PersistenceAdapter adapter;
+  private final Transactions transactions;
+
+  Stores(Site site, PersistenceAdapter adapter, Transactions transactions) {
+    this.site = site;
+    this.adapter = adapter;
+    this.transactions = transactions;
+  }
+
+  Set<ActiveMQDestination> destinations() {
+    Set<ActiveMQDestination> visible = new HashSet<>(adapter.getDestinations());
+    visible.removeIf(destination -> Destinations.isReserved(Destinations.nameOf(destination)));
+    return visible;
+  }
+
+  MessageStore queue(ActiveMQQueue queue) throws IOException {
+    String name = create(queue);
+    MessageStore plain = adapter.createQueueMessageStore(queue);
+    return new QueueStore(plain, new Writes(site, transactions, name, plain));
+  }
+
+  TopicMessageStore topic(ActiveMQTopic topic) throws IOException {
+    String name = create(topic);
+    TopicMessageStore plain = adapter.createTopicMessageStore(topic);
+    return new TopicStore(plain, new Writes(site, transactions, name, plain));
+  }
+
+  /** An empty destination is state too. */
+  private String create(ActiveMQDestination destination) throws IOException {
+    String name = Destinations.nameOf(destination);
+    if (Destinations.isReserved(name)) {
+      throw new Refusal(name + " is reserved for mqtwin; use another name");
+    }
+    if (!site.store.exists(name)) {
+      site.change(new Event(Event.Kind.CREATE, name, ""));
+    }
+    return name;
+  }
+}

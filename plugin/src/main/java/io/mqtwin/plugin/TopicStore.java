@@ -1,0 +1,129 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.command.SubscriptionInfo;
+import org.apache.activemq.store.AbstractMessageStore;
+import org.apache.activemq.store.ListenableFuture;
+import org.apache.activemq.store.MessageRecoveryListener;
+import org.apache.activemq.store.ProxyTopicMessageStore;
+import org.apache.activemq.store.TopicMessageStore;
+import org.apache.activemq.util.SubscriptionKey;
+
+/** A topic's store: writes go through {@link Writes}, and reads wait for the acks before them. */
+final class TopicStore extends ProxyTopicMessageStore {
+  private final Writes writes;
+
+  TopicStore(TopicMessageStore plain, Writes writes) {
+    super(plain);
+    this.writes = writes;
+  }
+
+  @Override
+  public void addMessage(ConnectionContext context, Message message) throws IOException {
+    writes.add(context, message);
+  }
+
+  @Override
+  public void addMessage(ConnectionContext context, Message message, boolean hint) throws IOException {
+    writes.add(context, message);
+  }
+
+  @Override
+  public ListenableFuture<Object> asyncAddTopicMessage(ConnectionContext context, Message message) throws IOException {
+    return asyncAddTopicMessage(context, message, false);
+  }
+
+  @Override
+  public ListenableFuture<Object> asyncAddTopicMessage(ConnectionContext context, Message message, boolean hint) throws IOException {
+    writes.add(context, message);
+    return AbstractMessageStore.FUTURE;
+  }
+
+  @Override
+  public void acknowledge(ConnectionContext context, String clientId, String name, MessageId id, MessageAck ack) throws IOException {
+    writes.remove(id, Writes.subscription(clientId, name), ack);
+  }
+
+  @Override
+  public void addSubscription(SubscriptionInfo info, boolean retroactive) throws IOException {
+    writes.subscribe(info, retroactive);
+  }
+
+  @Override
+  public void deleteSubscription(String clientId, String name) throws IOException {
+    writes.unsubscribe(clientId, name);
+  }
+
+  @Override
+  public void updateMessage(Message message) throws IOException {
+    writes.update(message);
+  }
+
+  @Override
+  public void removeAllMessages(ConnectionContext context) throws IOException {
+    writes.delete();
+  }
+
+  @Override
+  public int getMessageCount(String clientId, String name) throws IOException {
+    writes.settle();
+    return super.getMessageCount(clientId, name);
+  }
+
+  @Override
+  public void recover(MessageRecoveryListener listener) throws Exception {
+    writes.settle();
+    super.recover(listener);
+  }
+
+  @Override
+  public void recoverNextMessages(String clientId, String name, int limit, MessageRecoveryListener listener) throws Exception {
+    writes.settle();
+    super.recoverNextMessages(clientId, name, limit, listener);
+  }
+
+  @Override
+  public Map<SubscriptionKey, List<Message>> recoverExpired(Set<SubscriptionKey> keys, int limit, MessageRecoveryListener listener) throws Exception {
+    writes.settle();
+    return super.recoverExpired(keys, limit, listener);
+  }
+
+  /** The listener may write, which it cannot do under the store's lock; it keeps all in any case. */
+  @Override
+  public void recoverSubscription(String clientId, String name, MessageRecoveryListener listener) throws Exception {
+    writes.settle();
+    List<Message> messages = new ArrayList<>();
+    super.recoverSubscription(clientId, name, new MessageRecoveryListener() {
+      @Override
+      public boolean recoverMessage(Message message) {
+        return messages.add(message);
+      }
+
+      @Override
+      public boolean recoverMessageReference(MessageId id) throws Exception {
+        return listener.recoverMessageReference(id);
+      }
+
+      @Override
+      public boolean hasSpace() {
+        return true;
+      }
+
+      @Override
+      public boolean isDuplicate(MessageId id) {
+        return listener.isDuplicate(id);
+      }
+    });
+    for (Message message : messages) {
+      listener.recoverMessage(message);
+    }
+  }
+}

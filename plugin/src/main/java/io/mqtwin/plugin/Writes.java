@@ -1,0 +1,118 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.util.List;
+import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.command.SubscriptionInfo;
+import org.apache.activemq.store.IndexListener;
+import org.apache.activemq.store.MessageStore;
+
+/**
+ * Turns the broker's writes to one destination into events. It sits below routing, so it sees
+ * physical effects: each copy of a virtual topic, each id of a range ack, purges, expiry and moves.
+ */
+final class Writes {
+  private final Site site;
+  private final Transactions transactions;
+  private final String destination;
+  private final MessageStore plain;
+  private volatile IndexListener listener;
+  private volatile Commit newestRemove;
+
+  Writes(Site site, Transactions transactions, String destination, MessageStore plain) {
+    this.site = site;
+    this.transactions = transactions;
+    this.destination = destination;
+    this.plain = plain;
+  }
+
+  void tell(IndexListener queue) {
+    listener = queue;
+  }
+
+  void add(ConnectionContext context, Message message) throws IOException {
+    Event event = describe(Event.Kind.ADD, message);
+    MessageId id = message.getMessageId();
+    IndexListener queue = id.getFutureOrSequenceLong() == null ? listener : null;
+    Store.Placed placed =
+        (order, release) -> {
+          id.setFutureOrSequenceLong(order);
+          if (queue == null) {
+            release.run();
+          } else {
+            queue.onAdd(new IndexListener.MessageContext(context, message, release));
+          }
+        };
+    if (message.getTransactionId() == null) {
+      site.committer().commit(List.of(new Operation(event.with(OpenWire.marshal(message)), null, placed)));
+    } else {
+      transactions.add(message.getTransactionId(), event, message, placed);
+    }
+  }
+
+  /** {@code subscription} is empty in a queue, and {@code ack} may be null in a topic. */
+  void remove(MessageId id, String subscription, MessageAck ack) throws IOException {
+    Event event = new Event(Event.Kind.REMOVE, destination, id.toProducerKey());
+    event.subscription = subscription;
+    event.unmatched = ack != null && ack.isUnmatchedAck();
+    if (ack != null && ack.getTransactionId() != null) {
+      transactions.remove(ack.getTransactionId(), event);
+    } else if (site.recorder().role().takesClientWork()) {
+      synchronized (this) {
+        newestRemove = site.committer().commitSoon(new Operation(event));
+      }
+    } else {
+      throw new Refusal("site " + site.name + " is closed to clients");
+    }
+  }
+
+  void update(Message message) throws IOException {
+    site.change(describe(Event.Kind.UPDATE, message).with(OpenWire.marshal(message)));
+  }
+
+  void delete() throws IOException {
+    site.change(new Event(Event.Kind.DELETE, destination, ""));
+  }
+
+  void subscribe(SubscriptionInfo info, boolean retroactive) throws IOException {
+    Event event = new Event(Event.Kind.SUBSCRIBE, destination, "").with(OpenWire.marshal(info));
+    event.subscription = subscription(info.getClientId(), info.getSubscriptionName());
+    event.retroactive = retroactive;
+    site.change(event);
+  }
+
+  void unsubscribe(String clientId, String name) throws IOException {
+    Event event = new Event(Event.Kind.UNSUBSCRIBE, destination, "");
+    event.subscription = subscription(clientId, name);
+    site.change(event);
+  }
+
+  /** Call before a read, which must not meet a message that the broker has already removed. */
+  void settle() throws IOException {
+    site.committer().settle(newestRemove);
+  }
+
+  void settleUnchecked() {
+    try {
+      settle();
+    } catch (Refusal stopping) {
+      // Nothing is waiting any more, or the caller is inside a read that has settled already.
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
+  }
+
+  static String subscription(String clientId, String name) {
+    return clientId + ":" + name;
+  }
+
+  private Event describe(Event.Kind kind, Message message) {
+    Event event = new Event(kind, destination, message.getMessageId().toProducerKey());
+    event.prioritized = plain.isPrioritizedMessages();
+    return event.describing(message);
+  }
+}
