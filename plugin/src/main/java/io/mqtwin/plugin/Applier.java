@@ -208,7 +208,10 @@ final class Applier {
     }
     pieces.clear();
     state =
-        state.with(State.POSITION, position).plus(APPLIED_EVENTS, applied).plus(UNKNOWN_REMOVES, unknown);
+        state
+            .with(State.POSITION, position)
+            .plus(APPLIED_EVENTS, applied)
+            .plus(UNKNOWN_REMOVES, unknown);
     applied = 0;
     unknown = 0;
     recorder.save(batch, state);

@@ -25,7 +25,8 @@ final class Control {
 
   Request answer(Request request) throws Exception {
     if (!request.text("site").equals(site.name)) {
-      throw new Refusal("this broker is site '" + site.name + "', not '" + request.text("site") + "'");
+      throw new Refusal(
+          "this broker is site '" + site.name + "', not '" + request.text("site") + "'");
     }
     switch (request.verb) {
       case "state":
@@ -51,7 +52,8 @@ final class Control {
         roles.vouch(request);
         return reply("done", List.of());
       default:
-        throw new Refusal("this plugin does not know the request '" + request.verb + "'; upgrade it");
+        throw new Refusal(
+            "this plugin does not know the request '" + request.verb + "'; upgrade it");
     }
   }
 
@@ -94,7 +96,8 @@ final class Control {
   }
 
   private Request reply(String outcome, List<byte[]> records) throws IOException {
-    State state = site.recorder().state().with("serving", gate.isServing()).with("loaded", gate.hasOpened());
+    State state =
+        site.recorder().state().with("serving", gate.isServing()).with("loaded", gate.hasOpened());
     return new Request(outcome, state.fields, records);
   }
 }

@@ -41,7 +41,8 @@ final class Frame {
 
   /** Checks the envelope before anything inside it is decoded. */
   static Frame parse(byte[] bytes) throws Refusal {
-    if (bytes.length < PAYLOAD_AT || !Arrays.equals(bytes, 0, MAGIC.length, MAGIC, 0, MAGIC.length)) {
+    if (bytes.length < PAYLOAD_AT
+        || !Arrays.equals(bytes, 0, MAGIC.length, MAGIC, 0, MAGIC.length)) {
       throw new Refusal("a record is not of format version 1; upgrade the plugin");
     }
     if (!Arrays.equals(bytes, MAGIC.length, PAYLOAD_AT, sha256(bytes, PAYLOAD_AT), 0, HASH_BYTES)) {
@@ -51,7 +52,8 @@ final class Frame {
   }
 
   /** Makes the frame that follows {@code head}, from {@code count} encoded events. */
-  static Frame after(Head head, String group, String site, AvroWriter events, int count, boolean whole)
+  static Frame after(
+      Head head, String group, String site, AvroWriter events, int count, boolean whole)
       throws Refusal {
     AvroWriter out = new AvroWriter(events.size() + 256);
     out.raw(Arrays.copyOf(MAGIC, PAYLOAD_AT), PAYLOAD_AT).text("frame").text(group).text(site);

@@ -18,7 +18,7 @@ final class HeldConnectors {
   private final List<TransportConnector> transports;
   private final List<NetworkConnector> networks;
   private final List<ProxyConnector> proxies;
-  private final JmsConnector[] bridges;
+  private final List<JmsConnector> bridges;
   private final Service[] services;
 
   HeldConnectors(BrokerService service) throws Exception {
@@ -26,14 +26,14 @@ final class HeldConnectors {
     transports = service.getTransportConnectors();
     networks = service.getNetworkConnectors();
     proxies = service.getProxyConnectors();
-    bridges = service.getJmsBridgeConnectors();
+    bridges = List.copyOf(Hooks.jmsConnectors(service));
     services = service.getServices();
     for (TransportConnector transport : transports) {
       service.removeConnector(transport);
     }
     networks.forEach(service::removeNetworkConnector);
     Hooks.clearProxyConnectors(service);
-    service.setJmsBridgeConnectors(new JmsConnector[0]);
+    Hooks.jmsConnectors(service).clear();
     service.setServices(new Service[0]);
   }
 
@@ -41,7 +41,7 @@ final class HeldConnectors {
     service.setTransportConnectors(transports);
     service.setNetworkConnectors(networks);
     service.setProxyConnectors(proxies);
-    service.setJmsBridgeConnectors(bridges);
+    Hooks.jmsConnectors(service).addAll(bridges); // the public way registers them twice
     service.setServices(services);
     service.startAllConnectors();
   }

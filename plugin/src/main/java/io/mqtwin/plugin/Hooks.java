@@ -11,6 +11,7 @@ import org.apache.activemq.broker.region.DestinationFactoryImpl;
 import org.apache.activemq.broker.region.RegionBroker;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.network.jms.JmsConnector;
 import org.apache.activemq.store.PersistenceAdapter;
 
 /** All of the plugin's reflection. A broker whose fields differ is refused at start. */
@@ -23,8 +24,18 @@ final class Hooks {
     Object factory = get(RegionBroker.class, "destinationFactory", region);
     Object adapter = get(DestinationFactoryImpl.class, "persistenceAdapter", factory);
     set(DestinationFactoryImpl.class, "persistenceAdapter", factory, wrap(adapter, stores));
-    set(TransactionBroker.class, "transactionStore", broker.getAdaptor(TransactionBroker.class), transactions);
+    set(
+        TransactionBroker.class,
+        "transactionStore",
+        broker.getAdaptor(TransactionBroker.class),
+        transactions);
     get(BrokerService.class, "proxyConnectors", broker.getBrokerService());
+    jmsConnectors(broker.getBrokerService());
+  }
+
+  @SuppressWarnings("unchecked")
+  static List<JmsConnector> jmsConnectors(BrokerService service) throws Refusal {
+    return (List<JmsConnector>) get(BrokerService.class, "jmsConnectors", service);
   }
 
   static void clearProxyConnectors(BrokerService service) throws Refusal {

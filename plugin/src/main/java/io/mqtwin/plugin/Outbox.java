@@ -87,7 +87,8 @@ final class Outbox {
   /** Notes that Kafka has all up to a sequence. A crash may forget it, which causes repeats. */
   synchronized void confirm(long sequence, String newBookmark) throws Refusal {
     if (sequence > head.position.sequence) {
-      throw new Refusal("sequence " + sequence + " was confirmed, and the site is at " + head.position);
+      throw new Refusal(
+          "sequence " + sequence + " was confirmed, and the site is at " + head.position);
     }
     if (sequence > confirmed) {
       confirmed = sequence;

@@ -9,7 +9,9 @@ final class Part {
   final Position from;
   final Position to;
 
-  /** The end of the range that the part belongs to. Only there is the standby's state a real one. */
+  /**
+   * The end of the range that the part belongs to. Only there is the standby's state a real one.
+   */
   final Position until;
 
   /** Where the log can be read from once the part is applied, or null. Opaque to the plugin. */

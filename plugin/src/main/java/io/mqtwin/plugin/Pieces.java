@@ -29,7 +29,8 @@ final class Pieces {
     for (int index = 0; index < count; index++) {
       Event piece = event.copy();
       int from = (int) Math.min(length, (long) index * MAX_BODY_BYTES);
-      piece.body = Arrays.copyOfRange(event.body, from, from + Math.min(length - from, MAX_BODY_BYTES));
+      piece.body =
+          Arrays.copyOfRange(event.body, from, from + Math.min(length - from, MAX_BODY_BYTES));
       piece.holders = index < holders.size() ? holders.get(index) : List.of();
       piece.piece = index;
       piece.pieces = count;

@@ -11,8 +11,8 @@ import org.apache.activemq.command.XATransactionId;
 import org.apache.activemq.store.TransactionRecoveryListener;
 
 /**
- * A prepared XA transaction. It is stored as one note in a replicated queue, and committed by making
- * its operations and removing the note in one step. So a standby holds it like any message.
+ * A prepared XA transaction. It is stored as one note in a replicated queue, and committed by
+ * making its operations and removing the note in one step. So a standby holds it like any message.
  */
 final class Prepared {
   final XATransactionId id;
@@ -38,7 +38,8 @@ final class Prepared {
     for (Operation operation : operations) {
       operation.event().write(out);
     }
-    return List.of(new Operation(Notes.add(Destinations.PREPARED, note(), out.number(0).toBytes())));
+    return List.of(
+        new Operation(Notes.add(Destinations.PREPARED, note(), out.number(0).toBytes())));
   }
 
   List<Operation> toCommit() {

@@ -12,7 +12,9 @@ import org.apache.activemq.store.MessageRecoveryListener;
 import org.apache.activemq.store.MessageStore;
 import org.apache.activemq.store.ProxyMessageStore;
 
-/** A queue's store: writes go through {@link Writes}, and reads wait for the removes before them. */
+/**
+ * A queue's store: writes go through {@link Writes}, and reads wait for the removes before them.
+ */
 final class QueueStore extends ProxyMessageStore {
   private final Writes writes;
 
@@ -32,17 +34,20 @@ final class QueueStore extends ProxyMessageStore {
   }
 
   @Override
-  public void addMessage(ConnectionContext context, Message message, boolean hint) throws IOException {
+  public void addMessage(ConnectionContext context, Message message, boolean hint)
+      throws IOException {
     writes.add(context, message);
   }
 
   @Override
-  public ListenableFuture<Object> asyncAddQueueMessage(ConnectionContext context, Message message) throws IOException {
+  public ListenableFuture<Object> asyncAddQueueMessage(ConnectionContext context, Message message)
+      throws IOException {
     return asyncAddQueueMessage(context, message, false);
   }
 
   @Override
-  public ListenableFuture<Object> asyncAddQueueMessage(ConnectionContext context, Message message, boolean hint) throws IOException {
+  public ListenableFuture<Object> asyncAddQueueMessage(
+      ConnectionContext context, Message message, boolean hint) throws IOException {
     writes.add(context, message);
     return AbstractMessageStore.FUTURE;
   }

@@ -117,10 +117,12 @@ final class Recorder implements Committer.Writer {
     finish(batch, framer);
   }
 
-  private void add(Store.Batch batch, Overlay overlay, Framer framer, Event event, Store.Placed placed)
+  private void add(
+      Store.Batch batch, Overlay overlay, Framer framer, Event event, Store.Placed placed)
       throws IOException {
     // As in KahaDB, an add to a destination that has been deleted meanwhile does nothing.
-    boolean wanted = Destinations.isReserved(event.destination) || overlay.exists(event.destination);
+    boolean wanted =
+        Destinations.isReserved(event.destination) || overlay.exists(event.destination);
     List<String> holders = wanted ? overlay.add(event) : null;
     if (holders != null) {
       batch.add(event, placed);

@@ -51,15 +51,18 @@ public final class ReplicationPlugin implements BrokerPlugin {
   @Override
   public Broker installPlugin(Broker next) throws Exception {
     if (site.isEmpty()) {
-      throw new Refusal("the mqtwin plugin needs the property 'site': this broker's name in mqtwin.yaml");
+      throw new Refusal(
+          "the mqtwin plugin needs the property 'site': this broker's name in mqtwin.yaml");
     }
     if (!listen.startsWith("stomp://") && !listen.startsWith("stomp+ssl://")) {
-      throw new Refusal("the mqtwin plugin needs the property 'listen', such as stomp://0.0.0.0:61620");
+      throw new Refusal(
+          "the mqtwin plugin needs the property 'listen', such as stomp://0.0.0.0:61620");
     }
     String secret = secret();
     BrokerService service = next.getBrokerService();
     if (service.isDeleteAllMessagesOnStartup()) {
-      throw new Refusal("mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
+      throw new Refusal(
+          "mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
     }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, MqtwinStore.of(adapter), service);

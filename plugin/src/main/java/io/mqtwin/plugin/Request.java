@@ -23,7 +23,8 @@ final class Request {
   }
 
   byte[] encoded() {
-    AvroWriter out = new AvroWriter(1024 + records.stream().mapToInt(record -> record.length + 5).sum());
+    AvroWriter out =
+        new AvroWriter(1024 + records.stream().mapToInt(record -> record.length + 5).sum());
     out.text(verb).map(fields).block(records.size());
     records.forEach(out::bytes);
     return out.number(0).toBytes();

@@ -2,7 +2,9 @@ package io.mqtwin.plugin;
 
 import java.util.Base64;
 
-/** The changes of role that a site accepts. Each is durable before it shows, and can be repeated. */
+/**
+ * The changes of role that a site accepts. Each is durable before it shows, and can be repeated.
+ */
 final class Roles {
   private final Site site;
   private final Gate gate;
@@ -22,7 +24,8 @@ final class Roles {
     boolean seeded = request.flag("seeded");
     Frame.Head anchor =
         new Frame.Head(new Position(epoch, 0), Base64.getDecoder().decode(request.text("hash")), 0);
-    State next = member(request, Role.PRIMARY).with(anchor).with(State.BOOKMARK, request.text("bookmark"));
+    State next =
+        member(request, Role.PRIMARY).with(anchor).with(State.BOOKMARK, request.text("bookmark"));
     Recorder recorder = site.recorder();
     site.committer()
         .alone(
@@ -53,7 +56,9 @@ final class Roles {
     }
     if (position.isBefore(state.position(State.DIRTY_UNTIL))) {
       throw new Refusal(
-          describe(state) + ", in the middle of a range that ends at " + state.text(State.DIRTY_UNTIL));
+          describe(state)
+              + ", in the middle of a range that ends at "
+              + state.text(State.DIRTY_UNTIL));
     }
     if (!position.isAt(at)) {
       throw new Refusal(describe(state) + ", not at " + at);

@@ -115,7 +115,8 @@ final class Seeder {
         return false;
       }
       Event stored = store.read(destination, held.key);
-      Event add = stored.with(stored.body).describing(OpenWire.unmarshal(stored.body, Message.class));
+      Event add =
+          stored.with(stored.body).describing(OpenWire.unmarshal(stored.body, Message.class));
       add.fresh = true;
       add.holders = held.holders;
       if (!add.isOnTopic() || !held.holders.isEmpty()) {

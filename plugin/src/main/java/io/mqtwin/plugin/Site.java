@@ -74,9 +74,11 @@ final class Site {
       }
       recorder = new Recorder(store);
       State state = recorder.state();
-      LOG.info("mqtwin: site {} is {} at {}", name, state.role.word, state.position(State.POSITION));
+      LOG.info(
+          "mqtwin: site {} is {} at {}", name, state.role.word, state.position(State.POSITION));
       if (state.has(State.BROKEN)) {
-        LOG.error("mqtwin: replication is broken: {}; run `mqtwin reseed`", state.text(State.BROKEN));
+        LOG.error(
+            "mqtwin: replication is broken: {}; run `mqtwin reseed`", state.text(State.BROKEN));
       }
       Committer started = new Committer(store, recorder, this::fail);
       started.start();

@@ -32,23 +32,28 @@ final class TopicStore extends ProxyTopicMessageStore {
   }
 
   @Override
-  public void addMessage(ConnectionContext context, Message message, boolean hint) throws IOException {
+  public void addMessage(ConnectionContext context, Message message, boolean hint)
+      throws IOException {
     writes.add(context, message);
   }
 
   @Override
-  public ListenableFuture<Object> asyncAddTopicMessage(ConnectionContext context, Message message) throws IOException {
+  public ListenableFuture<Object> asyncAddTopicMessage(ConnectionContext context, Message message)
+      throws IOException {
     return asyncAddTopicMessage(context, message, false);
   }
 
   @Override
-  public ListenableFuture<Object> asyncAddTopicMessage(ConnectionContext context, Message message, boolean hint) throws IOException {
+  public ListenableFuture<Object> asyncAddTopicMessage(
+      ConnectionContext context, Message message, boolean hint) throws IOException {
     writes.add(context, message);
     return AbstractMessageStore.FUTURE;
   }
 
   @Override
-  public void acknowledge(ConnectionContext context, String clientId, String name, MessageId id, MessageAck ack) throws IOException {
+  public void acknowledge(
+      ConnectionContext context, String clientId, String name, MessageId id, MessageAck ack)
+      throws IOException {
     writes.remove(id, Writes.subscription(clientId, name), ack);
   }
 
@@ -85,43 +90,51 @@ final class TopicStore extends ProxyTopicMessageStore {
   }
 
   @Override
-  public void recoverNextMessages(String clientId, String name, int limit, MessageRecoveryListener listener) throws Exception {
+  public void recoverNextMessages(
+      String clientId, String name, int limit, MessageRecoveryListener listener) throws Exception {
     writes.settle();
     super.recoverNextMessages(clientId, name, limit, listener);
   }
 
   @Override
-  public Map<SubscriptionKey, List<Message>> recoverExpired(Set<SubscriptionKey> keys, int limit, MessageRecoveryListener listener) throws Exception {
+  public Map<SubscriptionKey, List<Message>> recoverExpired(
+      Set<SubscriptionKey> keys, int limit, MessageRecoveryListener listener) throws Exception {
     writes.settle();
     return super.recoverExpired(keys, limit, listener);
   }
 
-  /** The listener may write, which it cannot do under the store's lock; it keeps all in any case. */
+  /**
+   * The listener may write, which it cannot do under the store's lock; it keeps all in any case.
+   */
   @Override
-  public void recoverSubscription(String clientId, String name, MessageRecoveryListener listener) throws Exception {
+  public void recoverSubscription(String clientId, String name, MessageRecoveryListener listener)
+      throws Exception {
     writes.settle();
     List<Message> messages = new ArrayList<>();
-    super.recoverSubscription(clientId, name, new MessageRecoveryListener() {
-      @Override
-      public boolean recoverMessage(Message message) {
-        return messages.add(message);
-      }
+    super.recoverSubscription(
+        clientId,
+        name,
+        new MessageRecoveryListener() {
+          @Override
+          public boolean recoverMessage(Message message) {
+            return messages.add(message);
+          }
 
-      @Override
-      public boolean recoverMessageReference(MessageId id) throws Exception {
-        return listener.recoverMessageReference(id);
-      }
+          @Override
+          public boolean recoverMessageReference(MessageId id) throws Exception {
+            return listener.recoverMessageReference(id);
+          }
 
-      @Override
-      public boolean hasSpace() {
-        return true;
-      }
+          @Override
+          public boolean hasSpace() {
+            return true;
+          }
 
-      @Override
-      public boolean isDuplicate(MessageId id) {
-        return listener.isDuplicate(id);
-      }
-    });
+          @Override
+          public boolean isDuplicate(MessageId id) {
+            return listener.isDuplicate(id);
+          }
+        });
     for (Message message : messages) {
       listener.recoverMessage(message);
     }

@@ -48,7 +48,8 @@ final class Writes {
           }
         };
     if (message.getTransactionId() == null) {
-      site.committer().commit(List.of(new Operation(event.with(OpenWire.marshal(message)), null, placed)));
+      site.committer()
+          .commit(List.of(new Operation(event.with(OpenWire.marshal(message)), null, placed)));
     } else {
       transactions.add(message.getTransactionId(), event, message, placed);
     }

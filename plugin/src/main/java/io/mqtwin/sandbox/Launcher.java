@@ -5,7 +5,9 @@ import java.util.concurrent.CountDownLatch;
 import org.apache.activemq.broker.BrokerFactory;
 import org.apache.activemq.broker.BrokerService;
 
-/** Runs a stock broker from an {@code activemq.xml} as ActiveMQ's console does, restarts included. */
+/**
+ * Runs a stock broker from an {@code activemq.xml} as ActiveMQ's console does, restarts included.
+ */
 public final class Launcher {
   private Launcher() {}
 

@@ -82,7 +82,9 @@ final class MqtwinJournal {
     return event;
   }
 
-  /** Looks for an add or a remove, from {@code start} on, that is not in one of our transactions. */
+  /**
+   * Looks for an add or a remove, from {@code start} on, that is not in one of our transactions.
+   */
   static boolean hasForeignWrite(KahaDBStore store, Location start) throws IOException {
     Journal journal = store.getJournal();
     for (Location at = start; at != null; at = journal.getNextLocation(at)) {

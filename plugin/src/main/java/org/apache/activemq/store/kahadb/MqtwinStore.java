@@ -107,7 +107,11 @@ public final class MqtwinStore implements Store {
           locked(tx -> store.getStoredDestination(destination, tx));
           created = event.destination;
         }
-        store.store(command, false, placed == null ? null : order -> place(destination, order, placed), null);
+        store.store(
+            command,
+            false,
+            placed == null ? null : order -> place(destination, order, placed),
+            null);
         command.clearMessage(); // the open transaction keeps the command
       }
 
@@ -194,9 +198,14 @@ public final class MqtwinStore implements Store {
         0L,
         (tx, stored) -> {
           var statistics = stored.messageStoreStatistics.get(tx);
-          return statistics == null
-              ? stored.messageIdIndex.size(tx)
-              : statistics.getMessageCount().getCount();
+          if (statistics != null) {
+            return statistics.getMessageCount().getCount();
+          }
+          long count = 0;
+          for (var keys = stored.messageIdIndex.iterator(tx); keys.hasNext(); keys.next()) {
+            count++;
+          }
+          return count;
         });
   }
 
@@ -238,7 +247,9 @@ public final class MqtwinStore implements Store {
     return locked(
         tx -> {
           Location location = locate(destination, key);
-          return location == null ? null : MqtwinJournal.addEvent(destination, store.load(location));
+          return location == null
+              ? null
+              : MqtwinJournal.addEvent(destination, store.load(location));
         });
   }
 
