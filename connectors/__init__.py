@@ -1,0 +1,1 @@
+"""One module per outside system. All input and output lives here."""

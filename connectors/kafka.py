@@ -1,0 +1,226 @@
+"""A group's log: one Kafka topic of one partition.
+
+An append that fails may still have been written. That is harmless, as any record may repeat.
+"""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from confluent_kafka import (
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.cimpl import NewTopic
+
+from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.errors import SettingsError, UnavailableError
+from mqtwin.schemas.ledger import Ledger, Verdict
+from mqtwin.schemas.records import Header, Unreadable, read_header
+from mqtwin.schemas.settings import Settings
+
+_CLIENT_LOG = logging.getLogger("librdkafka")
+_CLIENT_LOG.setLevel(logging.CRITICAL + 1)  # its failures are raised from here
+
+
+@dataclass(frozen=True)
+class Extent:
+    topic_id: str
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    offset: int
+    record: bytes
+    header: Header | Unreadable
+
+
+class Log:
+    """Not for use by two threads at once."""
+
+    def __init__(self, settings: Settings, group: str, timeout_seconds: float = 10) -> None:
+        self.group = group
+        self.topic = settings.groups[group].topic
+        self._bootstrap = ",".join(settings.kafka.bootstrap)
+        self._timeout_seconds = timeout_seconds
+        self._last_error = ""
+        self._properties: dict[str, Any] = {
+            "reconnect.backoff.max.ms": 1000,
+            "socket.nagle.disable": True,
+            **settings.kafka.properties,
+            "bootstrap.servers": self._bootstrap,
+            "logger": _CLIENT_LOG,
+            "error_cb": self._note_error,
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if "_consumer" in vars(self):
+            self._consumer.close()
+        if "_producer" in vars(self):
+            self._producer.purge()
+        for client in ("_admin", "_consumer", "_producer"):
+            vars(self).pop(client, None)
+
+    def create(self) -> None:
+        """Make the topic, to keep its records until they are deleted on purpose."""
+        config = {"retention.ms": "-1", "unclean.leader.election.enable": "false"}
+        topic = NewTopic(self.topic, num_partitions=1, config=config)
+        with self._trying("create"):
+            made = self._admin.create_topics([topic], request_timeout=self._timeout_seconds)
+            made[self.topic].result()
+
+    def topic_id(self) -> str:
+        """It changes when the topic is made again, which offsets alone do not show."""
+        with self._trying("describe"):
+            topic = self._admin.describe_topics(
+                TopicCollection([self.topic]), request_timeout=self._timeout_seconds
+            )[self.topic].result()
+        if len(topic.partitions) != 1:
+            raise SettingsError(
+                f"groups.{self.group}.topic: {self.topic} has {len(topic.partitions)} partitions, "
+                "and order needs exactly one; name another topic"
+            )
+        return str(topic.topic_id)
+
+    def extent(self) -> Extent:
+        topic_id = self.topic_id()
+        return Extent(topic_id, self._end(OffsetSpec.earliest()), self._end(OffsetSpec.latest()))
+
+    def append(self, records: Sequence[bytes]) -> list[int]:
+        """Returns the records' offsets, once all in-sync replicas have them."""
+        outcomes: list[tuple[KafkaError | None, int]] = []
+
+        def delivered(error: KafkaError | None, message: Message) -> None:
+            outcomes.append((error, message.offset() or 0))
+
+        with self._trying("write to"):
+            for record in records:
+                self._producer.produce(self.topic, record, partition=0, on_delivery=delivered)
+            if self._producer.flush(self._timeout_seconds + 1):
+                raise TimeoutError
+            for error, _ in outcomes:
+                if error is not None:
+                    raise KafkaException(error)
+        return [offset for _, offset in outcomes]
+
+    def read(self, start: int, end: int) -> Iterator[Entry]:
+        """The records with offsets in [start, end)."""
+        if start >= end:
+            return
+        with self._trying("read"):
+            self._consumer.assign([TopicPartition(self.topic, 0, start)])
+            while start < end:
+                message = self._consumer.poll(self._timeout_seconds)
+                if message is None:
+                    raise TimeoutError
+                if error := message.error():
+                    if error.code() == KafkaError._PARTITION_EOF and (message.offset() or 0) >= end:
+                        break  # the last offsets were transaction markers
+                    raise KafkaException(error)
+                offset, record = message.offset() or 0, message.value() or b""
+                if offset < end:
+                    yield Entry(offset, record, read_header(record))
+                start = offset + 1
+            self._consumer.unassign()
+
+    def follow(self, ledger: Ledger) -> Iterator[tuple[Verdict, Entry]]:
+        """Bring a ledger up to the log's present end, giving each record's verdict."""
+        extent = self.extent()
+        ledger.align(extent.topic_id, extent.low, extent.high)
+        while ledger.offset < extent.high:
+            for entry in self.read(ledger.offset, extent.high):
+                yield ledger.admit(entry.offset, entry.header), entry
+                if ledger.offset <= entry.offset:
+                    break  # a hole was filled, and what it held back is read again
+            else:
+                return
+
+    def advance(self, ledger: Ledger) -> Ledger:
+        """A copy of a ledger that has reached the log's present end."""
+        advanced = ledger.copy()
+        for _ in self.follow(advanced):
+            pass
+        return advanced
+
+    def _end(self, which: Any) -> int:
+        partition = TopicPartition(self.topic, 0)
+        with self._trying("measure"):
+            ends = self._admin.list_offsets(
+                {partition: which}, request_timeout=self._timeout_seconds
+            )
+            return int(ends[partition].result().offset)
+
+    @cached_property
+    def _admin(self) -> AdminClient:
+        return AdminClient(self._properties)
+
+    @cached_property
+    def _producer(self) -> Producer:
+        return Producer(
+            {
+                "compression.type": "zstd",
+                "compression.level": 1,
+                **self._properties,
+                "acks": "all",
+                "enable.idempotence": True,
+                "message.timeout.ms": int(self._timeout_seconds * 1000),
+            }
+        )
+
+    @cached_property
+    def _consumer(self) -> Consumer:
+        return Consumer(
+            {
+                "group.id": "mqtwin",
+                "fetch.wait.max.ms": 20,
+                "fetch.queue.backoff.ms": 5,
+                "queued.max.messages.kbytes": 16 << 10,
+                **self._properties,
+                "auto.offset.reset": "error",
+                "enable.auto.commit": False,
+                "enable.partition.eof": True,
+                "isolation.level": "read_uncommitted",
+            }
+        )
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()
+
+    @contextlib.contextmanager
+    def _trying(self, action: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        except (KafkaException, TimeoutError, BufferError) as failure:
+            error = failure.args[0] if isinstance(failure, KafkaException) else None
+            if error is not None and error.code() == KafkaError._INVALID_ARG:
+                raise SettingsError(f"kafka.properties: {error.str()}") from None
+            if "_admin" in vars(self):
+                self._admin.poll(0)  # hear why it has no connection
+            waited = f"no answer within {describe_seconds(time.monotonic() - started)}"
+            cause = "; ".join(filter(None, [error.str() if error else waited, self._last_error]))
+            self._last_error = ""
+            self.close()  # an idempotent producer may never recover
+            raise UnavailableError(
+                f"cannot {action} topic {self.topic} in Kafka at {self._bootstrap} ({cause}); "
+                "check that Kafka runs and has the topic"
+            ) from None

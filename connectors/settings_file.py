@@ -1,0 +1,106 @@
+"""Finds and reads the settings file. Every error names the file and the key or the line."""
+
+import os
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from mqtwin.schemas.errors import SettingsError
+from mqtwin.schemas.settings import Settings, SiteSettings, UnknownKeyError
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+
+
+class _Loader(yaml.BaseLoader):
+    """Keeps every value as text, so that a site named `no` or a password `007` stays itself."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"the key {key.value!r} is given twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_settings(given: Path | str | None = None) -> Settings:
+    """Read `given`, or else the file that MQTWIN_CONFIG names, or else ./mqtwin.yaml."""
+    path = Path(given or os.environ.get("MQTWIN_CONFIG") or "mqtwin.yaml")
+    try:
+        values = _expand(_parse(path), "", [MAX_VALUES])
+        return Settings.model_validate(values, context={"folder": path.absolute().parent})
+    except ValidationError as invalid:
+        problems = "; ".join(_describe(error) for error in invalid.errors()[:5])
+        raise SettingsError(f"{path}: {problems}") from None
+    except ValueError as wrong:
+        raise SettingsError(f"{path}: {wrong}") from None
+    except RecursionError:
+        raise SettingsError(f"{path}: it is nested too deeply to be settings") from None
+
+
+def password_of(name: str, site: SiteSettings) -> str:
+    if site.password is not None:
+        return site.password.get_secret_value()
+    try:
+        return Path(str(site.password_file)).read_text(encoding="utf-8").strip()
+    except (OSError, UnicodeError) as unreadable:
+        raise SettingsError(f"sites.{name}.password_file cannot be read: {unreadable}") from None
+
+
+def _parse(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as unreadable:
+        raise ValueError(
+            f"{unreadable.strerror}; name the settings file with --config or MQTWIN_CONFIG"
+        ) from None
+    if len(content) > MAX_BYTES:
+        raise ValueError("it is over 1 MiB, so it is not a settings file")
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as wrong:
+        line = f"line {wrong.problem_mark.line + 1}: " if wrong.problem_mark else ""
+        tab = "'\\t'" in str(wrong.problem)
+        problem = "YAML allows no tab here; use spaces" if tab else wrong.problem
+        raise ValueError(f"{line}{problem}") from None
+    except yaml.YAMLError:
+        raise ValueError("it is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+
+
+def _expand(value: Any, key: str, budget: list[int]) -> Any:
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise ValueError(f"its aliases expand to more than {MAX_VALUES} values")
+    if isinstance(value, dict):
+        # A key with nothing after it counts as absent.
+        return {
+            name: _expand(each, f"{key}.{name}".lstrip("."), budget)
+            for name, each in value.items()
+            if each != ""
+        }
+    if isinstance(value, list):
+        return [_expand(each, key, budget) for each in value]
+
+    def variable(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise ValueError(f"{key}: the environment variable {match[1]} is not set")
+        return os.environ[match[1]]
+
+    return value if value is None else re.sub(r"\$\{(\w+)\}", variable, value)
+
+
+def _describe(error: ErrorDetails) -> str:
+    path = [str(part) for part in error["loc"] if part != "[key]"]
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, UnknownKeyError):
+        path.append(cause.key)
+    problem = "this key is required" if error["type"] == "missing" else str(cause or error["msg"])
+    return f"{'.'.join(path)}: {problem}" if path else problem

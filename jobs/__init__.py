@@ -1,0 +1,1 @@
+"""The stages of the pipeline. Capture, compact and replay each run as a script."""

@@ -1,0 +1,1 @@
+"""Cross-region disaster recovery for stock Apache ActiveMQ Classic."""

@@ -1,0 +1,1 @@
+"""What the data is, and the pure rules that every reader of it shares."""

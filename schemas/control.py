@@ -1,0 +1,105 @@
+"""Requests to the plugin, and the state of a site as each reply reports it."""
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from importlib.resources import files
+from typing import Any, Self
+
+import fastavro
+
+from mqtwin.schemas.positions import Position
+
+_CONTROL = fastavro.parse_schema(
+    json.loads(files(__package__).joinpath("control.avsc").read_bytes())
+)
+_DEPTHS = fastavro.parse_schema({"type": "map", "values": "string"})
+
+
+class Role(StrEnum):
+    PRIMARY = "primary"
+    STANDBY = "standby"
+    FENCED = "fenced"
+    UNASSIGNED = "unassigned"
+
+
+@dataclass(frozen=True)
+class Control:
+    verb: str
+    fields: Mapping[str, str]
+    records: Sequence[bytes] = ()
+
+    def encode(self) -> bytes:
+        out = io.BytesIO()
+        fastavro.schemaless_writer(out, _CONTROL, vars(self))
+        return out.getvalue()
+
+    @classmethod
+    def decode(cls, body: bytes) -> Self:
+        value: Any = fastavro.schemaless_reader(io.BytesIO(body), _CONTROL)
+        return cls(**value)
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """An offset of one topic before which no seal for the site's epoch lies."""
+
+    topic_id: str
+    offset: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        topic_id, _, offset = text.rpartition("@")
+        return cls(topic_id, int(offset or 0))
+
+    def __str__(self) -> str:
+        return f"{self.topic_id}@{self.offset}"
+
+
+@dataclass(frozen=True)
+class SiteState:
+    role: Role
+    group: str
+    position: Position
+    """What a primary has committed, or a standby has applied."""
+    dirty_until: Position
+    confirmed: int
+    """The sequence up to which the primary knows that Kafka has its events."""
+    bookmark: Bookmark
+    broken: str
+    sealed: bool
+    seeding: bool
+    serving: bool
+    applied_events: int
+    unknown_removes: int
+
+    @classmethod
+    def of(cls, fields: Mapping[str, str]) -> Self:
+        return cls(
+            role=Role(fields["role"]),
+            group=fields.get("group", ""),
+            position=Position.parse(fields.get("position", "0:0")),
+            dirty_until=Position.parse(fields.get("dirty_until", "0:0")),
+            confirmed=int(fields.get("confirmed", 0)),
+            bookmark=Bookmark.parse(fields.get("bookmark", "")),
+            broken=fields.get("broken", ""),
+            sealed=fields.get("sealed") == "true",
+            seeding="seed_at" in fields,
+            serving=fields.get("serving") == "true",
+            applied_events=int(fields.get("applied_events", 0)),
+            unknown_removes=int(fields.get("unknown_removes", 0)),
+        )
+
+    @property
+    def has_outbox(self) -> bool:
+        return self.role in (Role.PRIMARY, Role.FENCED)
+
+    def has_led(self, epoch: int) -> bool:
+        return self.has_outbox and self.position.epoch == epoch
+
+
+def read_depths(record: bytes) -> dict[str, int]:
+    depths: Any = fastavro.schemaless_reader(io.BytesIO(record), _DEPTHS)
+    return {destination: int(count) for destination, count in depths.items()}

@@ -1,0 +1,208 @@
+"""What a group's log means, decided from its records' headers alone.
+
+Every reader folds the same records through this one rule, so Spark, `status` and `failover` agree
+on each repeat, hole, fork and cut however they batch their reads. A ledger has a bounded size. It
+errs towards holding back: a frame is accepted only if it continues the hash chain exactly.
+"""
+
+import copy
+import json
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Self
+
+from mqtwin.schemas.errors import IntegrityError
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.records import Header, Unreadable
+
+FORMAT = 1
+MAX_EPOCHS = 64
+MAX_RECENT_FRAMES = 32
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    SEALED = "sealed"
+    REPEATED = "repeated"
+    HELD = "held"
+    STRANDED = "stranded"
+    REJECTED = "rejected"
+    NOTED = "noted"
+
+
+@dataclass
+class Epoch:
+    number: int
+    site: str
+    seeded: bool
+    seal_hash: str
+    """Of the seal that began the epoch; its first frame follows it in the chain."""
+    seal_offset: int
+    head: int = 0
+    """The last sequence that follows without a hole."""
+    cut: int = 0
+    """The last sequence at which the primary really had the state; 0 during a seed."""
+    fault: str = ""
+    """Why events after the cut were given up, once the epoch has ended."""
+
+    @property
+    def is_seeding(self) -> bool:
+        return self.seeded and self.cut == 0
+
+
+@dataclass
+class Ledger:
+    group: str
+    topic_id: str = ""
+    offset: int = 0
+    """The next record to read. It goes back when a hole is filled."""
+    seen: int = 0
+    """Records before this offset have been counted."""
+    epochs: list[Epoch] = field(default_factory=lambda: [Epoch(0, "", False, "", -1)])
+    recent: list[tuple[int, str]] = field(default_factory=list)
+    """The last sequence and the hash of the newest accepted frames."""
+    time: int = 0
+    held_offset: int | None = None
+    held_first: int = 0
+    lost: str = ""
+    """Set while records have vanished unread, until the chain shows that none mattered."""
+    halt: str = ""
+    """A fork or a break. Only the next epoch ends it."""
+    rejected: int = 0
+    stranded: int = 0
+
+    @property
+    def epoch(self) -> Epoch:
+        return self.epochs[-1]
+
+    @property
+    def head(self) -> Position:
+        return Position(self.epoch.number, self.epoch.head)
+
+    @property
+    def cut(self) -> Position:
+        return Position(self.epoch.number, self.epoch.cut)
+
+    @property
+    def fault(self) -> str:
+        """Why the group is halted, or nothing."""
+        if self.halt:
+            return self.halt
+        if self.held_offset is not None:
+            last = Position(self.epoch.number, self.held_first - 1)
+            hole = f"hole: the log lacks the events after {self.head} up to {last}"
+            return f"{hole} ({self.lost})" if self.lost else hole
+        return f"hole after {self.head}: {self.lost}" if self.lost else ""
+
+    def find(self, number: int) -> Epoch | None:
+        return next((epoch for epoch in self.epochs if epoch.number == number), None)
+
+    def align(self, topic_id: str, low: int, high: int) -> None:
+        """Move to where the topic can be read from, if it is no longer as it was left."""
+        if self.topic_id not in ("", topic_id) or self.seen > high:
+            self.lost = "the topic was made again or cut short"
+            self.offset = self.seen = low
+        elif self.offset < low:
+            self.lost = f"records {self.offset} to {low - 1} were deleted before they were read"
+            self.offset = low
+            self.seen = max(self.seen, low)
+        if self.held_offset is not None and not low <= self.held_offset <= self.offset:
+            self.held_offset = low
+        self.topic_id = topic_id
+
+    def admit(self, offset: int, record: Header | Unreadable) -> Verdict:
+        """Take the next record. The reader goes on from `self.offset`, wherever that is."""
+        is_new = offset >= self.seen
+        self.offset = offset + 1
+        self.seen = max(self.seen, offset + 1)
+        if self.objection(record) or isinstance(record, Unreadable):
+            self.rejected += is_new
+            return Verdict.REJECTED if is_new else Verdict.REPEATED
+        if record.kind == "seal":
+            return self._seal(offset, record)
+        if record.kind == "break" and record.epoch == self.epoch.number:
+            self.halt = self.halt or f"break: {record.attributes.get('reason')}"
+        if record.kind != "frame":
+            return Verdict.NOTED
+        if record.epoch < self.epoch.number:
+            ended = self.find(record.epoch)
+            if not is_new or (ended is not None and record.last <= ended.head):
+                return Verdict.REPEATED
+            self.stranded += 1
+            return Verdict.STRANDED
+        return self._frame(offset, record)
+
+    def objection(self, record: Header | Unreadable) -> str:
+        """Why a record is rejected, or nothing."""
+        if isinstance(record, Unreadable):
+            return record.reason
+        if record.group != self.group:
+            return f"it belongs to group {record.group!r}"
+        if record.kind not in ("frame", "seal", "break", "heartbeat"):
+            return f"its kind {record.kind!r} does not belong in the log"
+        if record.kind == "frame" and not (record.epoch > 0 and 0 < record.first <= record.last):
+            return "it covers no position"
+        return ""
+
+    def _frame(self, offset: int, frame: Header) -> Verdict:
+        epoch = self.epoch
+        if frame.epoch > epoch.number:
+            self.halt = self.halt or f"hole: the log lacks the seal that began epoch {frame.epoch}"
+        if self.halt:
+            return Verdict.HELD
+        if frame.first > epoch.head + 1:
+            if self.held_offset is None:
+                self.held_offset, self.held_first = offset, frame.first
+            self.held_first = min(self.held_first, frame.first)
+            return Verdict.HELD
+        if frame.last <= epoch.head and self._is_repeat(frame):
+            return Verdict.REPEATED
+        newest = self.recent[-1][1] if self.recent else epoch.seal_hash
+        if frame.first != epoch.head + 1 or frame.previous.hex() != newest:
+            self.halt = (
+                f"fork: site {frame.site} wrote a second history at "
+                f"{Position(frame.epoch, frame.first)}, as a restored store or a second master does"
+            )
+            return Verdict.HELD
+        epoch.head = frame.last
+        epoch.cut = frame.last if frame.whole else epoch.cut
+        self.recent = [*self.recent[1 - MAX_RECENT_FRAMES :], (frame.last, frame.hash.hex())]
+        self.time = frame.time
+        self.lost = ""
+        if self.held_offset is not None and self.held_first <= epoch.head + 1:
+            self.offset, self.held_offset = self.held_offset, None
+        return Verdict.ACCEPTED
+
+    def _is_repeat(self, frame: Header) -> bool:
+        if frame.last >= self.recent[0][0]:
+            return (frame.last, frame.hash.hex()) in self.recent
+        # Too old for its hash to be known, but time never falls along one chain. A fork that gets
+        # past this test still fails the chain when it reaches the recent frames.
+        return frame.time <= self.time
+
+    def _seal(self, offset: int, seal: Header) -> Verdict:
+        if seal.epoch < self.epoch.number:
+            return Verdict.REPEATED
+        if seal.epoch > self.epoch.number and not seal.seeded:
+            self.halt = self.halt or f"hole: the log lacks the seal that began epoch {seal.epoch}"
+            return Verdict.HELD
+        self.epoch.fault = self.fault
+        begun = Epoch(seal.epoch + 1, seal.site, seal.seeded, seal.hash.hex(), offset)
+        self.epochs = [*self.epochs[1 - MAX_EPOCHS :], begun]
+        self.recent, self.time, self.held_offset, self.lost, self.halt = [], 0, None, "", ""
+        return Verdict.SEALED
+
+    def copy(self) -> Self:
+        return copy.deepcopy(self)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        stored = json.loads(text)
+        if stored.pop("format") != FORMAT:
+            raise IntegrityError("a newer mqtwin wrote this group's Delta table; upgrade this one")
+        stored["epochs"] = [Epoch(**epoch) for epoch in stored["epochs"]]
+        stored["recent"] = [tuple(frame) for frame in stored["recent"]]
+        return cls(**stored)

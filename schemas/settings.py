@@ -1,0 +1,155 @@
+"""The settings, as a model. docs/settings.md describes each key."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+
+from mqtwin.schemas.durations import parse_seconds
+from mqtwin.schemas.errors import SettingsError
+
+_ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
+
+
+def split_address(text: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(text.strip())
+    if match is None or not 0 < int(match[2]) < 65536:
+        raise ValueError(f"{text!r} is not an address; write it as HOST:PORT")
+    return match[1].strip("[]"), int(match[2])
+
+
+def nearest(wrong: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(wrong.lower(), known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", text):
+        raise ValueError(f"{text!r} is not a name; use up to 200 letters, digits and . _ -")
+    return text
+
+
+def _addresses(value: object) -> list[str]:
+    items = value if isinstance(value, list) else str(value).split(",")
+    for item in items:
+        split_address(str(item))
+    return [str(item).strip() for item in items]
+
+
+def _location(text: str, info: ValidationInfo) -> str:
+    """A URL as it is; a path from the folder of the settings file."""
+    if "://" in text:
+        return text.rstrip("/")
+    return str(Path((info.context or {}).get("folder", "."), Path(text).expanduser()).absolute())
+
+
+def _property(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Addresses = Annotated[list[str], BeforeValidator(_addresses), Field(min_length=1)]
+Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+Seconds = Annotated[float, BeforeValidator(parse_seconds)]
+Properties = dict[str, Annotated[str, BeforeValidator(_property)]]
+
+
+class UnknownKeyError(ValueError):
+    def __init__(self, key: str, known: list[str]) -> None:
+        super().__init__(f"unknown key; {nearest(key, known)}")
+        self.key = key
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        given = {} if given is None else given
+        if not isinstance(given, dict):
+            raise ValueError(f"it must hold keys, such as {next(iter(cls.model_fields))!r}")
+        for key in given:
+            if key not in cls.model_fields:
+                raise UnknownKeyError(str(key), list(cls.model_fields))
+        return given
+
+
+class KafkaSettings(Section):
+    bootstrap: Addresses
+    properties: Properties = Field(default={}, repr=False)
+
+
+class SiteSettings(Section):
+    endpoints: Addresses
+    user: str = "mqtwin"
+    password: SecretStr | None = None
+    password_file: Location | None = None
+    timeout: Annotated[Seconds, Field(ge=1)] = 30.0
+
+    @model_validator(mode="after")
+    def _need_one_password(self) -> Self:
+        if (self.password is None) == (self.password_file is None):
+            raise ValueError("give either 'password' or 'password_file'")
+        return self
+
+
+class GroupSettings(Section):
+    topic: Name
+    sites: Annotated[dict[Name, SiteSettings], Field(min_length=2)]
+
+
+class CompactSettings(Section):
+    trigger: Seconds = 0.5
+    max_frames: Annotated[int, Field(ge=1, le=100_000)] = 20_000
+    checkpoints: Location | None = None
+    spark: Properties = Field(default={}, repr=False)
+    kafka: Properties = Field(default={}, repr=False)
+
+
+class Settings(Section):
+    kafka: KafkaSettings
+    storage: Location
+    groups: Annotated[dict[Name, GroupSettings], Field(min_length=1)]
+    compact: CompactSettings = CompactSettings()
+
+    @model_validator(mode="after")
+    def _need_own_topics(self) -> Self:
+        owners: dict[str, str] = {}
+        for name, group in self.groups.items():
+            if owners.setdefault(group.topic, name) != name:
+                raise ValueError(f"groups.{name}.topic: each group needs a topic of its own")
+        return self
+
+    def table_of(self, group: str) -> str:
+        return f"{self.storage}/{group}/events"
+
+    def checkpoints_of(self, group: str) -> str:
+        return f"{self.compact.checkpoints or self.storage}/{group}/checkpoints"
+
+    def choose_groups(self, group: str | None) -> list[str]:
+        if group is not None and group not in self.groups:
+            raise SettingsError(f"there is no group {group!r}; {nearest(group, list(self.groups))}")
+        return list(self.groups) if group is None else [group]
+
+    def choose_group(self, group: str | None, site: str | None = None) -> str:
+        """The one group that a command means, by its name or by a site that only it has."""
+        names = self.choose_groups(group)
+        fitting = [name for name in names if site is None or site in self.groups[name].sites]
+        if not fitting:
+            sites = [each for name in names for each in self.groups[name].sites]
+            raise SettingsError(f"there is no site {site!r}; {nearest(str(site), sites)}")
+        if len(fitting) > 1:
+            raise SettingsError(f"say which group with --group: {', '.join(fitting)}")
+        return fitting[0]
