@@ -138,18 +138,19 @@ class Settings(Section):
     def checkpoints_of(self, group: str) -> str:
         return f"{self.compact.checkpoints or self.storage}/{group}/checkpoints"
 
-    def choose_groups(self, group: str | None) -> list[str]:
+    def choose_groups(self, group: str | None, site: str | None = None) -> list[str]:
+        """The groups that fit a command's --group and site."""
         if group is not None and group not in self.groups:
             raise SettingsError(f"there is no group {group!r}; {nearest(group, list(self.groups))}")
-        return list(self.groups) if group is None else [group]
-
-    def choose_group(self, group: str | None, site: str | None = None) -> str:
-        """The one group that a command means, by its name or by a site that only it has."""
-        names = self.choose_groups(group)
+        names = list(self.groups) if group is None else [group]
         fitting = [name for name in names if site is None or site in self.groups[name].sites]
         if not fitting:
             sites = [each for name in names for each in self.groups[name].sites]
             raise SettingsError(f"there is no site {site!r}; {nearest(str(site), sites)}")
+        return fitting
+
+    def choose_group(self, group: str | None, site: str | None = None) -> str:
+        fitting = self.choose_groups(group, site)
         if len(fitting) > 1:
             raise SettingsError(f"say which group with --group: {', '.join(fitting)}")
         return fitting[0]

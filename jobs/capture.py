@@ -1,0 +1,158 @@
+"""Capture: move each primary's frames to its group's Kafka topic.
+
+For each handful of frames:
+
+1. fetch them from the site's outbox;
+2. append them to the log, and wait for all in-sync replicas;
+3. read whatever others appended before them, looking for a seal;
+4. confirm them with the next fetch, which lets the site forget them.
+
+A crash before step 4 repeats frames, which every reader drops. A seal found in step 3 fences the
+site, and its frames stay in its outbox.
+"""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.kafka import Entry, Log
+from mqtwin.jobs.lifecycle import Run, log, run_script, supervise
+from mqtwin.schemas import records
+from mqtwin.schemas.control import Bookmark, Role, SiteState
+from mqtwin.schemas.errors import IntegrityError, UnavailableError
+from mqtwin.schemas.ledger import Epoch
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.records import Header
+
+_IDLE_SECONDS = 0.25
+# Frames that arrive within this time share one round trip. It adds as much to the exposure.
+_GATHER_SECONDS = 0.008
+
+
+class Shipment:
+    """One epoch's frames on their way from one site to the log."""
+
+    def __init__(self, site: Site, kafka: Log, state: SiteState) -> None:
+        self._site = site
+        self._kafka = kafka
+        self._bookmark = state.bookmark
+        self.state = state
+        self.confirmed = Position(state.position.epoch, state.confirmed)
+        self.is_over = False
+
+    def begin(self) -> None:
+        """Read the log to its end. Only then can the site be told that it is still the primary."""
+        self._look_for_seal()
+        if self.is_over:
+            return
+        if self.state.broken:
+            site, epoch = self._site, self.confirmed.epoch
+            notice = records.notice_of_break(site.group, epoch, site.name, self.state.broken)
+            self._kafka.append([notice])
+            log.error("site %s: %s; run `mqtwin reseed`", site.name, self.state.broken)
+        self._vouch()
+
+    def step(self, wait_seconds: float) -> None:
+        was_broken = self.state.broken
+        self.state, frames = self._site.fetch(
+            self.confirmed, confirm=self._bookmark, wait_seconds=wait_seconds
+        )
+        if not self.state.has_led(self.confirmed.epoch) or self.state.broken != was_broken:
+            self.is_over = True
+        elif frames and not self._is_closed():
+            self._ship(frames)
+        elif self._is_closed():  # it has restarted, and may be an older copy of itself
+            self.confirmed = Position(self.confirmed.epoch, self.state.confirmed)
+            self.begin()
+        else:
+            self._look_for_seal()
+
+    def drain(self) -> None:
+        """Ship all that the site has committed, unless a seal comes first."""
+        goal = self._site.barrier().position
+        while not self.is_over and self.confirmed < goal:
+            self.step(0)
+        if not self.is_over:
+            self._site.fetch(self.confirmed, confirm=self._bookmark, max_bytes=0)
+
+    def _ship(self, frames: Sequence[bytes]) -> None:
+        newest = records.read_header(frames[-1])
+        if not isinstance(newest, Header):
+            raise UnavailableError(f"a frame from site {self._site.name}: {newest.reason}")
+        offsets = self._kafka.append(frames)
+        if offsets != list(range(self._bookmark.offset, self._bookmark.offset + len(frames))):
+            self._look_for_seal()
+        else:
+            self._bookmark = Bookmark(self._bookmark.topic_id, offsets[-1] + 1)
+        if not self.is_over:
+            self.confirmed = Position(newest.epoch, newest.last)
+
+    def _look_for_seal(self) -> None:
+        extent = self._kafka.extent()
+        start = self._bookmark.offset
+        if self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= extent.high:
+            start = extent.low
+        for entry in self._kafka.read(start, extent.high):
+            header = entry.header
+            if isinstance(header, Header) and header.group == self._site.group:
+                ends = header.kind == "seal" and header.epoch >= self.confirmed.epoch
+                if ends or (header.kind == "frame" and header.epoch > self.confirmed.epoch):
+                    self._end(entry, header, extent.topic_id)
+                    return
+        self._bookmark = Bookmark(extent.topic_id, extent.high)
+
+    def _end(self, entry: Entry, header: Header, topic_id: str) -> None:
+        self.is_over = True
+        site = self._site
+        if header.site == site.name and self.state.role == Role.PRIMARY:
+            if header.kind != "seal" or not header.seeded:
+                raise IntegrityError(
+                    f"fork: site {site.name} is in epoch {self.confirmed.epoch}, and the log has "
+                    "seen it in a later one, so its store was restored; run `mqtwin reseed`"
+                )
+            # A reseed: finish it, in case the command that began it was killed.
+            begun = Epoch(header.epoch + 1, site.name, True, header.hash.hex(), entry.offset)
+            site.promote(begun, topic_id, self.state.position)
+        elif site.state().has_led(self.confirmed.epoch):
+            site.fence(self.confirmed.epoch, sealed=True)
+            log.warning("site %s is fenced: site %s has taken over", site.name, header.site)
+
+    def _is_closed(self) -> bool:
+        return self.state.role == Role.PRIMARY and not self.state.serving
+
+    def _vouch(self) -> None:
+        if self._is_closed():
+            self.state = self._site.vouch(self.confirmed.epoch)
+            log.info("site %s is still the primary, and takes clients", self._site.name)
+
+
+def capture_site(run: Run, group: str, name: str) -> None:
+    with Site(run.settings, group, name) as site, Log(run.settings, group) as kafka:
+        while not run.stopping.is_set():
+            state = site.state()
+            if state.has_outbox and not state.sealed:
+                log.info("capturing site %s from %s", name, Position(*state.position[:1], state.confirmed))
+                shipment = Shipment(site, kafka, state)
+                shipment.begin()
+                if run.once:
+                    shipment.drain()
+                while not (run.once or shipment.is_over or run.stopping.is_set()):
+                    started = time.monotonic()
+                    shipment.step(_IDLE_SECONDS)
+                    time.sleep(max(started + _GATHER_SECONDS - time.monotonic(), 0))
+            if run.once:
+                return
+            run.stopping.wait(_IDLE_SECONDS)
+
+
+def capture(run: Run) -> None:
+    workers = {
+        f"{group}/{name}": partial(capture_site, run, group, name)
+        for group, name in run.sites
+    }
+    supervise("capture", run, workers)
+
+
+if __name__ == "__main__":
+    run_script(capture, __doc__)

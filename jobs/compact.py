@@ -1,0 +1,203 @@
+"""Compact: order, deduplicate and compact each group's log into its Delta table.
+
+For each micro-batch:
+
+1. the executors check each record's checksum and decode its header;
+2. the driver folds those headers into the ledger, which accepts, repeats, holds or rejects;
+3. the executors decode the accepted frames, and compact their events;
+4. the events and the new ledger go to Delta in one commit.
+
+A stream always starts from the ledger in Delta, on a new Spark checkpoint. So a crash at any step,
+or the loss of a checkpoint, repeats work and changes no result.
+"""
+
+import threading
+import uuid
+from functools import partial
+from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, Row, SparkSession
+
+from mqtwin.connectors import spark as engine
+from mqtwin.connectors.delta import EventTable
+from mqtwin.connectors.kafka import Log
+from mqtwin.jobs import transforms
+from mqtwin.jobs.lifecycle import Reminder, Run, log, run_script, supervise
+from mqtwin.jobs.transforms import Span
+from mqtwin.schemas import records
+from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
+from mqtwin.schemas.ledger import Ledger, Verdict
+from mqtwin.schemas.records import Header
+
+# A batch gets one task for each of these, up to the number of cores. A shuffle costs a small
+# batch more than it saves.
+_LANE_BYTES = 32 << 20
+_WATCH_SECONDS = 1.0
+
+
+class ReplacedError(Exception):
+    """Another compact job has claimed the table. Claiming it back would only start a fight."""
+
+
+class Compactor:
+    """One streaming query, from the ledger in Delta until it must start from somewhere else."""
+
+    def __init__(self, spark: SparkSession, run: Run, kafka: Log) -> None:
+        self._spark = spark
+        self._run = run
+        self._kafka = kafka
+        self._table = EventTable(run.settings, kafka.group)
+        self._faults = Reminder(f"group {kafka.group} is halted")
+        self._busy = threading.Lock()
+        self._is_stale = False
+        self._failure: Exception | None = None
+        extent = kafka.extent()
+        self._writer, checkpoint = self._table.claim()
+        self._batch = checkpoint.batch
+        self.ledger = checkpoint.ledger.copy()
+        self.ledger.align(extent.topic_id, extent.low, extent.high)
+        if self.ledger.fault != checkpoint.ledger.fault:
+            self._commit(None, self.ledger, [])
+
+    def stream(self) -> bool:
+        """Returns True if a new stream must follow, as the ledger has left this one's offset."""
+        settings, group = self._run.settings, self.ledger.group
+        log.info("compacting group %s from %s, offset %d", group, self.ledger.head, self.ledger.offset)
+        engine.clear_folder(self._spark, settings.checkpoints_of(group))
+        interval = f"{round(settings.compact.trigger * 1000)} milliseconds"
+        trigger: Any = {"availableNow": True} if self._run.once else {"processingTime": interval}
+        query = (
+            engine.read_log(self._spark, settings, group, self.ledger.offset)
+            .writeStream.foreachBatch(self._on_batch)
+            .option("checkpointLocation", f"{settings.checkpoints_of(group)}/{uuid.uuid4().hex}")
+            .trigger(**trigger)
+            .start()
+        )
+        try:
+            while not (self._is_stale or self._run.stopping.is_set()):
+                if query.awaitTermination(_WATCH_SECONDS):  # type: ignore[arg-type]
+                    break
+                with self._busy:
+                    self._check_topic()
+                    self._report()
+        finally:
+            with self._busy:  # stopping in mid-batch is safe, but noisy
+                must_restart, self._is_stale = self._is_stale, True
+            query.stop()
+        if self._failure is not None:
+            raise self._failure
+        return must_restart
+
+    def _on_batch(self, batch: DataFrame, _: int) -> None:
+        with self._busy:
+            try:
+                if not self._is_stale:
+                    self._take(batch)
+            except Exception as failure:
+                self._failure, self._is_stale = failure, True
+
+    def _take(self, batch: DataFrame) -> None:
+        rows = sorted(transforms.headers(batch).collect(), key=lambda row: row.offset)
+        self._check_topic()
+        if self._is_stale or not rows:
+            return
+        ledger = self.ledger.copy()
+        spans, notes = self._judge(ledger, rows)
+        lanes = 1 + sum(row.bytes for row in rows) // _LANE_BYTES
+        lanes = min(lanes, self._spark.sparkContext.defaultParallelism)
+        events = None
+        if spans:
+            events = transforms.compacted(transforms.accepted_events(batch, spans), lanes)
+        self._commit(events, ledger, notes, lanes)
+        self._is_stale = ledger.offset != rows[-1].offset + 1
+
+    def _judge(self, ledger: Ledger, rows: list[Row]) -> tuple[list[Span], list[dict[str, Any]]]:
+        spans: list[Span] = []
+        notes = []
+        for row in rows:
+            header = transforms.header_of(row)
+            verdict = ledger.admit(row.offset, header)
+            note = {"kind": verdict, "log_offset": row.offset, "log_time": row.log_time}
+            if verdict == Verdict.REJECTED:
+                notes.append({**note, "size": row.bytes, "note": ledger.objection(header)})
+            elif verdict == Verdict.STRANDED and isinstance(header, Header):
+                notes.append({**note, "epoch": header.epoch, "sequence": header.first})
+            elif verdict == Verdict.ACCEPTED:
+                if not spans or spans[-1]["high"] != row.offset - 1:
+                    epoch, batch = ledger.epoch.number, self._batch + 1
+                    spans.append(Span(low=row.offset, high=0, epoch=epoch, cut=0, batch=batch))
+                spans[-1]["high"] = row.offset
+                spans[-1]["cut"] = ledger.epoch.cut
+            if ledger.offset <= row.offset:
+                break  # a hole was filled, and what it held back is read again
+        cuts = {span["epoch"]: span["cut"] for span in spans}
+        for span in spans:
+            span["cut"] = cuts[span["epoch"]]
+        return spans, notes
+
+    def _commit(
+        self, events: DataFrame | None, ledger: Ledger, notes: list[dict[str, Any]], lanes: int = 1
+    ) -> None:
+        batch = self._batch + 1
+        checkpoint = {
+            "kind": "batch",
+            "log_offset": ledger.offset,
+            "time": records.now_ms(),
+            "note": ledger.to_json(),
+        }
+        spark = self._spark if events is None else events.sparkSession
+        rows = transforms.aside(spark, [{**note, "batch": batch} for note in [*notes, checkpoint]])
+        rows = rows if events is None else events.unionByName(rows)
+        rows = rows.coalesce(1) if lanes == 1 else rows
+        try:
+            engine.append(transforms.in_file_order(rows, self._writer), self._table.location)
+        except (PySparkException, Py4JError) as failure:
+            if "one_writer" in str(failure) or "DELTA_METADATA_CHANGED" in str(failure):
+                raise ReplacedError(self._table.location) from None
+            raise
+        rejects = [note for note in notes if note["kind"] == Verdict.REJECTED]
+        if rejects:
+            log.error(
+                "group %s: %d records went to rejects, the first at offset %d: %s",
+                *(ledger.group, len(rejects), rejects[0]["log_offset"], rejects[0]["note"]),
+            )
+        self._batch, self.ledger = batch, ledger
+        self._report()
+
+    def _check_topic(self) -> None:
+        """Spark does not notice a topic that was made again and filled past its offset."""
+        self._is_stale |= self._kafka.topic_id() != self.ledger.topic_id
+
+    def _report(self) -> None:
+        self._faults.report(self.ledger.fault and f"{self.ledger.fault}; run `mqtwin reseed`")
+
+
+def compact_group(spark: SparkSession, run: Run, group: str) -> None:
+    with Log(run.settings, group) as kafka:
+        try:
+            while (compactor := Compactor(spark, run, kafka)).stream():
+                pass
+        except (PySparkException, Py4JError) as failure:
+            if not engine.is_alive(spark):
+                raise
+            raise UnavailableError(f"the stream failed: {str(failure)[:1000]}") from None
+    if run.once and compactor.ledger.fault:
+        raise IntegrityError(f"group {group}: {compactor.ledger.fault}; run `mqtwin reseed`")
+
+
+def compact(run: Run) -> None:
+    spark = engine.start_session(run.settings.compact.spark)
+    try:
+        workers = {group: partial(compact_group, spark, run, group) for group in run.groups}
+        supervise("compact", run, workers)
+    except ReplacedError as replaced:
+        raise MqtwinError(f"another compact job now writes {replaced}; run only one") from None
+    finally:
+        if engine.is_alive(spark):
+            spark.stop()
+
+
+if __name__ == "__main__":
+    run_script(compact, __doc__)

@@ -1,0 +1,145 @@
+"""What every job does around its work: arguments, signals, threads, and retry or stop.
+
+An UnavailableError is retried for ever, except under --once. Any other error of mqtwin halts the
+worker that met it and is logged until its cause is gone; the other workers go on.
+"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.schemas.errors import Exit, MqtwinError, SettingsError
+from mqtwin.schemas.settings import Settings
+
+RUNNING = "is running"
+_MAX_PAUSE_SECONDS = 2.0
+_REPEAT_SECONDS = 60.0
+_STOP_SECONDS = 20.0
+
+log = logging.getLogger("mqtwin")
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: Settings
+    groups: list[str]
+    site: str | None = None
+    once: bool = False
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def sites(self) -> list[tuple[str, str]]:
+        """Each site to serve, after its group."""
+        return [
+            (group, name)
+            for group in self.groups
+            for name in self.settings.groups[group].sites
+            if self.site in (None, name)
+        ]
+
+
+class Reminder:
+    """Logs a lasting trouble when it starts or changes, and then once a minute."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._trouble = ""
+        self._logged_at = 0.0
+
+    def report(self, trouble: str) -> None:
+        is_due = time.monotonic() - self._logged_at > _REPEAT_SECONDS
+        if trouble and (trouble != self._trouble or is_due):
+            log.error("%s: %s", self._subject, trouble)
+            self._logged_at = time.monotonic()
+        self._trouble = trouble
+
+
+def log_to_stderr() -> None:
+    if not log.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+
+
+def run_script(job: Callable[[Run], None], description: str | None) -> None:
+    """The `main` of a job that was started as a file, as spark-submit does."""
+    parser = argparse.ArgumentParser(description=(description or "").partition("\n")[0])
+    parser.add_argument("--config", help="the settings file")
+    parser.add_argument("--group", help="serve this group only")
+    parser.add_argument("--site", help="serve this site only")
+    parser.add_argument("--once", action="store_true", help="drain what is there, then exit")
+    given = parser.parse_args()
+    try:
+        settings = load_settings(given.config)
+        groups = settings.choose_groups(given.group, given.site)
+        run_job(job, Run(settings, groups, given.site, given.once))
+    except MqtwinError as error:
+        print(f"mqtwin: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+def run_job(job: Callable[[Run], None], run: Run) -> None:
+    log_to_stderr()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: run.stopping.set())
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        threading.Thread(target=_stop_with_parent, args=[run.stopping], daemon=True).start()
+    job(run)
+
+
+def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> None:
+    """Run each worker in a thread until all have returned, or the job is told to stop."""
+    failures: list[BaseException] = []
+
+    def persist(name: str, worker: Callable[[], None]) -> None:
+        reminder, pause = Reminder(f"{job} {name}"), 0.1
+        while not run.stopping.is_set():
+            started = time.monotonic()
+            try:
+                return worker()
+            except MqtwinError as error:
+                if run.once:
+                    return failures.append(error)
+                reminder.report(str(error))
+                was_working = time.monotonic() - started > _MAX_PAUSE_SECONDS
+                pause = 0.1 if was_working else min(pause * 2, _MAX_PAUSE_SECONDS)
+                # A wrong password is not tried often enough to look like an attack.
+                run.stopping.wait(pause * (5 if isinstance(error, SettingsError) else 1))
+            except BaseException as crash:
+                if not run.stopping.is_set():
+                    failures.append(crash)
+                run.stopping.set()
+        return None
+
+    threads = [threading.Thread(target=persist, args=each, daemon=True) for each in workers.items()]
+    for thread in threads:
+        thread.start()
+    log.info("%s %s for %s", job, RUNNING, ", ".join(workers))
+    while any(thread.is_alive() for thread in threads) and not run.stopping.is_set():
+        time.sleep(0.1)  # not Event.wait, whose lock the signal handler needs
+    deadline = time.monotonic() + _STOP_SECONDS
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    for failure in failures[1:]:
+        log.error("%s: %s", job, failure)
+    if failures:
+        raise failures[0]
+    log.info("%s has stopped", job)
+    if any(thread.is_alive() for thread in threads):
+        os._exit(Exit.DONE)  # as safe as a kill, and a call that hangs cannot hold up the exit
+
+
+def _stop_with_parent(stopping: threading.Event) -> None:
+    """A signal to spark-submit reaches its JVM only, which would leave this process behind."""
+    parent = os.getppid()
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    stopping.set()

@@ -1,0 +1,125 @@
+"""Turns a range of a Delta table into the parts that a standby applies.
+
+The rows that Spark kept are compacted once more, across the whole range, by their keys alone.
+DuckDB does that in a fixed amount of memory, and bodies are then read one part at a time.
+"""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mqtwin.connectors.delta import ARROW_TYPES, EventTable
+from mqtwin.schemas import records, tables
+from mqtwin.schemas.errors import IntegrityError
+from mqtwin.schemas.records import Header
+from mqtwin.schemas.route import Leg
+
+PART_BYTES = 4 << 20
+_EVENT_BYTES = 512  # what an event costs beside its body
+_MEMORY_LIMIT = "128MB"
+_KEY_COLUMNS = ("epoch", "sequence", "kind", "destination", "key", "fresh", "gone", "piece")
+_KEYS = pa.schema({n: ARROW_TYPES[tables.COLUMNS[n]] for n in (*_KEY_COLUMNS, "size", "pieces")})
+
+# A part is a stretch of rows of bounded size, counting those that it must read only to skip.
+_PLAN = f"""
+    with events as (select *, 0 as lane, $cut as cut from keys),
+    judged as ({tables.COMPACTION_SQL.format(events="events")}),
+    slim as (
+        select sequence, audit, audit or not dropped as wanted,
+            size // greatest(pieces, 1) + {_EVENT_BYTES} as bytes
+        from judged
+    ),
+    parted as (
+        select *, sum(bytes) over (order by sequence rows unbounded preceding) // $bytes as part
+        from slim
+    )
+    select part::bigint, sequence, audit from parted where wanted order by sequence
+"""
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a standby must apply to get from where it is to sequence `last`."""
+
+    last: int
+    records: list[bytes]
+
+
+class Planner:
+    """Holds the DuckDB connection, which is slow to open."""
+
+    def __init__(self, part_bytes: int = PART_BYTES) -> None:
+        self._part_bytes = part_bytes
+        self._spill = tempfile.TemporaryDirectory(prefix="mqtwin-replay-")
+        self._database = duckdb.connect(
+            config={"memory_limit": _MEMORY_LIMIT, "threads": 1, "temp_directory": self._spill.name}
+        )
+
+    def close(self) -> None:
+        self._database.close()
+        self._spill.cleanup()
+
+    def parts(self, table: EventTable, leg: Leg) -> Iterator[Part]:
+        """The parts of a leg, the last of which ends at its end. The table must hold it all."""
+        after = leg.after
+        held: Part | None = None
+        chosen = self._choose(table, leg)
+        for _, rows in itertools.groupby(chosen, key=lambda row: row[0]):
+            audits = {sequence: audit for _, sequence, audit in rows}
+            if held is not None:
+                yield held
+            events = self._read(table, leg, audits)
+            held = Part(max(audits), [_segment(table.group, leg, after, max(audits), events)])
+            after = held.last
+        filler = [_segment(table.group, leg, after, leg.until, [])] if after < leg.until else []
+        yield Part(leg.until, [*(held.records if held else []), *filler])
+
+    def _choose(self, table: EventTable, leg: Leg) -> Iterator[tuple[int, int, bool]]:
+        owed = tables.owed(leg.epoch, leg.after, leg.after, leg.until)
+        failures: list[Exception] = []
+
+        def keys() -> Iterator[pa.RecordBatch]:
+            try:
+                for batch in table.scan(", ".join(f'"{name}"' for name in _KEYS.names), owed):
+                    yield batch.cast(_KEYS)
+            except Exception as failure:  # DuckDB would keep only its text
+                failures.append(failure)
+
+        self._database.register("keys", pa.RecordBatchReader.from_batches(_KEYS, keys()))
+        self._database.execute(_PLAN, {"cut": leg.until, "bytes": self._part_bytes})
+        while True:
+            rows = self._database.fetchmany(8192)
+            if failures:
+                raise failures[0]
+            if not rows:
+                return
+            yield from rows
+
+    def _read(self, table: EventTable, leg: Leg, audits: dict[int, bool]) -> list[dict[str, Any]]:
+        columns = ", ".join(f'"{name}"' for name in tables.EVENT_COLUMNS)
+        owed = tables.owed(leg.epoch, leg.after, min(audits) - 1, max(audits))
+        wanted = pa.array(audits, pa.int64())
+        schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in tables.EVENT_COLUMNS.items()})
+        events: list[dict[str, Any]] = []
+        for batch in table.scan(columns, owed):
+            events += batch.cast(schema).filter(pc.is_in(batch["sequence"], wanted)).to_pylist()
+        events.sort(key=lambda event: event["sequence"])
+        if [event["sequence"] for event in events] != list(audits):
+            raise IntegrityError(
+                f"{table.location} lacks or repeats events of epoch {leg.epoch} after "
+                f"{min(audits) - 1}, so it was changed from outside; run `mqtwin reseed`"
+            )
+        for event in events:
+            if audits[event["sequence"]]:
+                event.update(kind="audit", body=b"", size=0, pieces=1)
+        return events
+
+
+def _segment(group: str, leg: Leg, after: int, last: int, events: list[dict[str, Any]]) -> bytes:
+    return records.encode(Header("segment", group, "", leg.epoch, after + 1, last), events)
