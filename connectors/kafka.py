@@ -6,7 +6,7 @@ An append that fails may still have been written. That is harmless, as any recor
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -141,7 +141,7 @@ class Log:
                 start = offset + 1
             self._consumer.unassign()
 
-    def follow(self, ledger: Ledger) -> Iterator[tuple[Verdict, Entry]]:
+    def follow(self, ledger: Ledger) -> Generator[tuple[Verdict, Entry]]:
         """Bring a ledger up to the log's present end, giving each record's verdict."""
         extent = self.extent()
         ledger.align(extent.topic_id, extent.low, extent.high)

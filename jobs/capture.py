@@ -132,8 +132,8 @@ def capture_site(run: Run, group: str, name: str) -> None:
         while not run.stopping.is_set():
             state = site.state()
             if state.has_outbox and not state.sealed:
-                log.info("capturing site %s from %s", name, Position(*state.position[:1], state.confirmed))
                 shipment = Shipment(site, kafka, state)
+                log.info("capturing site %s from %s", name, shipment.confirmed)
                 shipment.begin()
                 if run.once:
                     shipment.drain()

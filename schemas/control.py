@@ -1,5 +1,6 @@
 """Requests to the plugin, and the state of a site as each reply reports it."""
 
+import base64
 import io
 import json
 from collections.abc import Mapping, Sequence
@@ -64,6 +65,8 @@ class SiteState:
     group: str
     position: Position
     """What a primary has committed, or a standby has applied."""
+    hash: bytes
+    """Of a primary's newest frame."""
     dirty_until: Position
     confirmed: int
     """The sequence up to which the primary knows that Kafka has its events."""
@@ -81,6 +84,7 @@ class SiteState:
             role=Role(fields["role"]),
             group=fields.get("group", ""),
             position=Position.parse(fields.get("position", "0:0")),
+            hash=base64.b64decode(fields.get("hash", "")),
             dirty_until=Position.parse(fields.get("dirty_until", "0:0")),
             confirmed=int(fields.get("confirmed", 0)),
             bookmark=Bookmark.parse(fields.get("bookmark", "")),

@@ -97,6 +97,18 @@ class Ledger:
     def find(self, number: int) -> Epoch | None:
         return next((epoch for epoch in self.epochs if epoch.number == number), None)
 
+    def contradiction(self, site: str, position: Position, newest_hash: bytes) -> str:
+        """The fork that shows in a primary's state, read after this ledger; or nothing."""
+        if site != self.epoch.site or position.epoch != self.epoch.number:
+            return ""
+        logged = dict(self.recent).get(position.sequence, newest_hash.hex())
+        if position >= self.head and logged == newest_hash.hex():
+            return ""
+        return (
+            f"fork: site {site} at {position} lacks events that the log has from it, up to "
+            f"{self.head}, as a restored store does"
+        )
+
     def align(self, topic_id: str, low: int, high: int) -> None:
         """Move to where the topic can be read from, if it is no longer as it was left."""
         if self.topic_id not in ("", topic_id) or self.seen > high:

@@ -43,8 +43,9 @@ def next_leg(ledger: Ledger, site: str, applied: Position) -> Leg | None:
     return Leg(later[0].number, 0, later[0].cut)
 
 
-def destination_of(ledger: Ledger, site: str, applied: Position) -> Position:
-    """Where a standby is after every leg."""
+def route(ledger: Ledger, site: str, applied: Position) -> list[Leg]:
+    legs = []
     while leg := next_leg(ledger, site, applied):
+        legs.append(leg)
         applied = leg.end
-    return applied
+    return legs

@@ -1,0 +1,74 @@
+"""Brings a standby to the end of the log with no job running.
+
+What Delta holds goes compacted, as replay would send it. The rest goes as raw frames, straight
+from Kafka. A replay that does run meanwhile does no harm: whoever is overtaken plans again.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.delta import EventTable
+from mqtwin.connectors.kafka import Log
+from mqtwin.jobs.lifecycle import log
+from mqtwin.jobs.replay import send
+from mqtwin.jobs.segments import PART_BYTES, Part, Planner
+from mqtwin.schemas.control import Role
+from mqtwin.schemas.errors import IntegrityError, UnavailableError
+from mqtwin.schemas.ledger import Ledger, Verdict
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.records import Header
+from mqtwin.schemas.route import Leg, next_leg
+
+
+def catch_up(site: Site, kafka: Log, table: EventTable | None, goal: Ledger) -> Position:
+    """Apply all that `goal` has accepted, up to its cuts. Returns the site's position."""
+    with contextlib.closing(Planner()) as planner:
+        while True:
+            state = site.state()
+            leg = next_leg(goal, site.name, state.position) if state.role == Role.STANDBY else None
+            if leg is None:
+                return state.position
+            try:
+                stored = Ledger(site.group) if table is None else table.refresh().ledger
+                epoch = stored.find(leg.epoch)
+                held = Leg(leg.epoch, leg.after, min(leg.until, epoch.head if epoch else 0))
+                if table is not None and held.until > held.after:
+                    log.info("applying %d events from Delta, compacted", held.until - held.after)
+                    send(site, state.position, leg, planner.parts(table, held))
+                    continue
+            except UnavailableError as error:
+                site.state()  # raises in turn if it is the site that failed
+                log.warning("%s; going on with Kafka alone", error)
+                table = None
+                continue
+            log.info("applying %d events from Kafka", leg.until - leg.after)
+            send(site, state.position, leg, raw_parts(kafka, stored.copy(), leg))
+
+
+def raw_parts(kafka: Log, ledger: Ledger, leg: Leg) -> Iterator[Part]:
+    """The frames of a leg, from a ledger that has not yet passed its start."""
+    if leg.after == leg.until:
+        yield Part(leg.until, [])
+        return
+    frames: list[bytes] = []
+    size = 0
+    with contextlib.closing(kafka.follow(ledger)) as tail:
+        for verdict, entry in tail:
+            frame = entry.header
+            if verdict != Verdict.ACCEPTED or not isinstance(frame, Header):
+                continue
+            if frame.epoch != leg.epoch or frame.last <= leg.after:
+                continue
+            frames.append(entry.record)
+            size += len(entry.record)
+            if frame.last >= leg.until:
+                yield Part(leg.until, frames)
+                return
+            if size >= PART_BYTES:
+                yield Part(frame.last, frames)
+                frames, size = [], 0
+    raise IntegrityError(
+        f"the log no longer has the events up to {leg.end}, and Delta cannot give them; "
+        "restore `storage`, and try again"
+    )

@@ -1,0 +1,3 @@
+from mqtwin.cli import main
+
+main()

@@ -1,0 +1,163 @@
+"""Promotes a standby with all that the log has.
+
+1. Look at everything, and refuse if data that is known to exist would be given up.
+2. If the old primary still answers, close it to clients and move its last frames to the log.
+3. Append a seal, and read the log up to it. The first seal for an epoch wins.
+4. Bring the standby to the cut.
+5. Promote it.
+
+Step 3 decides. After a crash at any step, the same command goes on from where the log says it is.
+"""
+
+import contextlib
+from dataclasses import dataclass
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.kafka import Log
+from mqtwin.jobs.capture import Shipment
+from mqtwin.jobs.catch_up import catch_up
+from mqtwin.jobs.lifecycle import log
+from mqtwin.schemas import records
+from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.errors import RefusedError, UnavailableError
+from mqtwin.schemas.ledger import Ledger
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.route import route
+from mqtwin.schemas.settings import Settings
+from mqtwin.survey import LOOK_SECONDS, Survey, survey
+
+
+@dataclass(frozen=True)
+class Failover:
+    primary: str
+    epoch: int
+    old_primary: str | None
+    cut: str | None
+    """The last position of the old epoch that the new primary holds."""
+    fenced: bool | None
+    """Whether the old primary is known to be closed to clients."""
+    stranded_events: int | None
+    """What the old primary committed after the cut; None if it cannot be asked."""
+    given_up: str | None
+
+
+def failover(settings: Settings, group: str, to: str, accept_data_loss: bool = False) -> Failover:
+    seen = survey(settings, group)
+    ledger = _check(seen, to)
+    with Site(settings, group, to) as site, Log(settings, group) as kafka:
+        if ledger.epoch.site != to:
+            _refuse_loss(_known_loss(ledger, to, seen.sites[to]), accept_data_loss)
+            _drain_old_primary(settings, seen, kafka, ledger)
+            state = site.state()  # before the log, or replay could take it past what is read
+            ledger = _seal(kafka, kafka.advance(ledger), to, state, ledger.epoch.number)
+        state = site.state()
+        if not state.has_led(ledger.epoch.number):
+            table = seen.table if seen.stored is not None else None
+            at = catch_up(site, kafka, table, ledger)
+            log.info("promoting site %s at %s", to, at)
+            site.promote(ledger.epoch, ledger.topic_id, at)
+        elif not state.serving:
+            site.vouch(ledger.epoch.number)
+    return _report(settings, seen, ledger)
+
+
+def _check(seen: Survey, to: str) -> Ledger:
+    if to in seen.silent:
+        raise UnavailableError(f"{seen.silent[to]}. Nothing was changed")
+    if seen.logged is None:
+        raise RefusedError(
+            f"{seen.log_error}. Without the log, the old primary cannot be fenced, nor the "
+            "standby completed. Nothing was changed"
+        )
+    state, epoch = seen.sites[to], seen.logged.epoch
+    if epoch.site == to and state.role == Role.PRIMARY and state.has_led(epoch.number):
+        return seen.logged
+    if state.role != Role.STANDBY:
+        raise RefusedError(f"site {to} is {state.role}, and only a standby can be promoted")
+    if state.broken:
+        raise RefusedError(f"site {to}: {state.broken}; run `mqtwin reseed`, or choose another")
+    rival = seen.sites.get(epoch.site)
+    if epoch.site != to and rival is not None and rival.role == Role.STANDBY:
+        raise RefusedError(
+            f"a failover to site {epoch.site} is under way; let it end, or finish it with "
+            f"`mqtwin failover --to {epoch.site}`"
+        )
+    if _reach(seen.logged, to, state) < state.dirty_until:
+        raise RefusedError(
+            f"site {to} is in the middle of a range that ends at {state.dirty_until}, which the "
+            "log no longer has; restore `storage`, or choose another standby"
+        )
+    return seen.logged
+
+
+def _reach(ledger: Ledger, to: str, state: SiteState) -> Position:
+    legs = route(ledger, to, state.position)
+    return legs[-1].end if legs else state.position
+
+
+def _known_loss(ledger: Ledger, to: str, state: SiteState) -> str:
+    if ledger.fault:
+        return f"{ledger.fault}. Site {to} can have the state at {_reach(ledger, to, state)} only"
+    if ledger.epoch.is_seeding or _reach(ledger, to, state) != ledger.cut:
+        return (
+            f"the log has no whole copy of epoch {ledger.epoch.number} for site {to}, which can "
+            f"have the state at {_reach(ledger, to, state)} only"
+        )
+    return ""
+
+
+def _refuse_loss(loss: str, accept_data_loss: bool) -> None:
+    if loss and not accept_data_loss:
+        raise RefusedError(
+            f"{loss}. If the primary lives, `mqtwin reseed` mends this and loses nothing; "
+            "otherwise add --accept-data-loss"
+        )
+
+
+def _drain_old_primary(settings: Settings, seen: Survey, kafka: Log, ledger: Ledger) -> None:
+    name, epoch = ledger.epoch.site, ledger.epoch.number
+    if name not in seen.sites or not seen.sites[name].has_led(epoch):
+        return
+    log.info("site %s still answers: closing it to clients, and taking its last events", name)
+    try:
+        with Site(settings, seen.group, name) as old:
+            shipment = Shipment(old, kafka, old.fence(epoch, sealed=False))
+            shipment.begin()
+            shipment.drain()
+    except UnavailableError as error:
+        log.warning("%s; going on with what the log has", error)
+
+
+def _seal(kafka: Log, ledger: Ledger, to: str, state: SiteState, ended: int) -> Ledger:
+    if ledger.epoch.number == ended:
+        # A successor that is not exactly at the cut must give the other standbys a new start.
+        seeded = _reach(ledger, to, state) != ledger.cut or ledger.epoch.is_seeding
+        log.info("sealing epoch %d at %s", ended, ledger.cut)
+        kafka.append([records.seal(kafka.group, ended, to, seeded=seeded)])
+        ledger = kafka.advance(ledger)
+    if ledger.epoch.site != to:
+        raise RefusedError(
+            f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} first; "
+            "see `mqtwin status`"
+        )
+    return ledger
+
+
+def _report(settings: Settings, seen: Survey, ledger: Ledger) -> Failover:
+    new, old = ledger.epoch, ledger.epochs[-2]
+    if old.site in ("", new.site) or old.site not in settings.groups[seen.group].sites:
+        return Failover(new.site, new.number, None, None, None, None, None)
+    fenced, stranded = False, None
+    if old.site in seen.sites:
+        with (
+            contextlib.suppress(UnavailableError),
+            Site(settings, seen.group, old.site, LOOK_SECONDS) as site,
+        ):
+            state = site.state()
+            if state.has_led(old.number):
+                state = site.fence(old.number, sealed=True)
+                stranded = max(state.position.sequence - old.cut, 0)
+            fenced = not state.serving
+    given_up = old.fault or ("a seed that was not whole" if old.is_seeding else None)
+    cut = str(Position(old.number, old.cut))
+    return Failover(new.site, new.number, old.site, cut, fenced, stranded, given_up)

@@ -1,0 +1,1 @@
+"""Real brokers, Kafka and the jobs, on one machine and its loopback address."""

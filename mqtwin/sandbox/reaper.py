@@ -1,0 +1,39 @@
+"""Ends a sandbox whose owner has gone, even by kill -9.
+
+It is a process of its own that reads a pipe from the owner. The pipe closes however the owner ends.
+"""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from mqtwin.sandbox.layout import PARTS, Layout
+from mqtwin.sandbox.process import Process
+
+
+@contextlib.contextmanager
+def reaping(folder: Path, *, temporary: bool) -> Iterator[None]:
+    """If the block fails, end the sandbox. A temporary one is ended and deleted in any case."""
+    reaper = subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, str(folder), *(["delete"] if temporary else [])],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    verdict = b""
+    try:
+        yield
+        verdict = b"" if temporary else b"keep"
+    finally:
+        reaper.communicate(verdict)
+
+
+if __name__ == "__main__" and sys.stdin.read() != "keep":
+    _layout = Layout(Path(sys.argv[1]))
+    for _part in PARTS:
+        Process(_layout.home_of(_part), _layout.log_of(_part)).end()
+    if sys.argv[2:] == ["delete"]:
+        shutil.rmtree(_layout.folder, ignore_errors=True)

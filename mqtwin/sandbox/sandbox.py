@@ -1,0 +1,188 @@
+"""Starts and ends a sandbox's parts."""
+
+import base64
+import contextlib
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.jars import find_jars
+from mqtwin.connectors.java import class_path, java_tool, plugin_jar
+from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.jobs.lifecycle import RUNNING, log
+from mqtwin.reseed import reseed
+from mqtwin.sandbox.layout import GROUP, JOBS, PARTS, SITES, Layout
+from mqtwin.sandbox.process import Process
+from mqtwin.sandbox.reaper import reaping
+from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.errors import MqtwinError, SettingsError, UnavailableError
+from mqtwin.schemas.settings import Settings, nearest, split_address
+from mqtwin.wait import wait
+
+_START_SECONDS = 180.0
+_VOUCH_SECONDS = 15.0
+_STOP_SECONDS = 15.0
+
+
+class Sandbox:
+    def __init__(self, folder: Path) -> None:
+        self.layout = Layout(folder)
+        self.processes = {
+            part: Process(self.layout.home_of(part), self.layout.log_of(part)) for part in PARTS
+        }
+
+    @property
+    def settings(self) -> Settings:
+        return load_settings(self.layout.settings_file)
+
+    def up(self) -> None:
+        """Make the sandbox, or start what is stopped of one that exists."""
+        java_tool("java")
+        java_tool("javac")
+        find_jars("activemq", "kafka", "spark")
+        plugin_jar()
+        if not self.layout.exists():
+            self.layout.write()
+        settings = self.settings
+        with self._lock(), reaping(self.layout.folder, temporary=False):
+            log.info("starting Kafka, two brokers and Spark in %s", self.layout.folder)
+            self._start_all("kafka", *SITES, "compact", awaited=3)
+            if all(self._state(site).role == Role.UNASSIGNED for site in SITES):
+                self._assign_roles(settings)
+            self._start_all("capture", "replay", awaited=2)
+            for site in SITES:
+                self._await_vouch(site)
+            log.info("waiting for the first events to pass through Spark")
+            self._await("compact", lambda: self._replicates(settings))
+
+    def start(self, part: str) -> None:
+        self._check(part)
+        with self._lock():
+            try:
+                self._start_all(part, awaited=1)
+            except BaseException:
+                self.processes[part].end()
+                raise
+        if part in SITES:
+            self._await_vouch(part)
+
+    def kill(self, part: str) -> None:
+        self._check(part)
+        self.processes[part].end()
+
+    def down(self) -> None:
+        self._check(PARTS[0])
+        for parts in (JOBS, (*SITES, "kafka")):
+            with ThreadPoolExecutor(len(parts)) as pool:
+                list(pool.map(lambda part: self.processes[part].end(_STOP_SECONDS), parts))
+
+    def _check(self, part: str) -> None:
+        if not self.layout.exists():
+            raise SettingsError(
+                f"{self.layout.folder} is not a sandbox; make one with `mqtwin sandbox up DIR`"
+            )
+        if part not in PARTS:
+            raise SettingsError(f"a sandbox has no part {part!r}; {nearest(part, list(PARTS))}")
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.layout.folder / "logs" / ".lock")
+
+    def _start_all(self, *parts: str, awaited: int) -> None:
+        """Launch those that do not run, and wait for the first few of them to be up."""
+        stopped = [part for part in parts if self.processes[part].leader() is None]
+        for part in stopped:
+            self.processes[part].start(self._command(part), {"SPARK_LOCAL_IP": "127.0.0.1"})
+        for part in parts[:awaited]:
+            if part in stopped:
+                self._await(part, lambda part=part: self._is_up(part))  # type: ignore[misc]
+
+    def _command(self, part: str) -> list[str]:
+        if part in JOBS:
+            config = ["--config", str(self.layout.settings_file)]
+            return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
+        java = [java_tool("java"), "@jvm.options", "-cp"]
+        if part in SITES:
+            jars = class_path([plugin_jar(), *find_jars("activemq")])
+            xml = self.layout.home_of(part) / "activemq.xml"
+            return [*java, jars, "io.mqtwin.sandbox.Launcher", str(xml)]
+        java.append(class_path(find_jars("kafka")))
+        self._format_kafka(java)
+        return [*java, "kafka.Kafka", "kafka.properties"]
+
+    def _format_kafka(self, java: list[str]) -> None:
+        home = self.layout.home_of("kafka")
+        if (home / "data" / "meta.properties").exists():
+            return
+        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
+        done = subprocess.run(
+            [*java, *tool, "-c", "kafka.properties"], cwd=home, capture_output=True, text=True
+        )
+        if done.returncode != 0:
+            raise MqtwinError(f"Kafka could not format {home}: {(done.stdout + done.stderr)[-500:]}")
+
+    def _is_up(self, part: str) -> bool:
+        if part in SITES:
+            return self._state(part) is not None
+        started = "Kafka Server started" if part == "kafka" else f"{part} {RUNNING}"
+        return started in self.processes[part].output()
+
+    def _state(self, name: str) -> SiteState:
+        with Site(self.settings, GROUP, name, timeout_seconds=5) as site:
+            return site.state()
+
+    def _assign_roles(self, settings: Settings) -> None:
+        with Log(settings, GROUP) as kafka:
+            with contextlib.suppress(UnavailableError):  # an interrupted `up` may have made it
+                kafka.create()
+            self._await("kafka", lambda: kafka.extent() is not None)
+        reseed(settings, GROUP, first_primary=SITES[0])
+        self._await(SITES[1], lambda: not self._accepts_clients(SITES[1]))
+
+    def _accepts_clients(self, site: str) -> bool:
+        with socket.socket() as probe:
+            address = split_address(self.layout.endpoints()["sites"][site]["stomp"])
+            return probe.connect_ex(address) == 0
+
+    def _await_vouch(self, name: str) -> None:
+        """A primary starts closed. With capture and Kafka up, it is opened or fenced at once."""
+        deadline = time.monotonic() + _VOUCH_SECONDS
+
+        def is_settled() -> bool:
+            state = self._state(name)
+            can_vouch = all(self.processes[part].leader() for part in ("capture", "kafka"))
+            is_closed = state.role == Role.PRIMARY and not state.serving
+            return not (is_closed and can_vouch and time.monotonic() < deadline)
+
+        self._await(name, is_settled)
+
+    def _replicates(self, settings: Settings) -> bool:
+        if all(self._state(site).role != Role.STANDBY for site in SITES):
+            return True  # after a failover there is nothing to replicate to
+        try:
+            wait(settings, GROUP, timeout_seconds=1)
+        except MqtwinError as obstacle:
+            if obstacle.exit_code == MqtwinError.exit_code:
+                raise
+            return False
+        return True
+
+    def _await(self, part: str, condition: Callable[[], bool]) -> None:
+        process, deadline = self.processes[part], time.monotonic() + _START_SECONDS
+        while process.leader() is not None and time.monotonic() < deadline:
+            with contextlib.suppress(UnavailableError):
+                if condition():
+                    return
+            time.sleep(0.1)
+        outcome = "has ended" if process.leader() is None else "is not ready in time"
+        last_words = "".join(process.output().strip().splitlines()[-1:])
+        raise MqtwinError(f"{part} {outcome} ({last_words}); see {self.layout.log_of(part)}")
