@@ -100,7 +100,7 @@ def aside(spark: SparkSession, notes: Sequence[Mapping[str, Any]]) -> DataFrame:
     """Rows that are not events. A column that a note lacks is null."""
     fields = ", ".join(f"{n}: {kind}" for n, kind in tables.COLUMNS.items() if n != "writer")
     rows = json.dumps([{**note, "fate": "aside"} for note in notes])
-    return spark.sql(f"select inline(from_json(:rows, 'array<struct<{fields}>>'))", {"rows": rows})
+    return spark.sql("select 1").select(F.inline(F.from_json(F.lit(rows), f"array<struct<{fields}>>")))
 
 
 def in_file_order(rows: DataFrame, writer: str) -> DataFrame:

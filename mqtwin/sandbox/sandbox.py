@@ -112,8 +112,7 @@ class Sandbox:
         java = [java_tool("java"), "@jvm.options", "-cp"]
         if part in SITES:
             jars = class_path([plugin_jar(), *find_jars("activemq")])
-            xml = self.layout.home_of(part) / "activemq.xml"
-            return [*java, jars, "io.mqtwin.sandbox.Launcher", str(xml)]
+            return [*java, jars, "io.mqtwin.sandbox.Launcher", "activemq.xml"]
         java.append(class_path(find_jars("kafka")))
         self._format_kafka(java)
         return [*java, "kafka.Kafka", "kafka.properties"]

@@ -7,13 +7,18 @@ import org.apache.activemq.util.ByteSequence;
 
 /** The pinned encoding in which messages and subscriptions are stored and travel. */
 public final class OpenWire {
-  public static final int VERSION = 12;
+  private static final int VERSION = 12;
 
   private static final int MAX_KEPT_BYTES = 1 << 20;
   private static final ThreadLocal<OpenWireFormat> FORMAT =
       ThreadLocal.withInitial(() -> new OpenWireFormat(VERSION));
 
   private OpenWire() {}
+
+  /** Version 11, which stores use by default, encodes messages and subscriptions alike. */
+  public static boolean isSameAs(int version) {
+    return version == 11 || version == VERSION;
+  }
 
   static byte[] marshal(Object command) throws IOException {
     byte[] bytes = bytesOf(FORMAT.get().marshal(command));

@@ -6,6 +6,7 @@ import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.Connection;
 import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.broker.TransportConnector;
+import org.apache.activemq.thread.TaskRunnerFactory;
 import org.apache.activemq.transport.Transport;
 
 /**
@@ -29,6 +30,8 @@ final class ReplicationConnector extends TransportConnector {
 
   @Override
   protected Connection createConnection(Transport transport) {
-    return new TransportConnection(this, transport, channel, null, service.getTaskRunnerFactory());
+    // Without a task runner, a connection's start can deadlock with a prompt STOMP login.
+    TaskRunnerFactory tasks = service.getTaskRunnerFactory();
+    return new TransportConnection(this, transport, channel, tasks, tasks);
   }
 }

@@ -1,5 +1,6 @@
 package io.mqtwin.sandbox;
 
+import java.net.URI;
 import java.nio.file.Path;
 import java.util.concurrent.CountDownLatch;
 import org.apache.activemq.broker.BrokerFactory;
@@ -30,7 +31,7 @@ public final class Launcher {
 
   /** Returns when the broker has stopped: true if it asked to be started again. */
   private static boolean run(Path xml) throws Exception {
-    BrokerService broker = BrokerFactory.createBroker("xbean:" + xml.toUri());
+    BrokerService broker = BrokerFactory.createBroker(new URI("xbean", xml.toString(), null));
     CountDownLatch stopped = new CountDownLatch(1);
     broker.addShutdownHook(stopped::countDown);
     broker.start();

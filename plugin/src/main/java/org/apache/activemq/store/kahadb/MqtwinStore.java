@@ -77,11 +77,9 @@ public final class MqtwinStore implements Store {
 
   @Override
   public void checkContent() throws Refusal {
-    if (store.metadata.openwireVersion != OpenWire.VERSION) {
+    if (!OpenWire.isSameAs(store.metadata.openwireVersion)) {
       throw new Refusal(
-          "mqtwin needs storeOpenWireVersion=\""
-              + OpenWire.VERSION
-              + "\", and this store has "
+          "mqtwin needs a storeOpenWireVersion of 11 or 12, and this store has "
               + store.metadata.openwireVersion
               + "; move its messages to a new store");
     }
