@@ -36,7 +36,7 @@ _TUNED = {
     "spark.sql.ui.retainedExecutions": "20",
     "spark.ui.retainedJobs": "20",
     "spark.ui.retainedStages": "20",
-    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.debug.maxToStringFields": "100",
     "spark.log.level": "WARN",
 }
 _CONNECTOR_CLASSES = (
@@ -51,8 +51,8 @@ def start_session(overrides: Mapping[str, str]) -> SparkSession:
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         java_tool("java")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    launch = SparkConf(loadDefaults=False).setAll(list(overrides.items()))
-    SparkContext._ensure_initialized(conf=launch)
+    launch = {"spark.ui.showConsoleProgress": "false", **overrides}
+    SparkContext._ensure_initialized(conf=SparkConf(False).setAll(list(launch.items())))
     conf = SparkConf()
     for key, value in {**_TUNED, **_REQUIRED, **overrides}.items():
         conf.setIfMissing(key, value)

@@ -22,7 +22,7 @@ _LOG_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 ]
-_BROKER_OPTIONS = ["-Xms64m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError"]
+BROKER_OPTIONS = ["-Xms64m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError"]
 _KAFKA_OPTIONS = ["-Xms64m", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 _SPARK = {
     "spark.master": "local[2]",
@@ -84,7 +84,7 @@ class Layout:
         for site in SITES:
             own = {name: next(ports) for name in ("openwire", "stomp", "replication")}
             self._fill(site, "activemq.xml", site=site, **own)
-            self._write_options(site, _BROKER_OPTIONS)
+            self._write_options(site, BROKER_OPTIONS)
             sites[site] = {
                 "endpoints": [f"127.0.0.1:{own['replication']}"],
                 "password_file": "password",

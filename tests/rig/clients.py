@@ -1,0 +1,98 @@
+"""Stock JMS clients, in one JVM that the tests share."""
+
+import itertools
+import json
+import subprocess
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+
+from mqtwin.connectors.jars import find_jars
+from mqtwin.connectors.java import build_jar, class_path, java_tool
+
+DEADLINE_SECONDS = 400
+
+
+class JmsError(Exception):
+    pass
+
+
+class Jms:
+    def __init__(self):
+        jar = build_jar("jms-driver", Path(__file__).parent / "jms", release=17)
+        options = ["-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
+        jars = class_path([jar, *find_jars("activemq")])
+        self._jvm = subprocess.Popen(
+            [java_tool("java"), *options, "-cp", jars, "Driver"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self._ids = itertools.count()
+        self._waiting = {}
+        self._writing = threading.Lock()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def close(self):
+        self._jvm.stdin.close()
+        self._jvm.wait(30)
+
+    def connect(self, url, transacted=False, **options):
+        client = Client(self, f"client-{next(self._ids)}")
+        client.call("open", url=url, transacted=transacted, **options)
+        return client
+
+    def send(self, url, destination, count, batch=100, **options):
+        """Returns each message's id and checksum. A `batch` of 0 uses no transaction."""
+        with self.connect(url, transacted=batch > 0) as client:
+            return client.call("send", destination=destination, count=count, batch=batch, **options)
+
+    def receive(self, url, destination, count, batch=100, **options):
+        with self.connect(url, transacted=batch > 0) as client:
+            return client.call(
+                "receive", destination=destination, count=count, batch=batch, **options
+            )
+
+    def drain(self, url, destination, batch=500, **options):
+        with self.connect(url, transacted=True) as client:
+            return client.call("drain", destination=destination, batch=batch, **options)
+
+    def submit(self, request):
+        number = next(self._ids)
+        future = self._waiting[number] = Future()
+        with self._writing:
+            self._jvm.stdin.write(json.dumps({"id": number, **request}).encode() + b"\n")
+            self._jvm.stdin.flush()
+        return future
+
+    def _read(self):
+        for line in self._jvm.stdout:
+            reply = json.loads(line)
+            self._waiting.pop(reply["id"]).set_result(reply)
+        for future in self._waiting.values():
+            future.set_exception(JmsError("the JMS driver has ended"))
+
+
+class Client:
+    def __init__(self, jms, name):
+        self._jms = jms
+        self._name = name
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.begin("close").result(DEADLINE_SECONDS)  # it fails if the broker was killed
+
+    def begin(self, op, **arguments):
+        """A future of the whole reply, which holds any error."""
+        return self._jms.submit({"client": self._name, "op": op, **arguments})
+
+    def call(self, op, **arguments):
+        return confirmed(self.begin(op, **arguments))
+
+
+def confirmed(future):
+    reply = future.result(DEADLINE_SECONDS)
+    if "error" in reply:
+        raise JmsError(reply["error"])
+    return reply.get("confirmed")

@@ -1,0 +1,150 @@
+"""A running sandbox, whichever of its sites is the primary now."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import uuid
+
+import yaml
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.delta import EventTable
+from mqtwin.connectors.kafka import Log
+from mqtwin.failover import failover
+from mqtwin.reseed import reseed
+from mqtwin.sandbox.layout import GROUP, JOBS, SITES
+from mqtwin.sandbox.sandbox import Sandbox
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.records import read_header
+from mqtwin.status import Health, status
+from mqtwin.wait import wait
+from tests.rig.waiting import eventually
+
+MQTWIN = [sys.executable, "-m", "mqtwin"]
+
+
+def mqtwin(*arguments, **options):
+    options = {"capture_output": True, "text": True, "timeout": 400, "input": "", **options}
+    return subprocess.run([*MQTWIN, *map(str, arguments)], **options)
+
+
+class Pair:
+    def __init__(self, folder):
+        self.sandbox = Sandbox(folder)
+        self.layout = self.sandbox.layout
+        self.primary, self.standby = SITES
+
+    @property
+    def settings(self):
+        return self.sandbox.settings
+
+    def url(self, site=None):
+        return self.layout.endpoints()["sites"][site or self.primary]["openwire"]
+
+    def stomp(self, site=None):
+        return self.layout.endpoints()["sites"][site or self.primary]["stomp"]
+
+    def site(self, name):
+        return Site(self.settings, GROUP, name)
+
+    def state(self, name):
+        with self.site(name) as site:
+            return site.barrier()
+
+    def log(self):
+        return Log(self.settings, GROUP)
+
+    def table(self):
+        table = EventTable(self.settings, GROUP)
+        table.refresh()
+        return table
+
+    def ledger(self):
+        return EventTable(self.settings, GROUP).refresh().ledger
+
+    def store_of(self, site):
+        return self.layout.home_of(site) / "data"
+
+    def cli(self, *arguments, config=None):
+        return mqtwin(*arguments, "--config", config or self.layout.settings_file)
+
+    def status(self, *arguments):
+        done = self.cli("status", "--json", *arguments)
+        return done.returncode, json.loads(done.stdout)["groups"][GROUP]
+
+    def kill(self, *parts):
+        for part in parts:
+            self.sandbox.kill(part)
+
+    def start(self, *parts):
+        for part in parts:
+            self.sandbox.start(part)
+
+    def wait(self, seconds=240):
+        return wait(self.settings, GROUP, seconds)
+
+    def await_capture(self):
+        goal = self.state(self.primary).position
+        eventually(lambda: self.state(self.primary).confirmed >= goal.sequence)
+        return goal
+
+    def await_delta(self):
+        goal = self.state(self.primary).position
+        table = self.table()
+        eventually(lambda: table.refresh().ledger.head >= goal, 240)
+        return goal
+
+    def uncaptured_frames(self):
+        """With capture stopped: what the log lacks."""
+        with self.site(self.primary) as site, self.log() as log:
+            goal, after, frames = site.barrier().position, log.advance(self.ledger()).head, []
+            while after < goal:
+                frames += site.fetch(after)[1]
+                after = Position(after.epoch, read_header(frames[-1]).last)
+            return frames
+
+    def fail_over(self, **options):
+        done = failover(self.settings, GROUP, self.standby, **options)
+        self.swap()
+        return done
+
+    def swap(self):
+        self.primary, self.standby = self.standby, self.primary
+
+    def disaster(self):
+        """Kill the primary once Kafka has its last commit, and fail over."""
+        self.await_capture()
+        self.kill(self.primary)
+        return self.fail_over()
+
+    def settings_with(self, site, **changes):
+        """Another settings file, in which one site is reached in another way."""
+        values = yaml.safe_load(self.layout.settings_file.read_text())
+        values["groups"][GROUP]["sites"][site].update(changes)
+        path = self.layout.folder / f"{uuid.uuid4().hex}.yaml"
+        path.write_text(yaml.safe_dump(values))
+        return path
+
+    @contextlib.contextmanager
+    def editing(self, site, name, edit):
+        """Change one of a site's files for its next start."""
+        path = self.layout.home_of(site) / name
+        original = path.read_text()
+        path.write_text(edit(original))
+        try:
+            yield
+        finally:
+            path.write_text(original)
+
+    def heal(self):
+        """Whatever a test has left, make it a primary and a standby that replicate."""
+        self.start("kafka", *JOBS, self.primary)
+        is_up = self.sandbox.processes[self.standby].leader() is not None
+        if not is_up or status(self.settings, GROUP).health != Health.HEALTHY:
+            self.kill(self.standby)
+            shutil.rmtree(self.store_of(self.standby))
+            self.start(self.standby)
+            reseed(self.settings, GROUP)
+        self.wait()

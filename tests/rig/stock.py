@@ -1,0 +1,48 @@
+"""A broker with no plugin: the oracle of tests, and the baseline of benchmarks."""
+
+import contextlib
+import re
+import shutil
+from importlib.resources import files
+from string import Template
+
+from mqtwin.connectors.jars import find_jars
+from mqtwin.connectors.java import class_path, java_tool, plugin_jar
+from mqtwin.sandbox.layout import BROKER_OPTIONS, free_ports
+from mqtwin.sandbox.process import Process
+from tests.rig.waiting import eventually
+
+
+def without_plugin(xml):
+    return re.sub(r"<plugins>.*</plugins>", "", xml, flags=re.S)
+
+
+class Broker:
+    """The sandbox's broker XML, changed by `edit`, on ports of its own."""
+
+    def __init__(self, home, edit=without_plugin, store=None):
+        self.home = home
+        home.mkdir(parents=True)
+        (home.parent / "password").write_text("secret")
+        if store is not None:
+            shutil.copytree(store, home / "data")
+        ports = dict(zip(("openwire", "stomp", "replication"), free_ports(3), strict=True))
+        template = Template(files("mqtwin.sandbox").joinpath("activemq.xml").read_text())
+        (home / "activemq.xml").write_text(edit(template.substitute(site="east", **ports)))
+        self.url = f"tcp://127.0.0.1:{ports['openwire']}"
+        self.stomp = f"127.0.0.1:{ports['stomp']}"
+        self.process = Process(home, home / "log")
+
+    def launch(self):
+        jars = class_path([plugin_jar(), *find_jars("activemq")])
+        main = ["io.mqtwin.sandbox.Launcher", "activemq.xml"]
+        self.process.start([java_tool("java"), *BROKER_OPTIONS, "-cp", jars, *main])
+
+    @contextlib.contextmanager
+    def running(self):
+        self.launch()
+        try:
+            eventually(lambda: "For help or more information" in self.process.output())
+            yield self
+        finally:
+            self.process.end()
