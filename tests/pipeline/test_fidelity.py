@@ -71,13 +71,13 @@ def test_a_standby_with_little_memory_drops_exactly_those_consumed(pair, jms, qu
         pair.start(pair.standby)
     sent = jms.send(pair.url(), queue, 50_000, batch=500, size=2048)
     pair.wait()
-    with jms.connect(pair.url(), transacted=True) as holder:
-        holder.call("receive", destination=queue, count=3000)  # never committed
+    with jms.connect(f"{pair.url()}?jms.prefetchPolicy.all=0", transacted=True) as holder:
+        holder.call("receive", destination=queue, count=50)  # never committed
         consumed = set(jms.receive(pair.url(), queue, 7000))
     pair.wait()
     pair.disaster()
 
-    assert consumed.isdisjoint(sent[:3000])
+    assert consumed.isdisjoint(sent[:50])
     assert jms.drain(pair.url(), queue) == [each for each in sent if each not in consumed]
     pair.kill(pair.primary)  # its next start has the usual memory
 

@@ -52,7 +52,8 @@ class Jms:
                 "receive", destination=destination, count=count, batch=batch, **options
             )
 
-    def drain(self, url, destination, batch=500, **options):
+    def drain(self, url, destination, batch=100, **options):
+        """A stock queue stalls a transaction of more than its page of 200 messages."""
         with self.connect(url, transacted=True) as client:
             return client.call("drain", destination=destination, batch=batch, **options)
 

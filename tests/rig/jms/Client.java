@@ -49,7 +49,7 @@ final class Client {
     switch (request.get("op").asText()) {
       case "send" -> send(request);
       case "send_every_kind" -> sendEveryKind(request);
-      case "resend" -> connection.syncSendPacket(lastSent.copy());
+      case "resend" -> resend();
       case "receive" -> receive(request);
       case "drain" -> drain(request);
       case "commit" -> session.commit();
@@ -85,6 +85,13 @@ final class Client {
       producer.send(destination(request), message, DeliveryMode.PERSISTENT, priority++, 86_400_000);
       note(request, message, true);
     }
+  }
+
+  /** Sends the last message again with its id, as the failover transport does when in doubt. */
+  private void resend() throws JMSException {
+    org.apache.activemq.command.Message again = lastSent.copy();
+    again.setProducerId(lastSent.getMessageId().getProducerId());
+    connection.syncSendPacket(again);
   }
 
   private void receive(JsonNode request) throws JMSException {

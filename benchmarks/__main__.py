@@ -1,0 +1,37 @@
+"""Runs the benchmarks, each on a new sandbox, and prints one JSON line for each."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks import catch_up, delay, memory, throughput
+from mqtwin.sandbox.reaper import reaping
+from tests.rig.clients import Jms
+from tests.rig.pair import Pair
+
+BENCHMARKS = {
+    "throughput": throughput.measure,
+    "delay": delay.measure,
+    "catch-up": catch_up.measure,
+    "memory": memory.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()!r}")
+    jms = Jms()
+    for name in names:
+        folder = Path(tempfile.mkdtemp(prefix="mqtwin-benchmark-"))
+        with reaping(folder, temporary=True):
+            pair = Pair(folder)
+            pair.sandbox.up()
+            print(json.dumps({"benchmark": name, **BENCHMARKS[name](pair, jms)}), flush=True)
+    jms.close()
+
+
+main()
