@@ -23,12 +23,13 @@ class Broker:
     def __init__(self, home, edit=without_plugin, store=None):
         self.home = home
         home.mkdir(parents=True)
-        (home.parent / "password").write_text("secret")
+        (home / "password").write_text("secret")
         if store is not None:
             shutil.copytree(store, home / "data")
         ports = dict(zip(("openwire", "stomp", "replication"), free_ports(3), strict=True))
         template = Template(files("mqtwin.sandbox").joinpath("activemq.xml").read_text())
-        (home / "activemq.xml").write_text(edit(template.substitute(site="east", **ports)))
+        xml = template.substitute(site="east", **ports).replace("../password", "password")
+        (home / "activemq.xml").write_text(edit(xml))
         self.url = f"tcp://127.0.0.1:{ports['openwire']}"
         self.stomp = f"127.0.0.1:{ports['stomp']}"
         self.process = Process(home, home / "log")

@@ -1,5 +1,7 @@
 import time
 
+import psutil
+
 from mqtwin.schemas.errors import UnavailableError
 
 
@@ -17,3 +19,10 @@ def eventually(condition, seconds=90):
             return value
         assert time.monotonic() < deadline, f"still {last!r} after {seconds} s"
         time.sleep(0.05)
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
