@@ -1,10 +1,11 @@
 """The Spark session, and its ways in and out: the Kafka source and the Delta sink."""
 
+import contextlib
 import json
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,11 @@ _TUNED = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.streaming.minBatchesToRetain": "10",
     "spark.sql.streaming.pollingDelay": "25ms",
+    "spark.sql.ui.explainMode": "simple",
     "spark.sql.ui.retainedExecutions": "20",
     "spark.ui.retainedJobs": "20",
     "spark.ui.retainedStages": "20",
+    "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.debug.maxToStringFields": "100",
     "spark.log.level": "WARN",
 }
@@ -63,7 +66,10 @@ def start_session(overrides: Mapping[str, str]) -> SparkSession:
         for jar in jars:
             loader.addURL(jvm.java.net.URL(jar))  # what --jars does, had it been given
         conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars", ""), *jars])))
-    return SparkSession.builder.appName("mqtwin compact").config(conf=conf).getOrCreate()
+    spark = SparkSession.builder.appName("mqtwin compact").config(conf=conf).getOrCreate()
+    # Spark copies this many times in each batch, and a copy of an unread one parses its XML again.
+    spark.sparkContext._jsc.hadoopConfiguration().size()
+    return spark
 
 
 def is_alive(spark: SparkSession) -> bool:
@@ -91,6 +97,16 @@ def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -
         .option("failOnDataLoss", "true")
         .load()
     )
+
+
+@contextlib.contextmanager
+def kept(batch: DataFrame) -> Iterator[DataFrame]:
+    """A batch that is read from Kafka once, however often it is used. It spills to disk."""
+    rows = batch.localCheckpoint(eager=False)
+    try:
+        yield rows
+    finally:
+        rows._jdf.logicalPlan().rdd().unpersist(False)
 
 
 def append(rows: DataFrame, location: str) -> None:

@@ -2,9 +2,9 @@
 
 For each micro-batch:
 
-1. the executors check each record's checksum and decode its header;
-2. the driver folds those headers into the ledger, which accepts, repeats, holds or rejects;
-3. the executors decode the accepted frames, and compact their events;
+1. the executors check each record's checksum, and decode it;
+2. the driver folds the records' headers into the ledger, which accepts, repeats, holds or rejects;
+3. the executors compact the events of the accepted frames;
 4. the events and the new ledger go to Delta in one commit.
 
 A stream always starts from the ledger in Delta, on a new Spark checkpoint. So a crash at any step,
@@ -25,7 +25,7 @@ from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
 from mqtwin.jobs import transforms
 from mqtwin.jobs.lifecycle import Reminder, Run, log, run_script, supervise
-from mqtwin.jobs.transforms import Span
+from mqtwin.jobs.transforms import Note, Span
 from mqtwin.schemas import records
 from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
@@ -59,7 +59,8 @@ class Compactor:
         self.ledger = checkpoint.ledger.copy()
         self.ledger.align(extent.topic_id, extent.low, extent.high)
         if self.ledger.fault != checkpoint.ledger.fault:
-            self._commit(None, self.ledger, [])
+            notes = self._stamped([], self.ledger)
+            self._commit(transforms.note_rows(spark, notes, self._writer), self.ledger)
 
     def stream(self) -> bool:
         """Returns True if a new stream must follow, as the ledger has left this one's offset."""
@@ -69,7 +70,7 @@ class Compactor:
         interval = f"{round(settings.compact.trigger * 1000)} milliseconds"
         trigger: Any = {"availableNow": True} if self._run.once else {"processingTime": interval}
         query = (
-            engine.read_log(self._spark, settings, group, self.ledger.offset)
+            transforms.decoded(engine.read_log(self._spark, settings, group, self.ledger.offset))
             .writeStream.foreachBatch(self._on_batch)
             .option("checkpointLocation", f"{settings.checkpoints_of(group)}/{uuid.uuid4().hex}")
             .trigger(**trigger)
@@ -94,7 +95,8 @@ class Compactor:
         with self._busy:
             try:
                 if not self._is_stale:
-                    self._take(batch)
+                    with engine.kept(batch) as events:
+                        self._take(events)
             except Exception as failure:
                 self._failure, self._is_stale = failure, True
 
@@ -107,15 +109,22 @@ class Compactor:
         spans, notes = self._judge(ledger, rows)
         lanes = 1 + sum(row.bytes for row in rows) // _LANE_BYTES
         lanes = min(lanes, self._spark.sparkContext.defaultParallelism)
-        events = None
+        notes = self._stamped(notes, ledger)
         if spans:
-            events = transforms.compacted(transforms.accepted_events(batch, spans), lanes)
-        self._commit(events, ledger, notes, lanes)
+            self._commit(transforms.table_rows(batch, spans, notes, lanes, self._writer), ledger)
+        else:
+            self._commit(transforms.note_rows(self._spark, notes, self._writer), ledger)
+        if rejects := [note for note in notes if note["kind"] == Verdict.REJECTED]:
+            log.error(
+                "group %s: %d records went to rejects, the first at offset %d: %s",
+                *(ledger.group, len(rejects), rejects[0]["log_offset"], rejects[0]["note"]),
+            )
         self._is_stale = ledger.offset != rows[-1].offset + 1
 
-    def _judge(self, ledger: Ledger, rows: list[Row]) -> tuple[list[Span], list[dict[str, Any]]]:
+    def _judge(self, ledger: Ledger, rows: list[Row]) -> tuple[list[Span], list[Note]]:
         spans: list[Span] = []
-        notes = []
+        epochs = []
+        notes: list[Note] = []
         for row in rows:
             header = transforms.header_of(row)
             verdict = ledger.admit(row.offset, header)
@@ -126,44 +135,33 @@ class Compactor:
                 notes.append({**note, "epoch": header.epoch, "sequence": header.first})
             elif verdict == Verdict.ACCEPTED:
                 if not spans or spans[-1]["high"] != row.offset - 1:
-                    epoch, batch = ledger.epoch.number, self._batch + 1
-                    spans.append(Span(low=row.offset, high=0, epoch=epoch, cut=0, batch=batch))
+                    spans.append(Span(low=row.offset, high=0, cut=0, batch=self._batch + 1))
+                    epochs.append(ledger.epoch)
                 spans[-1]["high"] = row.offset
-                spans[-1]["cut"] = ledger.epoch.cut
             if ledger.offset <= row.offset:
                 break  # a hole was filled, and what it held back is read again
-        cuts = {span["epoch"]: span["cut"] for span in spans}
-        for span in spans:
-            span["cut"] = cuts[span["epoch"]]
+        for span, epoch in zip(spans, epochs, strict=True):
+            span["cut"] = epoch.cut
         return spans, notes
 
-    def _commit(
-        self, events: DataFrame | None, ledger: Ledger, notes: list[dict[str, Any]], lanes: int = 1
-    ) -> None:
-        batch = self._batch + 1
+    def _stamped(self, notes: list[Note], ledger: Ledger) -> list[Note]:
+        """The next batch's notes, the last of which is its ledger."""
         checkpoint = {
             "kind": "batch",
             "log_offset": ledger.offset,
             "time": records.now_ms(),
             "note": ledger.to_json(),
         }
-        spark = self._spark if events is None else events.sparkSession
-        rows = transforms.aside(spark, [{**note, "batch": batch} for note in [*notes, checkpoint]])
-        rows = rows if events is None else events.unionByName(rows)
-        rows = rows.coalesce(1) if lanes == 1 else rows
+        return [{**note, "batch": self._batch + 1} for note in [*notes, checkpoint]]
+
+    def _commit(self, rows: DataFrame, ledger: Ledger) -> None:
         try:
-            engine.append(transforms.in_file_order(rows, self._writer), self._table.location)
+            engine.append(rows, self._table.location)
         except (PySparkException, Py4JError) as failure:
             if "one_writer" in str(failure) or "DELTA_METADATA_CHANGED" in str(failure):
                 raise ReplacedError(self._table.location) from None
             raise
-        rejects = [note for note in notes if note["kind"] == Verdict.REJECTED]
-        if rejects:
-            log.error(
-                "group %s: %d records went to rejects, the first at offset %d: %s",
-                *(ledger.group, len(rejects), rejects[0]["log_offset"], rejects[0]["note"]),
-            )
-        self._batch, self.ledger = batch, ledger
+        self._batch, self.ledger = self._batch + 1, ledger
         self._report()
 
     def _check_topic(self) -> None:

@@ -28,10 +28,9 @@ _KEYS = pa.schema({n: ARROW_TYPES[tables.COLUMNS[n]] for n in (*_KEY_COLUMNS, "s
 
 # A part is a stretch of rows of bounded size, counting those that it must read only to skip.
 _PLAN = f"""
-    with events as (select *, 0 as lane, $cut as cut from keys),
-    judged as ({tables.COMPACTION_SQL.format(events="events")}),
+    with judged as ({tables.COMPACTION_SQL.format(events="select *, 0 as lane, $cut as cut from keys")}),
     slim as (
-        select sequence, audit, audit or not dropped as wanted,
+        select sequence, audit, audit or (died is null and kind != 'audit') as wanted,
             size // greatest(pieces, 1) + {_EVENT_BYTES} as bytes
         from judged
     ),
@@ -82,11 +81,13 @@ class Planner:
 
     def _choose(self, table: EventTable, leg: Leg) -> Iterator[tuple[int, int, bool]]:
         owed = tables.owed(leg.epoch, leg.after, leg.after, leg.until)
+        kind = "case when audit then 'audit' else kind end as kind"
+        columns = ", ".join(kind if name == "kind" else f'"{name}"' for name in _KEYS.names)
         failures: list[Exception] = []
 
         def keys() -> Iterator[pa.RecordBatch]:
             try:
-                for batch in table.scan(", ".join(f'"{name}"' for name in _KEYS.names), owed):
+                for batch in table.scan(columns, owed):
                     yield batch.cast(_KEYS)
             except Exception as failure:  # DuckDB would keep only its text
                 failures.append(failure)

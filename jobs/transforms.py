@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from pyspark.sql import DataFrame, Row, SparkSession
-from pyspark.sql import functions as F
 
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.records import Header, Unreadable
@@ -22,18 +21,24 @@ _IS_OURS = (
 )
 
 
+Note = Mapping[str, Any]
+"""A row that is not an event. A column that it lacks is null."""
+
+
 class Span(TypedDict):
     """Neighbouring offsets whose frames the ledger has accepted."""
 
     low: int
     high: int
-    epoch: int
     cut: int
     batch: int
 
 
-def headers(log: DataFrame) -> DataFrame:
-    """Each record's header, decoded only where the checksum holds. No body is in the result."""
+def decoded(log: DataFrame) -> DataFrame:
+    """A row for each event, and for each record that has none. A record's first has its header.
+
+    A record is decoded only if its checksum holds.
+    """
     checked = log.selectExpr(
         "offset",
         "value",
@@ -42,14 +47,32 @@ def headers(log: DataFrame) -> DataFrame:
             when unhex(sha2({_PAYLOAD}, 256)) != {_CHECKSUM} then {_text(records.DAMAGED)}
             end as flaw""",
     )
-    return checked.selectExpr(
+    avro = f"from_avro({_PAYLOAD}, {_text(_schema_json())}, map('mode', 'PERMISSIVE'))"
+    # A generator's result is computed once. A plain column would be decoded again at each use.
+    opened = checked.selectExpr(
         "offset",
         "log_time",
         "flaw",
         "coalesce(length(value), 0) as bytes",
         f"{_CHECKSUM} as hash",
-        f"if(flaw is null, {_decoded(records.HEADER_SCHEMA, 'PERMISSIVE')}, null) as header",
+        f"explode_outer(array(if(flaw is null, {avro}, null))) as record",
     )
+    fields = ", ".join(f"record.`{field['name']}`" for field in records.HEADER_SCHEMA["fields"])
+    events = opened.selectExpr(
+        "offset",
+        "log_time",
+        "record.epoch",
+        f"struct(flaw, bytes, hash, struct({fields}) as header) as envelope",
+        "posexplode_outer(record.events) as (place, event)",
+    )
+    return events.selectExpr(
+        "offset", "log_time", "epoch", "if(place > 0, null, envelope) as envelope", "event"
+    )
+
+
+def headers(events: DataFrame) -> DataFrame:
+    """A row for each record. No body is in it."""
+    return events.where("envelope is not null").selectExpr("offset", "log_time", "envelope.*")
 
 
 def header_of(row: Row) -> Header | Unreadable:
@@ -60,68 +83,73 @@ def header_of(row: Row) -> Header | Unreadable:
     return Header(*row.header, hash=row.hash)  # type: ignore[misc]
 
 
-def accepted_events(log: DataFrame, spans: Sequence[Span]) -> DataFrame:
-    """The events of the accepted frames: so, each once."""
+def table_rows(
+    events: DataFrame, spans: Sequence[Span], notes: Sequence[Note], lanes: int, writer: str
+) -> DataFrame:
+    """A batch's rows, sorted so that a range of positions lies in few row groups.
+
+    It is one statement, as Spark analyses the whole plan again at each DataFrame call.
+    """
+    events.createOrReplaceTempView("decoded")  # each batch has a session of its own
+    judged = tables.COMPACTION_SQL.format(events=_accepted_events(spans, lanes))
+    return events.sparkSession.sql(f"""
+        select {"" if lanes > 1 else "/*+ coalesce(1) */"} *
+        from ({_event_rows(judged, writer)} union all {_aside_rows(notes, writer)})
+        sort by {tables.PARTITION}, epoch, sequence
+    """)
+
+
+def note_rows(spark: SparkSession, notes: Sequence[Note], writer: str) -> DataFrame:
+    """The rows of a batch that has no events."""
+    return spark.sql(_aside_rows(notes, writer))
+
+
+def _accepted_events(spans: Sequence[Span], lanes: int) -> str:
+    """Each event once. All but its keys stay packed, which keeps the windows' plans narrow."""
     fields = ", ".join(f"{name}: bigint" for name in Span.__annotations__)
     known = f"from_json({_text(json.dumps(spans))}, 'array<struct<{fields}>>')"
-    frames = log.selectExpr(
-        "offset as log_offset",
-        "unix_millis(timestamp) as log_time",
-        "value",
-        f"get(filter({known}, span -> offset between span.low and span.high), 0) as span",
-    ).where("span is not null")
-    # `outer`, or Spark infers a filter that decodes each frame twice more.
-    events = f"inline_outer({_decoded(records.RECORD_SCHEMA, 'FAILFAST')}.events)"
-    return frames.selectExpr("span.batch", "log_offset", "log_time", "span.epoch", "span.cut", events)
+    return f"""
+        select /*+ {f"repartition({lanes:d}, lane)" if lanes > 1 else "coalesce(1)"} */
+            epoch, span.cut, pmod(hash(event.key), {lanes:d}) as lane,
+            event.sequence, event.kind, event.destination, event.key,
+            event.fresh, event.gone, event.piece,
+            event, struct(span.batch, offset, log_time) as source
+        from (
+            select *, get(filter({known}, s -> offset between s.low and s.high), 0) as span
+            from decoded
+        )
+        where span is not null
+    """
 
 
-def compacted(events: DataFrame, lanes: int) -> DataFrame:
-    """The events with their fates, and one more kept row for each id that the audit needs."""
-    laned = events.withColumn("lane", F.expr(f"pmod(hash(key), {lanes:d})"))
-    spread = laned.repartitionById(lanes, "lane") if lanes > 1 else laned.coalesce(1)
-    judged = events.sparkSession.sql(tables.COMPACTION_SQL, events=spread)
-    fates = "if(audit, array('dropped', 'kept'), if(dropped, array('dropped'), array('kept')))"
-    stub = "dropped and fate = 'kept'"
-    replaced = {
-        "kind": f"if({stub}, 'audit', kind)",
-        "body": f"if({stub}, X'', body)",
-        "size": f"if({stub}, 0, size)",
-        "pieces": f"if({stub}, 1, pieces)",
-        "born": "if(fate = 'dropped', born, null)",
-        "died": "if(fate = 'dropped', died, null)",
+def _event_rows(judged: str, writer: str) -> str:
+    columns = {
+        "fate": "if(died is null or audit, 'kept', 'dropped')",
+        "batch": "source.batch",
+        "writer": _text(writer),
+        "log_offset": "source.offset",
+        "log_time": "source.log_time",
+        **{name: f"event.{name}" for name in tables.EVENT_COLUMNS},
+        "born": "if(died is null, null, born)",
         "note": "cast(null as string)",
     }
-    return judged.selectExpr("*", f"explode({fates}) as fate").selectExpr(
-        *(f"{replaced.get(name, name)} as {name}" for name in tables.COLUMNS if name != "writer")
-    )
+    selected = ", ".join(f"{columns.get(name, name)} as {name}" for name in tables.COLUMNS)
+    return f"select {selected} from ({judged})"
 
 
-def aside(spark: SparkSession, notes: Sequence[Mapping[str, Any]]) -> DataFrame:
-    """Rows that are not events. A column that a note lacks is null."""
-    fields = ", ".join(f"{n}: {kind}" for n, kind in tables.COLUMNS.items() if n != "writer")
-    rows = json.dumps([{**note, "fate": "aside"} for note in notes])
-    return spark.sql("select 1").select(F.inline(F.from_json(F.lit(rows), f"array<struct<{fields}>>")))
+def _aside_rows(notes: Sequence[Note], writer: str) -> str:
+    fields = ", ".join(f"{name}: {kind}" for name, kind in tables.COLUMNS.items())
+    rows = json.dumps([{**note, "fate": "aside", "writer": writer} for note in notes])
+    return f"select inline(from_json({_text(rows)}, 'array<struct<{fields}>>'))"
 
 
-def in_file_order(rows: DataFrame, writer: str) -> DataFrame:
-    """Sorted, so that a range of positions lies in few row groups."""
-    signed = rows.selectExpr(
-        *(f"{_text(writer)} as writer" if name == "writer" else name for name in tables.COLUMNS)
-    )
-    return signed.sortWithinPartitions(tables.PARTITION, "epoch", "sequence")
-
-
-def _decoded(schema: Mapping[str, Any], mode: str) -> str:
-    return f"from_avro({_PAYLOAD}, {_text(_without_docs(schema))}, map('mode', '{mode}'))"
-
-
-def _without_docs(schema: Mapping[str, Any]) -> str:
-    def strip(node: dict[str, Any]) -> dict[str, Any]:
+def _schema_json() -> str:
+    def without_doc(node: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in node.items() if key != "doc"}
 
-    return json.dumps(json.loads(json.dumps(schema), object_hook=strip))
+    return json.dumps(json.loads(json.dumps(records.RECORD_SCHEMA), object_hook=without_doc))
 
 
 def _text(text: str) -> str:
-    """One of this module's own strings, as SQL. Users' text never comes through here."""
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+    """Any text as an SQL constant. In hex, no quote, backslash or ${variable} in it can act."""
+    return f"cast(X'{text.encode().hex()}' as string)"

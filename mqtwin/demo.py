@@ -26,6 +26,7 @@ from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.sandbox.sandbox import Sandbox
+from mqtwin.schemas import tables
 from mqtwin.schemas.errors import Exit, UnavailableError
 
 _QUEUE = "/queue/payments"
@@ -106,7 +107,7 @@ def run_demo(messages: int) -> Exit:
             found = [delivery.body for delivery in reader.drain(_QUEUE)]
         table = EventTable(sandbox.settings, GROUP)
         table.refresh()
-        compacted = table.count("fate = 'dropped' and kind = 'add'")
+        compacted = table.count(f"{tables.VIEWS['compacted_away']} and kind = 'add'")
     tally = Tally.of(sent, consumed, found)
     _print_result(len(sent), len(consumed), compacted, len(found), tally)
     return tally.exit_code

@@ -32,6 +32,7 @@ COLUMNS = {
     **EVENT_COLUMNS,
     "born": "bigint",
     "died": "bigint",
+    "audit": "boolean",
     "note": "string",
 }
 PARTITION = "fate"
@@ -42,8 +43,9 @@ PROPERTIES = {
 }
 
 VIEWS = {
-    "history": "fate in ('kept', 'dropped') and kind != 'audit'",
+    "history": "fate in ('kept', 'dropped')",
     "compacted": "fate = 'kept'",
+    "compacted_away": "died is not null",
     "rejects": "fate = 'aside' and kind = 'rejected'",
     "stranded": "fate = 'aside' and kind = 'stranded'",
     "batches": "fate = 'aside' and kind = 'batch'",

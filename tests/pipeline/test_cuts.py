@@ -102,8 +102,8 @@ def test_a_pair_that_spark_dropped_never_reaches_the_standby(pair, jms, queue):
     pair.wait()
 
     mine = f"destination = 'queue://{queue}'"
-    assert pair.table().count(f"{mine} and fate = 'dropped'") == 200
-    assert pair.table().count(f"{mine} and fate = 'kept' and kind = 'add'") == 10
+    assert pair.table().count(f"{mine} and died is not null") == 200
+    assert pair.table().count(f"{mine} and died is null and kind = 'add'") == 10
     assert pair.state(pair.standby).applied_events - before == 11  # with the queue's creation
     journal = b"".join(each.read_bytes() for each in pair.store_of(pair.standby).rglob("db-*.log"))
     assert journal.count(marks["staying"].encode()) == 10
@@ -116,7 +116,7 @@ def test_replay_compacts_across_the_batches_of_a_backlog(pair, jms, queue):
     pair.await_delta()
     jms.receive(pair.url(), queue, 950)
     pair.await_delta()
-    assert pair.table().count(f"destination = 'queue://{queue}' and fate = 'dropped'") == 0
+    assert pair.table().count(f"destination = 'queue://{queue}' and died is not null") == 0
     before = pair.state(pair.standby).applied_events
 
     assert pair.cli("run", "replay", "--once").returncode == 0

@@ -103,7 +103,7 @@ def test_a_resend_of_a_message_that_was_compacted_away_is_suppressed(pair, jms, 
         with pair.log() as log:
             log.append(pair.uncaptured_frames())
         pair.wait()
-        assert pair.table().count(f"destination = 'queue://{queue}' and fate = 'dropped'") == 2
+        assert pair.table().count(f"destination = 'queue://{queue}' and died is not null") == 2
         pair.kill(pair.primary)
         pair.fail_over()
 
