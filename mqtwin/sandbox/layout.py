@@ -24,7 +24,7 @@ _LOG_OPTIONS = [
 ]
 BROKER_OPTIONS = ["-Xms64m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError"]
 _KAFKA_OPTIONS = ["-Xms64m", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-_SPARK = {
+SPARK_PROPERTIES = {
     "spark.master": "local[2]",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -97,7 +97,7 @@ class Layout:
             "kafka": {"bootstrap": f"127.0.0.1:{client}"},
             "storage": "delta",
             "groups": {GROUP: {"topic": f"mqtwin.{GROUP}", "sites": sites}},
-            "compact": {"trigger": "500ms", "spark": _SPARK},
+            "compact": {"trigger": "500ms", "spark": SPARK_PROPERTIES},
         }
         self.settings_file.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
         listing = {"sites": endpoints, "kafka": f"127.0.0.1:{client}"}
