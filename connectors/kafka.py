@@ -20,7 +20,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from mqtwin.schemas.durations import describe_seconds
@@ -102,7 +102,8 @@ class Log:
 
     def extent(self) -> Extent:
         topic_id = self.topic_id()
-        return Extent(topic_id, self._end(OffsetSpec.earliest()), self._end(OffsetSpec.latest()))
+        spec: Any = OffsetSpec
+        return Extent(topic_id, self._end(spec.earliest()), self._end(spec.latest()))
 
     def append(self, records: Sequence[bytes]) -> list[int]:
         """Returns the records' offsets, once all in-sync replicas have them."""

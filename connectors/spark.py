@@ -61,7 +61,9 @@ def start_session(overrides: Mapping[str, str]) -> SparkSession:
         conf.setIfMissing(key, value)
     jvm: Any = SparkContext._jvm
     loader = jvm.Thread.currentThread().getContextClassLoader()
-    if not all(loader.getResource(f"{name.replace('.', '/')}.class") for name in _CONNECTOR_CLASSES):
+    if not all(
+        loader.getResource(f"{name.replace('.', '/')}.class") for name in _CONNECTOR_CLASSES
+    ):
         jars = [jar.as_uri() for jar in find_jars("spark")]
         for jar in jars:
             loader.addURL(jvm.java.net.URL(jar))  # what --jars does, had it been given

@@ -148,8 +148,7 @@ def capture_site(run: Run, group: str, name: str) -> None:
 
 def capture(run: Run) -> None:
     workers = {
-        f"{group}/{name}": partial(capture_site, run, group, name)
-        for group, name in run.sites
+        f"{group}/{name}": partial(capture_site, run, group, name) for group, name in run.sites
     }
     supervise("capture", run, workers)
 

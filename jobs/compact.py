@@ -65,7 +65,9 @@ class Compactor:
     def stream(self) -> bool:
         """Returns True if a new stream must follow, as the ledger has left this one's offset."""
         settings, group = self._run.settings, self.ledger.group
-        log.info("compacting group %s from %s, offset %d", group, self.ledger.head, self.ledger.offset)
+        log.info(
+            "compacting group %s from %s, offset %d", group, self.ledger.head, self.ledger.offset
+        )
         engine.clear_folder(self._spark, settings.checkpoints_of(group))
         interval = f"{round(settings.compact.trigger * 1000)} milliseconds"
         trigger: Any = {"availableNow": True} if self._run.once else {"processingTime": interval}

@@ -26,9 +26,10 @@ _MEMORY_LIMIT = "128MB"
 _KEY_COLUMNS = ("epoch", "sequence", "kind", "destination", "key", "fresh", "gone", "piece")
 _KEYS = pa.schema({n: ARROW_TYPES[tables.COLUMNS[n]] for n in (*_KEY_COLUMNS, "size", "pieces")})
 
+_JUDGED = tables.COMPACTION_SQL.format(events="select *, 0 as lane, $cut as cut from keys")
 # A part is a stretch of rows of bounded size, counting those that it must read only to skip.
 _PLAN = f"""
-    with judged as ({tables.COMPACTION_SQL.format(events="select *, 0 as lane, $cut as cut from keys")}),
+    with judged as ({_JUDGED}),
     slim as (
         select sequence, audit, audit or (died is null and kind != 'audit') as wanted,
             size // greatest(pieces, 1) + {_EVENT_BYTES} as bytes

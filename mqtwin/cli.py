@@ -17,7 +17,7 @@ from mqtwin.jobs.lifecycle import Run, log_to_stderr, run_job
 from mqtwin.schemas.durations import parse_seconds
 from mqtwin.schemas.errors import MqtwinError, RefusedError, SettingsError
 
-# Each command imports its own module: Spark and DuckDB are slow to load, and few commands need them.
+# Each command imports its own module: Spark and DuckDB are slow to load.
 
 _STYLE = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
 app = typer.Typer(pretty_exceptions_enable=False, **_STYLE)  # type: ignore[arg-type]

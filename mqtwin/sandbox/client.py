@@ -87,7 +87,7 @@ class StompClient:
         end = uuid.uuid4().bytes
         self.send(queue_name, [end])
         self.subscribe(queue_name)
-        deliveries = []
+        deliveries: list[Delivery] = []
         while True:
             frame = self._take(self._messages)
             self._connection.ack(frame.headers["ack"])

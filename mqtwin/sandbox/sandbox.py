@@ -127,7 +127,9 @@ class Sandbox:
             [*java, *tool, "-c", "kafka.properties"], cwd=home, capture_output=True, text=True
         )
         if done.returncode != 0:
-            raise MqtwinError(f"Kafka could not format {home}: {(done.stdout + done.stderr)[-500:]}")
+            raise MqtwinError(
+                f"Kafka could not format {home}: {(done.stdout + done.stderr)[-500:]}"
+            )
 
     def _is_up(self, part: str) -> bool:
         if part in SITES:

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-
 from concurrent.futures import wait
 from pathlib import Path
 

@@ -30,7 +30,7 @@ def test_of_1000_sent_and_400_consumed_the_last_600_are_there(pair, jms, queue):
 
 
 def test_every_kind_of_message_arrives_unchanged_by_delta_and_by_raw_frames(pair, jms, queue):
-    odd = f"{queue}.it's \"<script>\" =ü中"
+    odd = f'{queue}.it\'s "<script>" =ü中'
     with jms.connect(pair.url()) as client:
         by_delta = client.call("send_every_kind", destination=odd, detail="full")
         pair.wait()
