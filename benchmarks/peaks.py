@@ -26,7 +26,7 @@ class Peaks:
         self._thread.join()
 
     def _sample(self) -> None:
-        while not self._done.wait(0.25):
+        while not self._done.wait(1):
             now: Counter[str] = Counter()
             for part, process in self._sandbox.processes.items():
                 with contextlib.suppress(psutil.Error):

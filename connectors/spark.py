@@ -85,8 +85,8 @@ def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -
     topic = settings.groups[group].topic
     client = {
         "fetch.max.wait.ms": "5",  # or a fetch ahead, left waiting, delays the next batch
-        "max.poll.records": "64",
-        "max.partition.fetch.bytes": str(1 << 20),
+        "max.poll.records": "256",  # at most 128 MiB, however well the frames compress
+        "max.partition.fetch.bytes": str(4 << 20),
         **settings.compact.kafka,
         "bootstrap.servers": ",".join(settings.kafka.bootstrap),
     }

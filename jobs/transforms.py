@@ -19,7 +19,10 @@ _IS_OURS = (
     f"length(value) >= {records.PAYLOAD_AT} "
     f"and substring(value, 1, {len(records.MAGIC)}) = X'{records.MAGIC.hex()}'"
 )
-
+_ALL_KEPT = """
+    select *, cast(null as bigint) as born, cast(null as bigint) as died, false as audit
+    from ({events})
+"""
 
 Note = Mapping[str, Any]
 """A row that is not an event. A column that it lacks is null."""
@@ -62,7 +65,10 @@ def decoded(log: DataFrame) -> DataFrame:
         "offset",
         "log_time",
         "record.epoch",
-        f"struct(flaw, bytes, hash, struct({fields}) as header) as envelope",
+        f"""struct(
+            flaw, bytes, hash, struct({fields}) as header,
+            array_contains(record.events.gone, true) as ends_lifetimes
+        ) as envelope""",
         "posexplode_outer(record.events) as (place, event)",
     )
     return events.selectExpr(
@@ -88,10 +94,13 @@ def table_rows(
 ) -> DataFrame:
     """A batch's rows, sorted so that a range of positions lies in few row groups.
 
-    It is one statement, as Spark analyses the whole plan again at each DataFrame call.
+    `lanes` is the number of tasks that compact. It is 0 for a batch that ends no lifetime, which
+    needs no window. All is one statement, as Spark analyses a plan again at each DataFrame call.
     """
     events.createOrReplaceTempView("decoded")  # each batch has a session of its own
-    judged = tables.COMPACTION_SQL.format(events=_accepted_events(spans, lanes))
+    judged = (tables.COMPACTION_SQL if lanes else _ALL_KEPT).format(
+        events=_accepted_events(spans, max(lanes, 1))
+    )
     return events.sparkSession.sql(f"""
         select {"" if lanes > 1 else "/*+ coalesce(1) */"} *
         from ({_event_rows(judged, writer)} union all {_aside_rows(notes, writer)})
