@@ -18,22 +18,36 @@ from tests.rig.pair import Pair
 
 RATE = 1000
 PRODUCERS = 4
-WARM_UP_SECONDS = 60
-SECONDS = 60
+WARM_UP_SECONDS = 120
+SECONDS = 30
 
 
 def measure(pair: Pair, jms: Jms) -> dict[str, object]:
-    def send(seconds: int) -> float:
-        started = time.monotonic()
-        pace = {"batch": 0, "rate": RATE / PRODUCERS}
-        traffic(jms, pair.url(), "send", "steady", RATE * seconds, PRODUCERS, **pace)
-        return RATE * seconds / (time.monotonic() - started)
+    _traffic(pair, jms, "warm", ["send", "receive"], WARM_UP_SECONDS)
+    return {
+        "sent": _delays(pair, jms, "kept", ["send"]),
+        "sent_and_consumed": _delays(pair, jms, "taken", ["send", "receive"]),
+    }
 
-    send(WARM_UP_SECONDS)
-    goal = pair.wait().sequence + RATE * SECONDS
+
+def _traffic(pair: Pair, jms: Jms, queue: str, ops: list[str], seconds: int) -> float:
+    """Returns the rate that the clients reached."""
+    started, count = time.monotonic(), RATE * seconds
+
+    def run(op: str) -> None:
+        clients, pace = (PRODUCERS, {"rate": RATE / PRODUCERS}) if op == "send" else (1, {})
+        traffic(jms, pair.url(), op, queue, count, clients, batch=0, **pace)
+
+    with ThreadPoolExecutor(len(ops)) as pool:
+        list(pool.map(run, ops))
+    return count / (time.monotonic() - started)
+
+
+def _delays(pair: Pair, jms: Jms, queue: str, ops: list[str]) -> dict[str, object]:
+    goal = pair.wait().sequence + RATE * SECONDS * len(ops)
     with ThreadPoolExecutor(2) as pool:
         watching = pool.submit(_arrivals, pair, goal), pool.submit(_applications, pair, goal)
-        rate = send(SECONDS)
+        rate = _traffic(pair, jms, queue, ops, SECONDS)
         arrivals, applications = watching[0].result(), watching[1].result()
     exposures, lags = [], []
     for frame, arrived in arrivals:

@@ -109,8 +109,10 @@ class Compactor:
             return
         ledger = self.ledger.copy()
         spans, notes = self._judge(ledger, rows)
-        lanes = 1 + sum(row.bytes for row in rows) // _LANE_BYTES
-        lanes = min(lanes, self._spark.sparkContext.defaultParallelism)
+        lanes = 0
+        if any(row.ends_lifetimes for row in rows):
+            lanes = 1 + sum(row.bytes for row in rows) // _LANE_BYTES
+            lanes = min(lanes, self._spark.sparkContext.defaultParallelism)
         notes = self._stamped(notes, ledger)
         if spans:
             self._commit(transforms.table_rows(batch, spans, notes, lanes, self._writer), ledger)
