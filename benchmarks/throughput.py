@@ -14,15 +14,15 @@ MESSAGES = 200_000
 
 def measure(pair: Pair, jms: Jms) -> dict[str, object]:
     with Broker(pair.layout.folder / "stock").running() as stock:
-        traffic(jms, stock.url, "send", "warm", WARM_UP)
+        traffic(jms, stock.url, "send", "orders", WARM_UP)
         started = time.monotonic()
-        traffic(jms, stock.url, "send", "measured", MESSAGES)
+        traffic(jms, stock.url, "send", "orders", MESSAGES)
         alone = MESSAGES / (time.monotonic() - started)
     with Peaks(pair.sandbox) as peaks:
-        traffic(jms, pair.url(), "send", "warm", WARM_UP)
+        traffic(jms, pair.url(), "send", "orders", WARM_UP)
         pair.wait()
         started = time.monotonic()
-        traffic(jms, pair.url(), "send", "measured", MESSAGES)
+        traffic(jms, pair.url(), "send", "orders", MESSAGES)
         sent = time.monotonic()
         pair.wait()
         whole_way = MESSAGES / (time.monotonic() - started)
