@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mqtwin.connectors.broker import Site
-from mqtwin.connectors.kafka import Entry, Log
+from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.lifecycle import Run, log, run_script, supervise
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role, SiteState
@@ -60,11 +60,13 @@ class Shipment:
         )
         if not self.state.has_led(self.confirmed.epoch) or self.state.broken != was_broken:
             self.is_over = True
-        elif frames and not self._is_closed():
-            self._ship(frames)
-        elif self._is_closed():  # it has restarted, and may be an older copy of itself
-            self.confirmed = Position(self.confirmed.epoch, self.state.confirmed)
+            return
+        # Another capture may have confirmed more; a site that has restarted, less.
+        self.confirmed = Position(self.confirmed.epoch, self.state.confirmed)
+        if self._is_closed():
             self.begin()
+        elif frames:
+            self._ship(frames)
         else:
             self._look_for_seal()
 
@@ -93,30 +95,36 @@ class Shipment:
         start = self._bookmark.offset
         if self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= extent.high:
             start = extent.low
+        epoch, newest, has_frames = self.confirmed.epoch, None, False
         for entry in self._kafka.read(start, extent.high):
             header = entry.header
-            if isinstance(header, Header) and header.group == self._site.group:
-                ends = header.kind == "seal" and header.epoch >= self.confirmed.epoch
-                if ends or (header.kind == "frame" and header.epoch > self.confirmed.epoch):
-                    self._end(entry, header, extent.topic_id)
-                    return
-        self._bookmark = Bookmark(extent.topic_id, extent.high)
+            if not isinstance(header, Header) or header.group != self._site.group:
+                continue
+            begun = {"seal": header.epoch + 1, "frame": header.epoch}.get(header.kind, 0)
+            if begun > epoch:
+                epoch, has_frames = begun, False
+                newest = Epoch(begun, header.site, header.seeded, header.hash.hex(), entry.offset)
+            has_frames |= header.kind == "frame" and begun == epoch
+        if newest is None:
+            self._bookmark = Bookmark(extent.topic_id, extent.high)
+        else:
+            self._end(newest, has_frames, extent.topic_id)
 
-    def _end(self, entry: Entry, header: Header, topic_id: str) -> None:
+    def _end(self, newest: Epoch, has_frames: bool, topic_id: str) -> None:
         self.is_over = True
-        site = self._site
-        if header.site == site.name and self.state.role == Role.PRIMARY:
-            if header.kind != "seal" or not header.seeded:
-                raise IntegrityError(
-                    f"fork: site {site.name} is in epoch {self.confirmed.epoch}, and the log has "
-                    "seen it in a later one, so its store was restored; run `mqtwin reseed`"
-                )
-            # A reseed: finish it, in case the command that began it was killed.
-            begun = Epoch(header.epoch + 1, site.name, True, header.hash.hex(), entry.offset)
-            site.promote(begun, topic_id, self.state.position)
-        elif site.state().has_led(self.confirmed.epoch):
+        site, state = self._site, self._site.state()
+        if not state.has_led(self.confirmed.epoch):
+            return
+        if newest.site != site.name or state.role != Role.PRIMARY:
             site.fence(self.confirmed.epoch, sealed=True)
-            log.warning("site %s is fenced: site %s has taken over", site.name, header.site)
+            log.warning("site %s is fenced: site %s has taken over", site.name, newest.site)
+        elif newest.seeded and not has_frames:
+            site.promote(newest, topic_id, state.position)  # the reseed may have been killed
+        else:
+            raise IntegrityError(
+                f"fork: site {site.name} is in epoch {self.confirmed.epoch}, and the log has "
+                "seen it in a later one, so its store was restored; run `mqtwin reseed`"
+            )
 
     def _is_closed(self) -> bool:
         return self.state.role == Role.PRIMARY and not self.state.serving

@@ -46,10 +46,19 @@ def failover(settings: Settings, group: str, to: str, accept_data_loss: bool = F
     ledger = _check(seen, to)
     with Site(settings, group, to) as site, Log(settings, group) as kafka:
         if ledger.epoch.site != to:
-            _refuse_loss(_known_loss(ledger, to, seen.sites[to]), accept_data_loss)
-            _drain_old_primary(settings, seen, kafka, ledger)
+            _refuse_loss(_known_loss(seen.fault, ledger, to, seen.sites[to]), accept_data_loss)
+            committed = _drain_old_primary(settings, seen, kafka, ledger)
             state = site.state()  # before the log, or replay could take it past what is read
-            ledger = _seal(kafka, kafka.advance(ledger), to, state, ledger.epoch.number)
+            ended, ledger = ledger.epoch.number, kafka.advance(ledger)
+            if ledger.epoch.number == ended:
+                _refuse_loss(_known_loss(ledger.fault, ledger, to, state), accept_data_loss)
+                _refuse_to_strand(ledger, committed, accept_data_loss)
+                ledger = _seal(kafka, ledger, to, state)
+            if ledger.epoch.site != to:
+                raise RefusedError(
+                    f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} first; "
+                    "see `mqtwin status`"
+                )
         state = site.state()
         if not state.has_led(ledger.epoch.number):
             table = seen.table if seen.stored is not None else None
@@ -95,9 +104,9 @@ def _reach(ledger: Ledger, to: str, state: SiteState) -> Position:
     return legs[-1].end if legs else state.position
 
 
-def _known_loss(ledger: Ledger, to: str, state: SiteState) -> str:
-    if ledger.fault:
-        return f"{ledger.fault}. Site {to} can have the state at {_reach(ledger, to, state)} only"
+def _known_loss(fault: str, ledger: Ledger, to: str, state: SiteState) -> str:
+    if fault:
+        return f"{fault}. Site {to} can have the state at {_reach(ledger, to, state)} only"
     if ledger.epoch.is_seeding or _reach(ledger, to, state) != ledger.cut:
         return (
             f"the log has no whole copy of epoch {ledger.epoch.number} for site {to}, which can "
@@ -114,33 +123,43 @@ def _refuse_loss(loss: str, accept_data_loss: bool) -> None:
         )
 
 
-def _drain_old_primary(settings: Settings, seen: Survey, kafka: Log, ledger: Ledger) -> None:
+def _refuse_to_strand(ledger: Ledger, committed: Position | None, accept_data_loss: bool) -> None:
+    if committed is not None and committed > ledger.cut and not accept_data_loss:
+        raise RefusedError(
+            f"site {ledger.epoch.site} is now closed to clients, and has commits up to {committed} "
+            f"while the log ends at {ledger.cut}. Run this again, or add --accept-data-loss"
+        )
+
+
+def _drain_old_primary(
+    settings: Settings, seen: Survey, kafka: Log, ledger: Ledger
+) -> Position | None:
+    """Returns its last position, if it could be fenced."""
     name, epoch = ledger.epoch.site, ledger.epoch.number
     if name not in seen.sites or not seen.sites[name].has_led(epoch):
-        return
+        return None
     log.info("site %s still answers: closing it to clients, and taking its last events", name)
+    committed = None
     try:
         with Site(settings, seen.group, name) as old:
-            shipment = Shipment(old, kafka, old.fence(epoch, sealed=False))
-            shipment.begin()
-            shipment.drain()
+            state = old.fence(epoch, sealed=False)
+            committed = state.position
+            if not seen.fault:  # or they would leave its outbox, only to be held in the log
+                shipment = Shipment(old, kafka, state)
+                shipment.begin()
+                shipment.drain()
     except UnavailableError as error:
-        log.warning("%s; going on with what the log has", error)
+        log.warning("%s", error)
+    return committed
 
 
-def _seal(kafka: Log, ledger: Ledger, to: str, state: SiteState, ended: int) -> Ledger:
-    if ledger.epoch.number == ended:
-        # A successor that is not exactly at the cut must give the other standbys a new start.
-        seeded = _reach(ledger, to, state) != ledger.cut or ledger.epoch.is_seeding
-        log.info("sealing epoch %d at %s", ended, ledger.cut)
-        kafka.append([records.seal(kafka.group, ended, to, seeded=seeded)])
-        ledger = kafka.advance(ledger)
-    if ledger.epoch.site != to:
-        raise RefusedError(
-            f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} first; "
-            "see `mqtwin status`"
-        )
-    return ledger
+def _seal(kafka: Log, ledger: Ledger, to: str, state: SiteState) -> Ledger:
+    # A successor that is not exactly at the cut must give the other standbys a new start.
+    seeded = _reach(ledger, to, state) != ledger.cut or ledger.epoch.is_seeding
+    ended = max(ledger.epoch.number, state.position.epoch)  # the log may have lost its seals
+    log.info("sealing epoch %d at %s", ended, ledger.cut)
+    kafka.append([records.seal(kafka.group, ended, to, seeded=seeded)])
+    return kafka.advance(ledger)
 
 
 def _report(settings: Settings, seen: Survey, ledger: Ledger) -> Failover:
@@ -159,5 +178,6 @@ def _report(settings: Settings, seen: Survey, ledger: Ledger) -> Failover:
                 stranded = max(state.position.sequence - old.cut, 0)
             fenced = not state.serving
     given_up = old.fault or ("a seed that was not whole" if old.is_seeding else None)
-    cut = str(Position(old.number, old.cut))
+    held = next((e for e in reversed(ledger.epochs[:-1]) if not e.is_seeding), old)
+    cut = str(Position(held.number, held.cut))
     return Failover(new.site, new.number, old.site, cut, fenced, stranded, given_up)

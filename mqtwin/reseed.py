@@ -29,9 +29,13 @@ def reseed(
         raise UnavailableError(f"{causes}. Nothing was changed")
     primary = _choose_primary(seen, first_primary)
     others = [name for name in seen.sites if name != primary]
-    losses = [loss for name in others if (loss := _loss(settings, seen, primary, name))]
-    if losses and not accept_data_loss:
-        raise RefusedError(f"{'; '.join(losses)}. To give them up, add --accept-data-loss")
+
+    def refuse_losses(names: list[str]) -> None:
+        losses = [loss for name in names if (loss := _loss(settings, seen, primary, name))]
+        if losses and not accept_data_loss:
+            raise RefusedError(f"{'; '.join(losses)}. To give them up, add --accept-data-loss")
+
+    refuse_losses(others)
     with Log(settings, group) as kafka, Site(settings, group, primary) as site:
         ended = max(seen.logged.epoch.number, *(s.position.epoch for s in seen.sites.values()))
         ledger = _seal(kafka, seen.logged, ended, primary)
@@ -41,8 +45,9 @@ def reseed(
         state = seen.sites[name]
         with Site(settings, group, name) as site:
             if state.role == Role.PRIMARY:
-                site.fence(state.position.epoch, sealed=True)
+                seen.sites[name] = site.fence(state.position.epoch, sealed=True)
             if state.role != Role.STANDBY:
+                refuse_losses([name])  # it has taken clients since it was looked at
                 site.stand_by()
     return ledger.epoch.number
 

@@ -103,6 +103,8 @@ def _exposure(settings: Settings, seen: Survey, logged: Ledger) -> Gap:
     state = seen.sites.get(seen.primary or "")
     if state is None or not state.has_led(logged.epoch.number) or seen.fault:
         return Gap()
+    if logged.epoch.is_seeding:
+        return Gap()  # until the seed is whole, nothing of this epoch is safe
     events = state.position.sequence - logged.head.sequence
     if events == 0:
         return Gap(0, 0.0)

@@ -34,16 +34,19 @@ class Survey:
     """At the end of the log."""
     storage_error: str = ""
     log_error: str = ""
+    confirmed: dict[str, Position] = field(default_factory=dict)
+    """What each site had been told that Kafka has, before the log was read."""
     tail_times: dict[Position, int] = field(default_factory=dict)
     """When the event after a position was committed, for some that Delta does not have."""
 
     @property
     def primary(self) -> str | None:
-        """The site that the log names; without the log, the newest that says it is primary."""
-        if self.logged is not None and self.logged.epoch.site:
-            return self.logged.epoch.site
-        claims = [(s.position, n) for n, s in self.sites.items() if s.role == Role.PRIMARY]
-        return max(claims)[1] if claims else None
+        """The site that the log names, unless one leads an epoch that the log does not know."""
+        claims = [(s.position.epoch, n) for n, s in self.sites.items() if s.role == Role.PRIMARY]
+        epoch, name = max(claims, default=(0, None))
+        if self.logged is not None and self.logged.epoch.number >= epoch:
+            return self.logged.epoch.site or None
+        return name
 
     @property
     def fault(self) -> str:
@@ -56,12 +59,16 @@ class Survey:
             return ""
         if state.broken:
             return f"break: {state.broken}"
+        confirmed = self.confirmed.get(str(self.primary), Position(0, 0))
+        if self.logged is not None and confirmed > self.logged.head:
+            return f"hole: Kafka confirmed up to {confirmed}, and has only up to {self.logged.head}"
         return ledger.contradiction(str(self.primary), state.position, state.hash) if ledger else ""
 
 
 def survey(settings: Settings, group: str) -> Survey:
     seen = Survey(group, EventTable(settings, group))
     look_at_sites(settings, seen, list(settings.groups[group].sites))
+    seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
     try:
         seen.stored = seen.table.refresh().ledger
     except UnavailableError as error:

@@ -58,8 +58,16 @@ class _Watch:
         """Equal positions prove nothing if the primary has forked."""
         if not self._goals:
             raise StillBehindError("the group has no standby to wait for; run `mqtwin reseed`")
-        if fault := survey(self._settings, self._table.group).fault:
-            raise IntegrityError(f"{fault}; run `mqtwin reseed`")
+        seen = survey(self._settings, self._table.group)
+        if seen.fault:
+            raise IntegrityError(f"{seen.fault}; run `mqtwin reseed`")
+        if seen.logged is not None and self.goal is not None:
+            ended, then = (seen.logged.find(self.goal.epoch + step) for step in (0, 1))
+            if ended and then and then.site != ended.site and ended.cut < self.goal.sequence:
+                raise IntegrityError(
+                    f"a failover to site {then.site} has stranded the commits up to {self.goal} on "
+                    f"site {ended.site}; see `mqtwin status`"
+                )
 
     def _find_goal(self) -> Position:
         claims, errors = {}, []

@@ -99,7 +99,7 @@ class Ledger:
 
     def contradiction(self, site: str, position: Position, newest_hash: bytes) -> str:
         """The fork that shows in a primary's state, read after this ledger; or nothing."""
-        if site != self.epoch.site or position.epoch != self.epoch.number:
+        if site != self.epoch.site or position.epoch > self.epoch.number or not self.epoch.head:
             return ""
         logged = dict(self.recent).get(position.sequence, newest_hash.hex())
         if position >= self.head and logged == newest_hash.hex():

@@ -74,6 +74,7 @@ def test_a_primary_that_is_behind_the_log_or_differs_from_it_has_forked():
     assert ledger.contradiction("east", Position(1, 9), b"later") == ""
     assert ledger.contradiction("east", Position(1, 2), frames[1].hash).startswith("fork")
     assert ledger.contradiction("east", Position(1, 3), b"other").startswith("fork")
+    assert ledger.contradiction("east", Position(0, 7), b"older").startswith("fork")
 
 
 def test_a_break_holds_all_until_the_next_epoch():

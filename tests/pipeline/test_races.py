@@ -1,0 +1,63 @@
+"""Commands and jobs that overlap, or that meet a log which has lost something."""
+
+import pytest
+
+from mqtwin.jobs.capture import Shipment
+from mqtwin.sandbox.layout import GROUP
+from mqtwin.schemas import records
+from mqtwin.schemas.control import Bookmark, Role
+from mqtwin.schemas.errors import RefusedError
+from tests.rig.proxy import Proxy
+from tests.rig.waiting import eventually
+
+
+def test_a_drain_ends_when_another_capture_has_shipped_its_frames(pair, jms, queue):
+    pair.kill("capture")
+    jms.send(pair.url(), queue, 10)
+    with pair.site(pair.primary) as site, pair.log() as log:
+        late = Shipment(site, log, site.state())
+        assert pair.cli("run", "capture", "--once").returncode == 0
+        late.drain()
+        assert late.confirmed == site.state().position
+
+
+def test_a_failover_whose_drain_fails_strands_nothing_unasked(pair, jms, queue):
+    pair.kill("capture")
+    sent = jms.send(pair.url(), queue, 10)
+    target = pair.settings.groups[GROUP].sites[pair.primary].endpoints[0]
+    with Proxy(target, mute_after=b"fetch") as proxy:
+        config = pair.settings_with(pair.primary, endpoints=[proxy.address], timeout="2s")
+        refused = pair.cli("failover", "--to", pair.standby, "--yes", config=config)
+    assert refused.returncode == 4
+    assert "Run this again" in refused.stderr
+
+    assert pair.fail_over().stranded_events == 0
+    assert jms.drain(pair.url(), queue) == sent
+
+
+def test_confirmed_frames_that_the_log_lacks_are_a_hole_while_the_primary_is_idle(pair, jms, queue):
+    pair.kill("capture")
+    jms.send(pair.url(), queue, 10)
+    with pair.site(pair.primary) as site:
+        site.fetch(site.state().position, confirm=Bookmark("", 0))
+
+    code, report = pair.status()
+    assert (code, report["problems"][0][:21]) == (1, "hole: Kafka confirmed")
+    with pytest.raises(RefusedError, match="--accept-data-loss"):
+        pair.fail_over()
+    assert pair.state(pair.primary).serving
+
+
+def test_capture_does_not_finish_a_reseed_that_a_failover_has_overtaken(pair, jms, queue):
+    sent = jms.send(pair.url(), queue, 10)
+    reached = pair.wait()
+    pair.kill("capture", pair.primary)
+    with pair.log() as log:
+        log.append([records.seal(GROUP, reached.epoch, pair.primary, seeded=True)])
+    assert pair.fail_over(accept_data_loss=True).cut == str(reached)
+
+    pair.start(pair.standby, "capture")
+    old = eventually(lambda: (state := pair.state(pair.standby)).role == Role.FENCED and state)
+
+    assert (old.position, old.serving) == (reached, False)
+    assert jms.drain(pair.url(), queue) == sent
