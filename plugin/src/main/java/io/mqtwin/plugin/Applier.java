@@ -109,6 +109,7 @@ final class Applier {
         clear(event);
         break;
       case SEEDED:
+        state = state.without(State.LOADING_SEED);
         break;
       default:
         commit(new Position(epoch, Math.max(event.sequence - event.pieces, 0)));
@@ -152,15 +153,22 @@ final class Applier {
     }
   }
 
-  /** Empties the standby. It is dirty from here until the whole seed has been applied. */
+  /**
+   * Empties what the standby is to replicate, and what it has replicated so far. It is dirty from
+   * here until the whole seed has been applied.
+   */
   private void clear(Event seed) throws IOException {
-    state = state.without(State.BROKEN).without(State.BOOKMARK);
+    state = state.without(State.BROKEN).without(State.BOOKMARK).with(State.LOADING_SEED, true);
     commit(new Position(epoch, seed.sequence - 1));
+    String text = String.join("\n", seed.holders);
+    Scope scope = new Scope(text);
+    Scope earlier = state.has(State.SCOPE) ? new Scope(state.text(State.SCOPE)) : scope;
     for (String name : store.destinations()) {
-      if (!Destinations.isLocal(name) || name.equals(Destinations.PIECES)) {
+      if (scope.covers(name) || earlier.covers(name) || name.equals(Destinations.PIECES)) {
         store.change(new Event(Event.Kind.DELETE, name, ""));
       }
     }
+    state = state.with(State.SCOPE, text);
     storedPieces = 0;
   }
 

@@ -1,9 +1,9 @@
 package io.mqtwin.plugin;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
 import java.util.List;
-import java.util.Map;
-import java.util.TreeMap;
 import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Answers control requests. Every reply carries the site's state as the request left it. */
@@ -15,12 +15,16 @@ final class Control {
 
   private final Site site;
   private final Gate gate;
+  private final Mirrors mirrors;
+  private final Inspector inspector;
   private final Roles roles;
 
-  Control(Site site, Gate gate) {
+  Control(Site site, Gate gate, Mirrors mirrors, Inspector inspector) {
+    this.mirrors = mirrors;
+    this.inspector = inspector;
     this.site = site;
     this.gate = gate;
-    roles = new Roles(site, gate);
+    roles = new Roles(site, gate, mirrors);
   }
 
   Request answer(Request request) throws Exception {
@@ -32,6 +36,7 @@ final class Control {
       case "state":
         return reply("done", List.of());
       case "barrier":
+        mirrors.notePolicies();
         site.committer().settle();
         return reply("done", List.of());
       case "fetch":
@@ -39,7 +44,18 @@ final class Control {
       case "apply":
         return reply(apply(new Part(request)) ? "done" : "stale", List.of());
       case "depths":
-        return reply("done", depths());
+        site.committer().settle();
+        return reply("done", List.of(inspector.depths(new Scope(request.text("scope")))));
+      case "scan":
+        return reply(
+            "done", List.of(inspector.scan(request.text("destination"), request.number("after"))));
+      case "facts":
+        return reply("done", inspector.facts(new Scope(request.text("scope"))));
+      case "canary":
+        site.putNote(Destinations.CANARY, 1, request.text("token").getBytes(UTF_8));
+        return reply("done", List.of());
+      case "release":
+        return reply(roles.release(request) ? RESTARTING : "done", List.of());
       case "promote":
         roles.promote(request);
         return reply("done", List.of());
@@ -81,18 +97,6 @@ final class Control {
     AtomicBoolean applied = new AtomicBoolean();
     site.committer().alone(() -> applied.set(Applier.apply(site.store, site.recorder(), part)));
     return applied.get();
-  }
-
-  /** Read from the store, as a standby's destinations are not loaded and have no JMX entry. */
-  private List<byte[]> depths() throws IOException {
-    site.committer().settle();
-    Map<String, String> depths = new TreeMap<>();
-    for (String name : site.store.destinations()) {
-      if (!Destinations.isLocal(name)) {
-        depths.put(name, Long.toString(site.store.count(name)));
-      }
-    }
-    return List.of(new AvroWriter(1024).map(depths).toBytes());
   }
 
   private Request reply(String outcome, List<byte[]> records) throws IOException {

@@ -21,8 +21,11 @@ public final class Destinations {
   static final String AUDIT = LOCAL + "audit";
   static final String OUTBOX = LOCAL + "outbox.";
 
-  /** Replicated like a user's queue, which is how a standby comes to hold them. */
+  // Replicated like a user's queue, which is how a standby comes to hold their notes.
   static final String PREPARED = RESERVED + "prepared";
+  static final String SCHEDULED = RESERVED + "scheduled";
+  static final String POLICIES = RESERVED + "policies";
+  static final String CANARY = RESERVED + "canary";
 
   private Destinations() {}
 

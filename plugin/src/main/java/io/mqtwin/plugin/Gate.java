@@ -33,6 +33,7 @@ final class Gate extends BrokerFilter {
   private static final Logger LOG = LoggerFactory.getLogger(Gate.class);
 
   private final Site site;
+  private final Mirrors mirrors;
   private final ReplicationConnector replication;
   private final long graceMillis;
   private final List<ActiveMQDestination> configured = new ArrayList<>();
@@ -44,8 +45,10 @@ final class Gate extends BrokerFilter {
   private boolean closed;
 
   /** A negative grace is endless. */
-  Gate(Broker next, Site site, ReplicationConnector replication, long graceMillis) {
+  Gate(
+      Broker next, Site site, Mirrors mirrors, ReplicationConnector replication, long graceMillis) {
     super(next);
+    this.mirrors = mirrors;
     this.site = site;
     this.replication = replication;
     this.graceMillis = graceMillis;
@@ -53,6 +56,10 @@ final class Gate extends BrokerFilter {
 
   boolean hasOpened() {
     return opened;
+  }
+
+  synchronized boolean hasClosed() {
+    return closed;
   }
 
   boolean isServing() {
@@ -64,7 +71,9 @@ final class Gate extends BrokerFilter {
     starting = false;
     if (opensAtStart()) {
       opened = true;
+      mirrors.beforeOpen();
       super.start();
+      mirrors.afterOpen();
     } else {
       held = new HeldConnectors(getBrokerService());
     }
@@ -98,6 +107,7 @@ final class Gate extends BrokerFilter {
   @Override
   public void stop() throws Exception {
     graceTimer.cancel();
+    mirrors.stop();
     try {
       replication.stop();
       super.stop();
@@ -118,10 +128,12 @@ final class Gate extends BrokerFilter {
     opened = true;
     try {
       ConnectionContext admin = getBrokerService().getAdminConnectionContext();
+      mirrors.beforeOpen();
       super.start();
       for (ActiveMQDestination destination : configured) {
         getBrokerService().getBroker().addDestination(admin, destination, true);
       }
+      mirrors.afterOpen();
       held.start();
     } catch (Exception failure) {
       LOG.error("mqtwin: site {} could not open, so the broker stops", site.name, failure);
@@ -166,7 +178,14 @@ final class Gate extends BrokerFilter {
     if (!starting && !opened) {
       throw closedToClients();
     }
-    return super.addDestination(context, destination, createIfTemporary);
+    if (starting) {
+      mirrors.beforeOpen();
+    }
+    Destination added = super.addDestination(context, destination, createIfTemporary);
+    if (added != null && added.getMessageStore() != null) {
+      mirrors.policies.noteCreated(added);
+    }
+    return added;
   }
 
   @Override

@@ -9,10 +9,15 @@ import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.TransactionBroker;
 import org.apache.activemq.broker.region.DestinationFactoryImpl;
 import org.apache.activemq.broker.region.RegionBroker;
+import org.apache.activemq.broker.scheduler.JobSchedulerStore;
+import org.apache.activemq.broker.scheduler.SchedulerBroker;
+import org.apache.activemq.broker.scheduler.memory.InMemoryJobSchedulerStore;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.network.jms.JmsConnector;
 import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.kahadb.scheduler.JobSchedulerStoreImpl;
+import org.apache.activemq.store.kahadb.scheduler.MqtwinJobStore;
 
 /** All of the plugin's reflection. A broker whose fields differ is refused at start. */
 final class Hooks {
@@ -31,6 +36,28 @@ final class Hooks {
         transactions);
     get(BrokerService.class, "proxyConnectors", broker.getBrokerService());
     jmsConnectors(broker.getBrokerService());
+  }
+
+  /** Puts a job store that tells of its changes in the place of KahaDB's. Null if there is none. */
+  static JobStore watchJobs(Broker broker) throws Refusal, ReflectiveOperationException {
+    BrokerService service = broker.getBrokerService();
+    Broker scheduler = broker.getAdaptor(SchedulerBroker.class);
+    JobSchedulerStore plain = scheduler == null ? null : service.getJobSchedulerStore();
+    if (plain == null || plain instanceof InMemoryJobSchedulerStore) {
+      return null;
+    }
+    if (plain.getClass() != JobSchedulerStoreImpl.class) {
+      throw new Refusal(
+          "mqtwin cannot replicate the job store "
+              + plain.getClass().getSimpleName()
+              + "; use KahaDB's");
+    }
+    MqtwinJobStore watched = new MqtwinJobStore();
+    Beans.copy(plain, watched);
+    service.setJobSchedulerStore(watched);
+    service.getSystemUsage().getJobSchedulerUsage().setStore(watched);
+    set(SchedulerBroker.class, "store", scheduler, watched);
+    return watched;
   }
 
   @SuppressWarnings("unchecked")

@@ -3,6 +3,7 @@ package io.mqtwin.plugin;
 import java.io.IOException;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.Collectors;
 
 /**
  * Makes the broker's changes and, on a primary, records them. Only the writing thread calls it.
@@ -21,6 +22,7 @@ final class Recorder implements Committer.Writer {
   private final Store store;
   private volatile State state;
   private volatile Outbox outbox;
+  private volatile Scope scope;
   private Seeder seeder;
   private long trimAt = System.nanoTime();
   private long seedAt = System.nanoTime();
@@ -49,6 +51,10 @@ final class Recorder implements Committer.Writer {
     return state.role;
   }
 
+  Scope scope() {
+    return scope;
+  }
+
   /** Null unless the site is, or was last, a primary. */
   Outbox outbox() {
     return outbox;
@@ -72,7 +78,9 @@ final class Recorder implements Committer.Writer {
       next = next.with(State.SEED_AT, "");
       Outbox first = new Outbox(store, next);
       Framer framer = framer(batch, next, first, true);
-      framer.append(new Event(Event.Kind.SEED, "", ""));
+      Event seed = new Event(Event.Kind.SEED, "", "");
+      seed.holders = next.text(State.SCOPE).lines().collect(Collectors.toList());
+      framer.append(seed);
       next = next.with(framer.finish());
     }
     next.write(batch);
@@ -85,7 +93,8 @@ final class Recorder implements Committer.Writer {
     Outbox current = exports ? new Outbox(store, next) : null;
     outbox = current;
     state = next;
-    seeder = next.has(State.SEED_AT) ? new Seeder(store, next.text(State.SEED_AT)) : null;
+    scope = new Scope(next.text(State.SCOPE));
+    seeder = next.has(State.SEED_AT) ? new Seeder(store, scope, next.text(State.SEED_AT)) : null;
     for (String name : store.destinations()) {
       if (name.startsWith(Destinations.OUTBOX)
           && !(exports && name.equals(Destinations.OUTBOX + current.epoch))) {
@@ -112,9 +121,23 @@ final class Recorder implements Committer.Writer {
       }
       if (framer != null) {
         framer.endCommit();
+        // It is stored with the next trim of the outbox.
+        state = state.plus(State.MIXED_COMMITS, isMixed(operations) ? 1 : 0);
       }
     }
     finish(batch, framer);
+  }
+
+  /** True if a standby gets only part of a commit, as the rest is out of scope. */
+  private boolean isMixed(List<Operation> operations) {
+    boolean inside = false;
+    boolean outside = false;
+    for (Operation operation : operations) {
+      String destination = operation.peek().destination;
+      inside |= scope.covers(destination) && !Destinations.isReserved(destination);
+      outside |= !scope.covers(destination);
+    }
+    return inside && outside;
   }
 
   private void add(
@@ -153,7 +176,7 @@ final class Recorder implements Committer.Writer {
       }
       place = held.order;
     }
-    if (outbox == null) {
+    if (outbox == null || !scope.covers(event.destination)) {
       store.change(event);
       return;
     }
@@ -218,7 +241,9 @@ final class Recorder implements Committer.Writer {
   }
 
   private void record(Framer framer, Event event, long place) throws IOException {
-    if (framer != null && (seeder == null || seeder.hasPassed(event, place))) {
+    if (framer != null
+        && scope.covers(event.destination)
+        && (seeder == null || seeder.hasPassed(event, place))) {
       framer.append(event);
     }
   }

@@ -18,6 +18,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private String password = "";
   private String passwordFile = "";
   private long graceSeconds = 60;
+  private final Limits.Values limits = new Limits.Values();
 
   public ReplicationPlugin() {}
 
@@ -48,6 +49,18 @@ public final class ReplicationPlugin implements BrokerPlugin {
     this.graceSeconds = graceSeconds;
   }
 
+  public void setMaxMessageBytes(long maxMessageBytes) {
+    limits.maxMessageBytes = maxMessageBytes;
+  }
+
+  public void setMaxTransactionBytes(long maxTransactionBytes) {
+    limits.maxTransactionBytes = maxTransactionBytes;
+  }
+
+  public void setMaxDestinations(long maxDestinations) {
+    limits.maxDestinations = maxDestinations;
+  }
+
   @Override
   public Broker installPlugin(Broker next) throws Exception {
     if (site.isEmpty()) {
@@ -69,8 +82,11 @@ public final class ReplicationPlugin implements BrokerPlugin {
     Transactions transactions = new Transactions(here);
     Hooks.install(next, new Stores(here, adapter, transactions), transactions);
     ReplicationConnector connector = new ReplicationConnector(service, new URI(listen));
-    Gate gate = new Gate(next, here, connector, graceSeconds * 1000);
-    connector.leadTo(new ControlChannel(next, new Control(here, gate), user, secret));
+    Mirrors mirrors = new Mirrors(here, new Policies(service), Hooks.watchJobs(next));
+    Broker limited = new Limits(next, here, transactions, limits);
+    Gate gate = new Gate(limited, here, mirrors, connector, graceSeconds * 1000);
+    Control control = new Control(here, gate, mirrors, new Inspector(here, service, mirrors));
+    connector.leadTo(new ControlChannel(next, control, user, secret));
     return gate;
   }
 

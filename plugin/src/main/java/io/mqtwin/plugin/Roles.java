@@ -8,8 +8,10 @@ import java.util.Base64;
 final class Roles {
   private final Site site;
   private final Gate gate;
+  private final Mirrors mirrors;
 
-  Roles(Site site, Gate gate) {
+  Roles(Site site, Gate gate, Mirrors mirrors) {
+    this.mirrors = mirrors;
     this.site = site;
     this.gate = gate;
   }
@@ -25,7 +27,13 @@ final class Roles {
     Frame.Head anchor =
         new Frame.Head(new Position(epoch, 0), Base64.getDecoder().decode(request.text("hash")), 0);
     State next =
-        member(request, Role.PRIMARY).with(anchor).with(State.BOOKMARK, request.text("bookmark"));
+        member(request, Role.PRIMARY)
+            .with(anchor)
+            .with(State.BOOKMARK, request.text("bookmark"))
+            .with(State.SCOPE, request.text("scope"));
+    if (seeded && gate.isServing()) {
+      mirrors.follow(new Scope(request.text("scope"))); // so that the seed has their notes
+    }
     Recorder recorder = site.recorder();
     site.committer()
         .alone(
@@ -44,7 +52,7 @@ final class Roles {
               } else if (!seeded) {
                 throw new Refusal(describe(state) + ", so its next epoch must start with a seed");
               }
-              recorder.restart(next, seeded);
+              recorder.restart(heirTo(state, next), seeded);
             });
     gate.open();
   }
@@ -81,11 +89,45 @@ final class Roles {
                 throw new Refusal(describe(state) + "; it must be fenced first");
               }
               if (state.role != Role.STANDBY) {
-                recorder.restart(next, false);
+                recorder.restart(next.keeping(state, State.SCOPE), false);
               }
             });
     gate.close();
     return gate.hasOpened();
+  }
+
+  /**
+   * Makes the site an ordinary broker with the messages that it has, and returns when it takes
+   * clients. Returns true if it must restart first.
+   */
+  boolean release(Request request) throws Exception {
+    Recorder recorder = site.recorder();
+    site.committer()
+        .alone(
+            () -> {
+              State state = recorder.state();
+              Position position = state.position(State.POSITION);
+              if (position.isBefore(state.position(State.DIRTY_UNTIL)) && !request.flag("force")) {
+                throw new Refusal(describe(state) + ", in the middle of a range");
+              }
+              if (state.role != Role.UNASSIGNED) {
+                recorder.restart(heirTo(state, State.BLANK), false);
+              }
+            });
+    if (gate.hasClosed()) {
+      return true;
+    }
+    gate.open();
+    mirrors.release();
+    return false;
+  }
+
+  private static State heirTo(State state, State next) {
+    // A standby that has never had a seed holds only what was its own.
+    if (state.role == Role.STANDBY && state.position(State.POSITION).epoch > 0) {
+      return next.with(State.INHERIT, true).with(State.INHERIT_POLICIES, true);
+    }
+    return next.keeping(state, State.INHERIT, State.INHERIT_POLICIES, State.OVERRIDDEN_XML);
   }
 
   /** Ends the site's time as primary of an epoch. Its outbox stays, and can still be read. */

@@ -20,6 +20,7 @@ final class Seeder {
   private static final long NOT_BEGUN = -2;
 
   private final Store store;
+  private final Scope scope;
   private String destination;
   private long order = NOT_BEGUN;
   private boolean partlyCopied;
@@ -27,7 +28,8 @@ final class Seeder {
   private long owedBytes;
 
   /** Resumes at a destination; the empty name is before all. */
-  Seeder(Store store, String destination) {
+  Seeder(Store store, Scope scope, String destination) {
+    this.scope = scope;
     this.store = store;
     this.destination = destination;
     partlyCopied = !destination.isEmpty();
@@ -77,10 +79,7 @@ final class Seeder {
       }
       names = names == null ? store.destinations() : names;
       String next =
-          names.tailSet(destination + '\0').stream()
-              .filter(name -> !Destinations.isLocal(name))
-              .findFirst()
-              .orElse(null);
+          names.tailSet(destination + '\0').stream().filter(scope::covers).findFirst().orElse(null);
       if (next == null) {
         record(framer, new Event(Event.Kind.SEEDED, "", ""));
         return true;

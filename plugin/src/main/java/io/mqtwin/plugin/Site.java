@@ -1,6 +1,8 @@
 package io.mqtwin.plugin;
 
 import java.io.IOException;
+import java.util.List;
+import java.util.function.UnaryOperator;
 import org.apache.activemq.broker.BrokerService;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -36,6 +38,22 @@ final class Site {
   /** Makes a change that the store cannot make in a transaction, and returns when it is durable. */
   void change(Event event) throws IOException {
     committer().alone(() -> recorder.change(event));
+  }
+
+  void putNote(String queue, long number, byte[] content) throws IOException {
+    Operation old = new Operation(Notes.remove(queue, number));
+    committer().commit(List.of(old, new Operation(Notes.add(queue, number, content))));
+  }
+
+  void removeNote(String queue, long number) throws IOException {
+    if (store.find(queue, Notes.key(number)) != null) {
+      committer().commit(List.of(new Operation(Notes.remove(queue, number))));
+    }
+  }
+
+  /** Changes what the site remembers, within its role and epoch. */
+  void remember(UnaryOperator<State> change) throws IOException {
+    committer().alone(() -> recorder.save(change.apply(recorder.state())));
   }
 
   void stop() throws InterruptedException {

@@ -22,6 +22,16 @@ final class State {
   static final String CONFIRMED = "confirmed";
   static final String SEED_AT = "seed_at";
   static final String SEALED = "sealed";
+  static final String SCOPE = "scope";
+  static final String LOADING_SEED = "loading_seed";
+  static final String MIXED_COMMITS = "mixed_commits";
+
+  // Set from a standby's end until it has taken over the scheduled messages, and the policies.
+  static final String INHERIT = "inherit_jobs";
+  static final String INHERIT_POLICIES = "inherit_policies";
+
+  /** A hash of the policies in the site's XML, while inherited ones replace them. */
+  static final String OVERRIDDEN_XML = "overridden_xml";
 
   private static final String FORMAT = "format";
   private static final String HASH = "hash";
@@ -69,6 +79,15 @@ final class State {
     Map<String, String> changed = new TreeMap<>(fields);
     changed.remove(key);
     return new State(changed);
+  }
+
+  /** With some keys as another state has them. */
+  State keeping(State other, String... keys) {
+    State kept = this;
+    for (String key : keys) {
+      kept = other.has(key) ? kept.with(key, other.text(key)) : kept;
+    }
+    return kept;
   }
 
   State plus(String counter, long more) {

@@ -22,6 +22,7 @@ final class Transactions implements TransactionStore {
   private static final class Open {
     final List<Operation> operations = new ArrayList<>();
     long bytes;
+    Refusal refusal;
   }
 
   private final Site site;
@@ -48,6 +49,16 @@ final class Transactions implements TransactionStore {
     synchronized (transaction) {
       transaction.operations.add(new Operation(event));
     }
+  }
+
+  long bytesOf(TransactionId id) {
+    Open transaction = open.get(id);
+    return transaction == null ? 0 : transaction.bytes;
+  }
+
+  /** Makes a transaction fail at its commit, which rolls it back. */
+  void doom(TransactionId id, Refusal refusal) {
+    open.computeIfAbsent(id, unused -> new Open()).refusal = refusal;
   }
 
   @Override
@@ -103,12 +114,15 @@ final class Transactions implements TransactionStore {
   @Override
   public void stop() {}
 
-  private List<Operation> take(TransactionId id) {
+  private List<Operation> take(TransactionId id) throws Refusal {
     Open transaction = open.remove(id);
     if (transaction == null) {
       return List.of();
     }
     synchronized (transaction) {
+      if (transaction.refusal != null) {
+        throw transaction.refusal;
+      }
       return transaction.operations;
     }
   }

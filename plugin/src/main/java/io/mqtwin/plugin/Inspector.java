@@ -1,0 +1,190 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.TreeSet;
+import org.apache.activemq.ActiveMQConnectionMetaData;
+import org.apache.activemq.broker.BrokerPlugin;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.region.Destination;
+import org.apache.activemq.broker.region.DestinationInterceptor;
+import org.apache.activemq.broker.region.policy.DeadLetterStrategy;
+import org.apache.activemq.broker.region.virtual.CompositeDestination;
+import org.apache.activemq.broker.region.virtual.FilteredDestination;
+import org.apache.activemq.broker.region.virtual.MirroredQueue;
+import org.apache.activemq.broker.region.virtual.VirtualDestination;
+import org.apache.activemq.broker.region.virtual.VirtualDestinationInterceptor;
+import org.apache.activemq.broker.region.virtual.VirtualTopic;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.ActiveMQMessage;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.filter.DestinationFilter;
+
+/** Answers questions about a site, in any role, and changes nothing. */
+final class Inspector {
+  private static final int MAX_PAGE = 2000;
+  private static final int MAX_PAGE_BYTES = 8 << 20;
+
+  private final Site site;
+  private final BrokerService service;
+  private final Mirrors mirrors;
+  private final Map<String, String> setUp = new TreeMap<>();
+
+  /** Call before the gate takes the connectors away. */
+  Inspector(Site site, BrokerService service, Mirrors mirrors) {
+    this.site = site;
+    this.service = service;
+    this.mirrors = mirrors;
+    Set<String> protocols = new TreeSet<>();
+    service.getTransportConnectors().forEach(each -> protocols.add(each.getUri().getScheme()));
+    List<String> plugins = new ArrayList<>();
+    for (BrokerPlugin plugin : service.getPlugins()) {
+      plugins.add(plugin.getClass().getSimpleName());
+    }
+    setUp.put("version", String.valueOf(ActiveMQConnectionMetaData.PROVIDER_VERSION));
+    setUp.put("transportConnectors", String.join(", ", protocols));
+    setUp.put("networkConnectors", Integer.toString(service.getNetworkConnectors().size()));
+    setUp.put("plugins", String.join(", ", plugins));
+    setUp.put("schedulerSupport", Boolean.toString(service.isSchedulerSupport()));
+    setUp.put("advisorySupport", Boolean.toString(service.isAdvisorySupport()));
+    setUp.put("populateJMSXUserID", Boolean.toString(service.isPopulateJMSXUserID()));
+  }
+
+  /** Read from the store, as a standby's destinations are not loaded and have no JMX entry. */
+  byte[] depths(Scope scope) throws IOException {
+    Map<String, String> depths = new TreeMap<>();
+    for (String name : site.store.destinations()) {
+      if (scope.covers(name)) {
+        depths.put(name, Long.toString(site.store.count(name)));
+      }
+    }
+    if (site.recorder().role() == Role.UNASSIGNED && mirrors.scheduledMessages() > 0) {
+      depths.put(Destinations.SCHEDULED, Long.toString(mirrors.scheduledMessages()));
+    }
+    return new AvroWriter(1024).map(depths).toBytes();
+  }
+
+  /**
+   * The key, the place and a digest of the messages after a place. From the start, a topic's
+   * subscriptions come first, with the place -1.
+   */
+  byte[] scan(String destination, long after) throws IOException {
+    AvroWriter rows = new AvroWriter(1 << 16);
+    int count = 0;
+    for (Event subscribe : after < 0 ? site.store.subscriptions(destination) : List.<Event>of()) {
+      rows.text(subscribe.subscription).number(-1).number(digest(subscribe, List.of()));
+      count++;
+    }
+    long bytes = 0;
+    for (Store.Held held : site.store.page(destination, after, MAX_PAGE)) {
+      Event stored = site.store.read(destination, held.key);
+      if (stored != null && !(stored.isOnTopic() && held.holders.isEmpty())) {
+        rows.text(held.key).number(held.order).number(digest(stored, held.holders));
+        count++;
+        bytes += stored.body.length;
+      }
+      if (bytes > MAX_PAGE_BYTES) {
+        break;
+      }
+    }
+    return new AvroWriter(rows.size() + 16).block(count).append(rows).number(0).toBytes();
+  }
+
+  /** How the broker is set up; its XML's policies; and where copies leave the scope. */
+  List<byte[]> facts(Scope scope) {
+    Map<String, String> facts = new TreeMap<>(setUp);
+    facts.put("memoryUsage", Long.toString(service.getSystemUsage().getMemoryUsage().getLimit()));
+    List<byte[]> maps = new ArrayList<>();
+    for (Map<String, String> map : List.of(facts, mirrors.own, leaks(scope))) {
+      maps.add(new AvroWriter(1024).map(map).toBytes());
+    }
+    return maps;
+  }
+
+  private Map<String, String> leaks(Scope scope) {
+    Map<String, String> leaks = new TreeMap<>();
+    List<Destination> loaded = mirrors.policies.loaded();
+    for (Destination destination : loaded) {
+      ActiveMQDestination from = destination.getActiveMQDestination();
+      DeadLetterStrategy strategy = destination.getDeadLetterStrategy();
+      if (strategy != null && from.isQueue()) {
+        ActiveMQMessage sample = new ActiveMQMessage();
+        sample.setDestination(from);
+        sample.setRegionDestination(destination);
+        note(leaks, scope, "dead letters", from, strategy.getDeadLetterQueueFor(sample, null));
+      }
+    }
+    for (DestinationInterceptor interceptor : service.getDestinationInterceptors()) {
+      if (interceptor instanceof VirtualDestinationInterceptor) {
+        for (VirtualDestination virtual :
+            ((VirtualDestinationInterceptor) interceptor).getVirtualDestinations()) {
+          for (ActiveMQDestination to : copiesOf(virtual, loaded)) {
+            note(leaks, scope, "virtual copies", virtual.getVirtualDestination(), to);
+          }
+        }
+      } else if (interceptor instanceof MirroredQueue) {
+        MirroredQueue mirror = (MirroredQueue) interceptor;
+        for (Destination queue : loaded) {
+          String name = mirror.getPrefix() + queue.getName() + mirror.getPostfix();
+          if (queue.getActiveMQDestination().isQueue()) {
+            note(
+                leaks,
+                scope,
+                "mirrored copies",
+                queue.getActiveMQDestination(),
+                new ActiveMQTopic(name));
+          }
+        }
+      }
+    }
+    return leaks;
+  }
+
+  private static List<ActiveMQDestination> copiesOf(
+      VirtualDestination virtual, List<Destination> loaded) {
+    List<ActiveMQDestination> copies = new ArrayList<>();
+    if (virtual instanceof CompositeDestination) {
+      Collection<?> targets = ((CompositeDestination) virtual).getForwardTo();
+      for (Object to : targets == null ? List.of() : targets) {
+        copies.add(
+            to instanceof FilteredDestination
+                ? ((FilteredDestination) to).getDestination()
+                : (ActiveMQDestination) to);
+      }
+    } else if (virtual instanceof VirtualTopic) {
+      VirtualTopic topic = (VirtualTopic) virtual;
+      DestinationFilter consumers =
+          DestinationFilter.parseFilter(
+              new ActiveMQQueue(topic.getPrefix() + topic.getName() + topic.getPostfix()));
+      loaded.stream()
+          .map(Destination::getActiveMQDestination)
+          .filter(consumers::matches)
+          .forEach(copies::add);
+    }
+    return copies;
+  }
+
+  private static void note(
+      Map<String, String> leaks,
+      Scope scope,
+      String what,
+      ActiveMQDestination from,
+      ActiveMQDestination to) {
+    if (to != null && scope.covers(from) && !scope.covers(to)) {
+      leaks.putIfAbsent(to.getQualifiedName(), what + " of " + from.getQualifiedName());
+    }
+  }
+
+  private static long digest(Event stored, List<String> holders) {
+    AvroWriter out = new AvroWriter(stored.body.length + 64).bytes(stored.body);
+    out.flag(stored.prioritized).texts(List.copyOf(new TreeSet<>(holders)));
+    return ByteBuffer.wrap(Frame.sha256(out.toBytes(), 0)).getLong();
+  }
+}

@@ -1,0 +1,144 @@
+package io.mqtwin.plugin;
+
+import java.util.concurrent.Callable;
+import org.apache.activemq.advisory.AdvisorySupport;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.broker.BrokerFilter;
+import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.broker.ProducerBrokerExchange;
+import org.apache.activemq.broker.region.Destination;
+import org.apache.activemq.broker.region.RegionBroker;
+import org.apache.activemq.broker.region.Subscription;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.ConsumerInfo;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.ProducerInfo;
+
+/**
+ * Refuses a primary's clients what is too big to replicate, before the broker does any of it.
+ *
+ * <p>What the broker itself sends or creates is never refused: it would drop a refused dead letter.
+ */
+final class Limits extends BrokerFilter {
+  /** The plugin's properties of these names. */
+  static final class Values {
+    long maxMessageBytes = 128L << 20;
+    long maxTransactionBytes = 512L << 20;
+    long maxDestinations = 10_000;
+  }
+
+  private final Site site;
+  private final Transactions transactions;
+  private final Values values;
+  private final ThreadLocal<ActiveMQDestination> named = new ThreadLocal<>();
+
+  Limits(Broker next, Site site, Transactions transactions, Values values) {
+    super(next);
+    this.site = site;
+    this.transactions = transactions;
+    this.values = values;
+  }
+
+  @Override
+  public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
+    if (message.getOriginalDestination() != null || !isReplicated(message.getDestination())) {
+      super.send(exchange, message);
+      return;
+    }
+    try {
+      if (message.isPersistent()) {
+        checkSize(message);
+      }
+      naming(
+          message.getDestination(),
+          () -> {
+            super.send(exchange, message);
+            return null;
+          });
+    } catch (Refusal refusal) {
+      if (message.getTransactionId() != null) {
+        // Its sender does not wait for an answer, and must not commit without it.
+        transactions.doom(message.getTransactionId(), refusal);
+      }
+      throw refusal;
+    }
+  }
+
+  @Override
+  public void addProducer(ConnectionContext context, ProducerInfo info) throws Exception {
+    naming(
+        info.getDestination(),
+        () -> {
+          super.addProducer(context, info);
+          return null;
+        });
+  }
+
+  @Override
+  public Subscription addConsumer(ConnectionContext context, ConsumerInfo info) throws Exception {
+    return naming(info.getDestination(), () -> super.addConsumer(context, info));
+  }
+
+  @Override
+  public Destination addDestination(
+      ConnectionContext context, ActiveMQDestination destination, boolean createIfTemporary)
+      throws Exception {
+    if (destination.equals(named.get()) && isReplicated(destination) && isCrowded(destination)) {
+      throw new Refusal(
+          "mqtwin replicates at most "
+              + values.maxDestinations
+              + " destinations; delete or exclude some, or raise the plugin's maxDestinations");
+    }
+    return super.addDestination(context, destination, createIfTemporary);
+  }
+
+  private void checkSize(Message message) throws Refusal {
+    if (message.getSize() > values.maxMessageBytes) {
+      throw tooBig("message", values.maxMessageBytes, "maxMessageBytes");
+    }
+    if (message.getTransactionId() != null
+        && transactions.bytesOf(message.getTransactionId()) + message.getSize()
+            > values.maxTransactionBytes) {
+      throw tooBig("transaction", values.maxTransactionBytes, "maxTransactionBytes");
+    }
+  }
+
+  private static Refusal tooBig(String what, long limit, String property) {
+    return new Refusal(
+        String.format(
+            "mqtwin replicates a %s of at most %d bytes; split it, or raise the plugin's %s",
+            what, limit, property));
+  }
+
+  private boolean isCrowded(ActiveMQDestination destination) throws Exception {
+    RegionBroker region = (RegionBroker) getBrokerService().getRegionBroker();
+    int loaded =
+        region.getQueueRegion().getDestinationMap().size()
+            + region.getTopicRegion().getDestinationMap().size();
+    if (loaded < values.maxDestinations || site.store.exists(Destinations.nameOf(destination))) {
+      return false;
+    }
+    Scope scope = site.recorder().scope();
+    return site.store.destinations().stream()
+            .filter(name -> !Destinations.isReserved(name) && scope.covers(name))
+            .count()
+        >= values.maxDestinations;
+  }
+
+  private boolean isReplicated(ActiveMQDestination destination) throws Exception {
+    return site.recorder().role() == Role.PRIMARY
+        && !destination.isTemporary()
+        && !AdvisorySupport.isAdvisoryTopic(destination)
+        && site.recorder().scope().covers(Destinations.nameOf(destination));
+  }
+
+  private <T> T naming(ActiveMQDestination destination, Callable<T> request) throws Exception {
+    ActiveMQDestination outer = named.get();
+    named.set(destination);
+    try {
+      return request.call();
+    } finally {
+      named.set(outer);
+    }
+  }
+}

@@ -1,0 +1,136 @@
+package org.apache.activemq.store.kahadb.scheduler;
+
+import io.mqtwin.plugin.JobStore;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Iterator;
+import java.util.List;
+import org.apache.activemq.broker.scheduler.JobListener;
+import org.apache.activemq.protobuf.Buffer;
+import org.apache.activemq.store.kahadb.JournalCommand;
+import org.apache.activemq.store.kahadb.data.KahaAddScheduledJobCommand;
+import org.apache.activemq.store.kahadb.data.KahaRemoveScheduledJobCommand;
+import org.apache.activemq.store.kahadb.data.KahaRemoveScheduledJobsCommand;
+import org.apache.activemq.store.kahadb.data.KahaRescheduleJobCommand;
+import org.apache.activemq.store.kahadb.disk.journal.Location;
+import org.apache.activemq.util.ByteSequence;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * KahaDB's own job store, on its own files, which also tells of its changes. It lives in KahaDB's
+ * package because the public scheduler neither gives nor takes a job's exact due time.
+ */
+public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobStore {
+  private static final Logger LOG = LoggerFactory.getLogger(MqtwinJobStore.class);
+  private static final String SCHEDULER = "JMS";
+
+  private final JobListener firings = (id, payload) -> tellFired(id);
+  private volatile Watcher watcher;
+
+  public MqtwinJobStore() {}
+
+  /** Call after the broker has started, so that a job is sent before it is said to have fired. */
+  @Override
+  public synchronized void watch(Watcher newWatcher) throws IOException {
+    watcher = newWatcher;
+    scheduler().removeListener(firings);
+    scheduler().addListener(firings);
+  }
+
+  @Override
+  public synchronized Location store(JournalCommand<?> command) throws IOException {
+    Location location = super.store(command);
+    if (watcher == null) {
+      return location;
+    }
+    if (command instanceof KahaAddScheduledJobCommand) {
+      watcher.added(jobOf((KahaAddScheduledJobCommand) command));
+    } else if (command instanceof KahaRescheduleJobCommand) {
+      KahaRescheduleJobCommand move = (KahaRescheduleJobCommand) command;
+      watcher.moved(move.getJobId(), move.getNextExecutionTime());
+    } else if (command instanceof KahaRemoveScheduledJobCommand) {
+      watcher.removed(((KahaRemoveScheduledJobCommand) command).getJobId());
+    } else if (command instanceof KahaRemoveScheduledJobsCommand) {
+      watcher.removedMany();
+    }
+    return location;
+  }
+
+  @Override
+  public List<Job> jobs() throws IOException {
+    JobSchedulerImpl scheduler = scheduler();
+    List<Job> jobs = new ArrayList<>();
+    readLockIndex();
+    try {
+      Iterator<JobLocation> all = scheduler.getAllScheduledJobs(getPageFile().tx());
+      all.forEachRemaining(stored -> jobs.add(jobOf(stored)));
+    } finally {
+      readUnlockIndex();
+    }
+    return jobs;
+  }
+
+  @Override
+  public void add(Job job) throws IOException {
+    KahaAddScheduledJobCommand command = new KahaAddScheduledJobCommand();
+    command.setScheduler(SCHEDULER).setJobId(job.id).setStartTime(job.start);
+    command.setCronEntry(job.cron).setDelay(job.delay).setPeriod(job.period).setRepeat(job.repeat);
+    store(command.setNextExecutionTime(job.next).setPayload(new Buffer(job.payload.read())));
+  }
+
+  @Override
+  public void clear() throws IOException {
+    scheduler().removeAllJobs();
+  }
+
+  private void tellFired(String id) {
+    Watcher current = watcher;
+    try {
+      if (current != null) {
+        current.fired(id);
+      }
+    } catch (IOException failure) {
+      LOG.warn("mqtwin: job {} may fire again after a failover: {}", id, failure.toString());
+    }
+  }
+
+  private JobSchedulerImpl scheduler() throws IOException {
+    try {
+      return (JobSchedulerImpl) getJobScheduler(SCHEDULER);
+    } catch (Exception failure) {
+      throw new IOException("cannot open the scheduler's store", failure);
+    }
+  }
+
+  private static Job jobOf(KahaAddScheduledJobCommand command) {
+    Job job = new Job();
+    job.id = command.getJobId();
+    job.start = command.getStartTime();
+    job.cron = command.getCronEntry() == null ? "" : command.getCronEntry();
+    job.delay = command.getDelay();
+    job.period = command.getPeriod();
+    job.repeat = command.getRepeat();
+    job.next = command.getNextExecutionTime();
+    job.payload = () -> command.getPayload().toByteArray();
+    return job;
+  }
+
+  private Job jobOf(JobLocation stored) {
+    Job job = new Job();
+    job.id = stored.getJobId();
+    job.start = stored.getStartTime();
+    job.cron = stored.getCronEntry() == null ? "" : stored.getCronEntry();
+    job.delay = stored.getDelay();
+    job.period = stored.getPeriod();
+    job.repeat = stored.getRepeat();
+    job.next = stored.getNextTime();
+    job.payload =
+        () -> {
+          ByteSequence bytes = getPayload(stored.getLocation());
+          return Arrays.copyOfRange(bytes.data, bytes.offset, bytes.offset + bytes.length);
+        };
+    return job;
+  }
+}
