@@ -16,7 +16,7 @@ import stomp
 import stomp.exception
 
 from mqtwin.connectors.settings_file import password_of
-from mqtwin.schemas.control import Bookmark, Control, SiteState, read_depths
+from mqtwin.schemas.control import Bookmark, Control, Facts, SiteState, read_map, read_scan
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import RefusedError, SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Epoch
@@ -130,8 +130,20 @@ class Site:
         """The state once every change that the broker has begun to store is durable."""
         return self._ask("barrier")
 
-    def depths(self) -> dict[str, int]:
-        return read_depths(self._request("depths").records[0])
+    def depths(self, scope: str = "") -> dict[str, int]:
+        """The number of messages in the store, for each destination of a scope."""
+        counts = read_map(self._request("depths", scope=scope).records[0])
+        return {destination: int(count) for destination, count in counts.items()}
+
+    def scan(self, destination: str, after: int = -1) -> list[dict[str, Any]]:
+        """The key, place and digest of some messages after a place. Subscriptions have place -1."""
+        return read_scan(self._request("scan", destination=destination, after=after).records[0])
+
+    def facts(self, scope: str) -> Facts:
+        return Facts(*map(read_map, self._request("facts", scope=scope).records))
+
+    def send_canary(self, token: str) -> SiteState:
+        return self._ask("canary", token=token)
 
     def fetch(
         self,
@@ -169,6 +181,7 @@ class Site:
             group=self.group,
             epoch=epoch.number,
             at=at,
+            scope=epoch.scope,
             seeded=str(epoch.seeded).lower(),
             hash=base64.b64encode(bytes.fromhex(epoch.seal_hash)).decode(),
             bookmark=Bookmark(topic_id, epoch.seal_offset + 1),
@@ -177,6 +190,11 @@ class Site:
     def stand_by(self) -> SiteState:
         """Make the site a standby that awaits a seed. A broker that has served restarts."""
         return self._ask("stand-by", group=self.group)
+
+    def release(self, *, force: bool) -> SiteState:
+        """Make the site an ordinary broker. One that has been closed restarts."""
+        extra = self._settings.timeout * 4
+        return self._ask("release", extra_seconds=extra, force=str(force).lower())
 
     def fence(self, epoch: int, *, sealed: bool) -> SiteState:
         return self._ask("fence", epoch=epoch, sealed=str(sealed).lower())

@@ -20,7 +20,11 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from mqtwin.schemas.durations import describe_seconds
@@ -28,6 +32,7 @@ from mqtwin.schemas.errors import SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.records import Header, Unreadable, read_header
 from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.topic import SAFE_TOPIC
 
 _CLIENT_LOG = logging.getLogger("librdkafka")
 _CLIENT_LOG.setLevel(logging.CRITICAL + 1)  # its failures are raised from here
@@ -79,13 +84,40 @@ class Log:
         for client in ("_admin", "_consumer", "_producer"):
             vars(self).pop(client, None)
 
-    def create(self) -> None:
-        """Make the topic, to keep its records until they are deleted on purpose."""
-        config = {"retention.ms": "-1", "unclean.leader.election.enable": "false"}
-        topic = NewTopic(self.topic, num_partitions=1, config=config)
+    def exists(self) -> bool:
+        with self._trying("look for"):
+            return self.topic in self._admin.list_topics(timeout=self._timeout_seconds).topics
+
+    def create(self) -> bool:
+        """Make the topic, as safe as the cluster allows. False if it exists."""
         with self._trying("create"):
+            cluster = self._admin.list_topics(timeout=self._timeout_seconds)
+            if self.topic in cluster.topics:
+                return False
+            replicas = min(len(cluster.brokers), 3)
+            config = {**SAFE_TOPIC, "min.insync.replicas": str(min(replicas, 2))}
+            topic = NewTopic(self.topic, 1, replicas, config=config)
             made = self._admin.create_topics([topic], request_timeout=self._timeout_seconds)
             made[self.topic].result()
+            deadline = time.monotonic() + self._timeout_seconds
+            while not self._has_leader():
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                time.sleep(0.05)
+        return True
+
+    def configuration(self) -> tuple[dict[str, str], int]:
+        """The topic's settings in force, and its number of replicas."""
+        with self._trying("describe"):
+            resource = ConfigResource("topic", self.topic)
+            asked = self._admin.describe_configs([resource], request_timeout=self._timeout_seconds)
+            config = {name: str(entry.value) for name, entry in asked[resource].result().items()}
+            topic = self._admin.list_topics(timeout=self._timeout_seconds).topics[self.topic]
+            return config, len(topic.partitions[0].replicas)
+
+    def _has_leader(self) -> bool:
+        topic = self._admin.list_topics(timeout=self._timeout_seconds).topics.get(self.topic)
+        return bool(topic and topic.partitions and topic.partitions[0].leader >= 0)
 
     def topic_id(self) -> str:
         """It changes when the topic is made again, which offsets alone do not show."""

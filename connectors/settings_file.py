@@ -30,9 +30,12 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
+def find_settings(given: Path | str | None) -> Path:
+    return Path(given or os.environ.get("MQTWIN_CONFIG") or "mqtwin.yaml")
+
+
 def load_settings(given: Path | str | None = None) -> Settings:
-    """Read `given`, or else the file that MQTWIN_CONFIG names, or else ./mqtwin.yaml."""
-    path = Path(given or os.environ.get("MQTWIN_CONFIG") or "mqtwin.yaml")
+    path = find_settings(given)
     try:
         values = _expand(_parse(path), "", [MAX_VALUES])
         return Settings.model_validate(values, context={"folder": path.absolute().parent})

@@ -103,7 +103,7 @@ class Shipment:
             begun = {"seal": header.epoch + 1, "frame": header.epoch}.get(header.kind, 0)
             if begun > epoch:
                 epoch, has_frames = begun, False
-                newest = Epoch(begun, header.site, header.seeded, header.hash.hex(), entry.offset)
+                newest = Epoch.begun_by(header, entry.offset)
             has_frames |= header.kind == "frame" and begun == epoch
         if newest is None:
             self._bookmark = Bookmark(extent.topic_id, extent.high)

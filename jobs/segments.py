@@ -4,17 +4,17 @@ The rows that Spark kept are compacted once more, across the whole range, by the
 DuckDB does that in a fixed amount of memory, and bodies are then read one part at a time.
 """
 
+import contextlib
 import itertools
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mqtwin.connectors.delta import ARROW_TYPES, EventTable
+from mqtwin.connectors.scratch import scratch_database
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.records import Header
@@ -22,7 +22,6 @@ from mqtwin.schemas.route import Leg
 
 PART_BYTES = 4 << 20
 _EVENT_BYTES = 512  # what an event costs beside its body
-_MEMORY_LIMIT = "128MB"
 _KEY_COLUMNS = ("epoch", "sequence", "kind", "destination", "key", "fresh", "gone", "piece")
 _KEYS = pa.schema({n: ARROW_TYPES[tables.COLUMNS[n]] for n in (*_KEY_COLUMNS, "size", "pieces")})
 
@@ -56,14 +55,11 @@ class Planner:
 
     def __init__(self, part_bytes: int = PART_BYTES) -> None:
         self._part_bytes = part_bytes
-        self._spill = tempfile.TemporaryDirectory(prefix="mqtwin-replay-")
-        self._database = duckdb.connect(
-            config={"memory_limit": _MEMORY_LIMIT, "threads": 1, "temp_directory": self._spill.name}
-        )
+        self._resources = contextlib.ExitStack()
+        self._database = self._resources.enter_context(scratch_database())
 
     def close(self) -> None:
-        self._database.close()
-        self._spill.cleanup()
+        self._resources.close()
 
     def parts(self, table: EventTable, leg: Leg) -> Iterator[Part]:
         """The parts of a leg, the last of which ends at its end. The table must hold it all."""

@@ -5,10 +5,12 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from mqtwin.check import Finding, Level
 from mqtwin.failover import Failover
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.status import Gap, GroupStatus, Health
+from mqtwin.verify import Verification
 
 _COLOURS = {
     Health.HEALTHY: "green",
@@ -63,6 +65,24 @@ def failover_lines(done: Failover) -> list[str]:
     elif not done.given_up:
         lines.append("Nothing was lost.")
     return lines
+
+
+def finding_line(finding: Finding) -> Text:
+    colour = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "red"}[finding.level]
+    return Text.assemble((f"{finding.level:8}", colour), f"{finding.subject}: {finding.text}")
+
+
+def verification_lines(done: Verification) -> list[str]:
+    verdict = "differs from" if done.differences else "equals"
+    lines = [
+        f"Site {done.standby} {verdict} site {done.primary}: {done.compared:,} messages compared "
+        f"in {done.destinations:,} destinations; {done.changing:,} changed meanwhile."
+    ]
+    for each in done.differences:
+        examples = f", such as {', '.join(each.examples)}" if each.examples else ""
+        lines.append(f"{each.destination}: {each.count:,} {each.kind}{examples}")
+    lines += [f"{name}: not compared, as it was restructured meanwhile" for name in done.skipped]
+    return [*lines, "Run `mqtwin reseed` to mend it."] if done.differences else lines
 
 
 def _gap(gap: Gap) -> str:

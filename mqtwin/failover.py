@@ -82,7 +82,10 @@ def _check(seen: Survey, to: str) -> Ledger:
     if epoch.site == to and state.role == Role.PRIMARY and state.has_led(epoch.number):
         return seen.logged
     if state.role != Role.STANDBY:
-        raise RefusedError(f"site {to} is {state.role}, and only a standby can be promoted")
+        raise RefusedError(
+            f"site {to} is {state.role}, and only a standby can be promoted; "
+            f"`mqtwin disable {to}` opens it with what it holds"
+        )
     if state.broken:
         raise RefusedError(f"site {to}: {state.broken}; run `mqtwin reseed`, or choose another")
     rival = seen.sites.get(epoch.site)
@@ -158,7 +161,7 @@ def _seal(kafka: Log, ledger: Ledger, to: str, state: SiteState) -> Ledger:
     seeded = _reach(ledger, to, state) != ledger.cut or ledger.epoch.is_seeding
     ended = max(ledger.epoch.number, state.position.epoch)  # the log may have lost its seals
     log.info("sealing epoch %d at %s", ended, ledger.cut)
-    kafka.append([records.seal(kafka.group, ended, to, seeded=seeded)])
+    kafka.append([records.seal(kafka.group, ended, to, seeded=seeded, scope=state.scope)])
     return kafka.advance(ledger)
 
 

@@ -1,32 +1,48 @@
-"""Starts a new epoch with a copy of the primary's whole state. This mends every break.
+"""Starts a new epoch with a copy of the primary's whole state: to begin, and to mend any break.
 
 1. Refuse if a site would lose messages that only it holds.
 2. Append a seal that names the primary as its own successor.
 3. Tell the primary, which copies its store into the log while it serves clients.
 4. Make every other site a standby. Replay clears one only when the whole seed is in Delta.
 
-After a crash at any step, run it again.
+After a crash at any step, run it again: a seed that is under way goes on.
 """
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.lifecycle import log
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Role
+from mqtwin.schemas.control import CANARY, POLICIES, Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import Survey, survey
 
 
+def enable(
+    settings: Settings, group: str, primary: str | None = None, accept_data_loss: bool = False
+) -> int:
+    """Make the topic and assign roles. A group that replicates is left as it is."""
+    with Log(settings, group) as kafka:
+        kafka.create()
+    seen, _ = _look(settings, group)
+    leading = [name for name, state in seen.sites.items() if state.role == Role.PRIMARY]
+    if leading and primary not in (None, seen.primary):
+        raise RefusedError(
+            f"site {seen.primary} is the primary already; to change that, use `mqtwin failover`"
+        )
+    standbys = [name for name, state in seen.sites.items() if state.role == Role.STANDBY]
+    if leading and len(standbys) == len(seen.sites) - 1 and _is_sound(settings, seen):
+        return seen.sites[leading[0]].position.epoch
+    first = primary or next(iter(settings.groups[group].sites))
+    return reseed(settings, group, accept_data_loss, first)
+
+
 def reseed(
     settings: Settings, group: str, accept_data_loss: bool = False, first_primary: str | None = None
 ) -> int:
-    """Returns the new epoch. A group that has never had a primary needs `first_primary`."""
-    seen = survey(settings, group)
-    if seen.logged is None or seen.silent:
-        causes = "; ".join(filter(None, [seen.log_error, *seen.silent.values()]))
-        raise UnavailableError(f"{causes}. Nothing was changed")
+    """Returns the seed's epoch. If no site is a primary, `first_primary` becomes one."""
+    seen, ledger = _look(settings, group)
     primary = _choose_primary(seen, first_primary)
     others = [name for name in seen.sites if name != primary]
 
@@ -35,12 +51,12 @@ def reseed(
         if losses and not accept_data_loss:
             raise RefusedError(f"{'; '.join(losses)}. To give them up, add --accept-data-loss")
 
-    refuse_losses(others)
-    with Log(settings, group) as kafka, Site(settings, group, primary) as site:
-        ended = max(seen.logged.epoch.number, *(s.position.epoch for s in seen.sites.values()))
-        ledger = _seal(kafka, seen.logged, ended, primary)
-        log.info("site %s begins epoch %d with a seed", primary, ledger.epoch.number)
-        site.promote(ledger.epoch, ledger.topic_id, seen.sites[primary].position)
+    if _is_under_way(settings, seen, ledger):
+        log.info("the seed of epoch %d goes on", ledger.epoch.number)
+        refuse_losses([name for name in others if seen.sites[name].role != Role.STANDBY])
+    else:
+        refuse_losses(others)
+        ledger = _begin(settings, seen, ledger, primary)
     for name in others:
         state = seen.sites[name]
         with Site(settings, group, name) as site:
@@ -52,17 +68,51 @@ def reseed(
     return ledger.epoch.number
 
 
+def _look(settings: Settings, group: str) -> tuple[Survey, Ledger]:
+    seen = survey(settings, group)
+    if seen.logged is None or seen.silent:
+        causes = "; ".join(filter(None, [seen.log_error, *seen.silent.values()]))
+        raise UnavailableError(f"{causes}. Nothing was changed")
+    return seen, seen.logged
+
+
+def _is_sound(settings: Settings, seen: Survey) -> bool:
+    """The primary leads the log's epoch, with no fault, and with the scope of the settings."""
+    state = seen.sites.get(seen.primary or "")
+    return (
+        not seen.fault
+        and seen.logged is not None
+        and state is not None
+        and state.role == Role.PRIMARY
+        and state.has_led(seen.logged.epoch.number)
+        and state.scope == settings.groups[seen.group].scope
+        and not any(each.broken for each in seen.sites.values())
+    )
+
+
+def _is_under_way(settings: Settings, seen: Survey, ledger: Ledger) -> bool:
+    unfinished = any(
+        state.seeding or (state.role == Role.STANDBY and state.position.epoch < ledger.epoch.number)
+        for state in seen.sites.values()
+    )
+    return ledger.epoch.seeded and unfinished and _is_sound(settings, seen)
+
+
 def _choose_primary(seen: Survey, first_primary: str | None) -> str:
-    primary = seen.primary or first_primary
-    if primary is None or primary not in seen.sites:
-        raise RefusedError(f"group {seen.group} has no primary to copy; see `mqtwin status`")
-    role = seen.sites[primary].role
-    if role != Role.PRIMARY and not (role == Role.UNASSIGNED and primary == first_primary):
+    named = seen.sites.get(seen.primary or "")
+    if named is not None and named.role == Role.PRIMARY:
+        return str(seen.primary)
+    if first_primary is not None and seen.sites[first_primary].role == Role.UNASSIGNED:
+        return first_primary
+    if named is None or named.role == Role.UNASSIGNED:
         raise RefusedError(
-            f"the log names site {primary} as the primary, and it is {role}; "
-            "run `mqtwin failover --to SITE` first"
+            f"group {seen.group} has no primary to copy; run `mqtwin enable --primary SITE` "
+            "for an unassigned site, or `mqtwin failover --to SITE` for a standby"
         )
-    return primary
+    raise RefusedError(
+        f"the log names site {seen.primary} as the primary, and it is {named.role}; "
+        "run `mqtwin failover --to SITE` first"
+    )
 
 
 def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
@@ -77,6 +127,8 @@ def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
         return f"site {name} holds {held} messages of its own"
     if held and seen.fault.startswith("fork"):
         return f"site {name} holds {held} messages of the history that site {primary} has lost"
+    if held and seen.sites[primary].role == Role.UNASSIGNED:
+        return f"site {name} holds {held} messages, and site {primary} is not their primary"
     if held and not _messages(settings, seen.group, primary):
         return f"site {name} holds {held} messages, and site {primary} is empty"
     return ""
@@ -84,15 +136,21 @@ def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
 
 def _messages(settings: Settings, group: str, name: str) -> int:
     with Site(settings, group, name) as site:
-        return sum(site.depths().values())
+        depths = site.depths(settings.groups[group].scope)
+    return sum(count for queue, count in depths.items() if queue not in (CANARY, POLICIES))
 
 
-def _seal(kafka: Log, ledger: Ledger, ended: int, primary: str) -> Ledger:
-    kafka.append([records.seal(kafka.group, ended, primary, seeded=True)])
-    ledger = kafka.advance(ledger)
-    if ledger.epoch.site != primary or not ledger.epoch.seeded:
-        raise RefusedError(
-            f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} meanwhile; "
-            "see `mqtwin status`"
-        )
+def _begin(settings: Settings, seen: Survey, ledger: Ledger, primary: str) -> Ledger:
+    ended = max(ledger.epoch.number, *(state.position.epoch for state in seen.sites.values()))
+    scope = settings.groups[seen.group].scope
+    with Log(settings, seen.group) as kafka, Site(settings, seen.group, primary) as site:
+        kafka.append([records.seal(seen.group, ended, primary, seeded=True, scope=scope)])
+        ledger = kafka.advance(ledger)
+        if ledger.epoch.site != primary or not ledger.epoch.seeded:
+            raise RefusedError(
+                f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} meanwhile; "
+                "see `mqtwin status`"
+            )
+        log.info("site %s begins epoch %d with a seed", primary, ledger.epoch.number)
+        site.promote(ledger.epoch, ledger.topic_id, seen.sites[primary].position)
     return ledger

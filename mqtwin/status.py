@@ -64,6 +64,7 @@ class GroupStatus:
     compact: Gap = Gap()
     """What Kafka has and Delta does not."""
     rejects: int | None = None
+    mixed_commits: int | None = None
     sites: dict[str, SiteStatus] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
@@ -91,9 +92,15 @@ def status(settings: Settings, group: str, max_lag_seconds: float | None = None)
         state = seen.sites.get(name)
         report.sites[name] = SiteStatus() if state is None else _site(seen, report, name, state)
     if not seen.silent and all(state.role != Role.STANDBY for state in seen.sites.values()):
-        report.note(Health.BEHIND, "the group has no standby; run `mqtwin reseed`")
+        mend = "reseed" if seen.primary else "enable"
+        report.note(Health.BEHIND, f"the group has no standby; run `mqtwin {mend}`")
     if report.rejects:
         report.note(Health.HEALTHY, f"{report.rejects} unreadable records are in the rejects view")
+    if state := seen.sites.get(seen.primary or ""):
+        report.mixed_commits = state.mixed_commits
+    if report.mixed_commits:
+        mixed = f"{report.mixed_commits} transactions also touched excluded destinations"
+        report.note(Health.HEALTHY, f"{mixed}; a standby has only part of each")
     if max_lag_seconds is not None:
         _check_bound(report, max_lag_seconds)
     return report
@@ -130,8 +137,9 @@ def _site(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> Sit
         advice = {
             Role.PRIMARY: "it opens when capture has read the log for it",
             Role.STANDBY: f"finish with `mqtwin failover --to {name}`",
+            Role.UNASSIGNED: f"run `mqtwin enable --primary {name}`",
         }.get(state.role, "run `mqtwin failover --to SITE`")
-        report.note(Health.HALTED, f"site {name} should take clients and does not; {advice}")
+        report.note(Health.HALTED, f"site {name} is not an open primary; {advice}")
     if name != seen.primary and state.role == Role.PRIMARY and state.serving:
         report.note(Health.HALTED, f"site {name} is replaced but takes clients; start its capture")
     if state.role != Role.STANDBY:

@@ -16,7 +16,22 @@ from mqtwin.schemas.positions import Position
 _CONTROL = fastavro.parse_schema(
     json.loads(files(__package__).joinpath("control.avsc").read_bytes())
 )
-_DEPTHS = fastavro.parse_schema({"type": "map", "values": "string"})
+_MAP = fastavro.parse_schema({"type": "map", "values": "string"})
+_HELD = [("key", "string"), ("place", "long"), ("digest", "long")]
+_SCAN = fastavro.parse_schema(
+    {
+        "type": "array",
+        "items": {
+            "type": "record",
+            "name": "Held",
+            "fields": [{"name": name, "type": kind} for name, kind in _HELD],
+        },
+    }
+)
+
+INTERNAL = "queue://mqtwin.internal."
+CANARY = f"{INTERNAL}canary"
+POLICIES = f"{INTERNAL}policies"
 
 
 class Role(StrEnum):
@@ -74,7 +89,11 @@ class SiteState:
     broken: str
     sealed: bool
     seeding: bool
+    """A primary is still copying its store, or a standby still applying the copy."""
+    scope: str
     serving: bool
+    mixed_commits: int
+    """Commits of this epoch that touched both replicated and excluded destinations."""
     applied_events: int
     unknown_removes: int
 
@@ -90,7 +109,9 @@ class SiteState:
             bookmark=Bookmark.parse(fields.get("bookmark", "")),
             broken=fields.get("broken", ""),
             sealed=fields.get("sealed") == "true",
-            seeding="seed_at" in fields,
+            seeding="seed_at" in fields or "loading_seed" in fields,
+            scope=fields.get("scope", ""),
+            mixed_commits=int(fields.get("mixed_commits", 0)),
             serving=fields.get("serving") == "true",
             applied_events=int(fields.get("applied_events", 0)),
             unknown_removes=int(fields.get("unknown_removes", 0)),
@@ -104,6 +125,20 @@ class SiteState:
         return self.has_outbox and self.position.epoch == epoch
 
 
-def read_depths(record: bytes) -> dict[str, int]:
-    depths: Any = fastavro.schemaless_reader(io.BytesIO(record), _DEPTHS)
-    return {destination: int(count) for destination, count in depths.items()}
+@dataclass(frozen=True)
+class Facts:
+    set_up: dict[str, str]
+    policies: dict[str, str]
+    """What the site's own XML sets."""
+    leaks: dict[str, str]
+    """Each excluded destination that is fed from a replicated one, and what it gets."""
+
+
+def read_map(record: bytes) -> dict[str, str]:
+    decoded: Any = fastavro.schemaless_reader(io.BytesIO(record), _MAP)
+    return dict(decoded)
+
+
+def read_scan(record: bytes) -> list[dict[str, Any]]:
+    decoded: Any = fastavro.schemaless_reader(io.BytesIO(record), _SCAN)
+    return list(decoded)

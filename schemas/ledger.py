@@ -44,6 +44,13 @@ class Epoch:
     """The last sequence at which the primary really had the state; 0 during a seed."""
     fault: str = ""
     """Why events after the cut were given up, once the epoch has ended."""
+    scope: str = ""
+    """The destinations that it replicates; empty for all."""
+
+    @classmethod
+    def begun_by(cls, seal: Header, offset: int) -> Self:
+        scope = seal.attributes.get("scope", "")
+        return cls(seal.epoch + 1, seal.site, seal.seeded, seal.hash.hex(), offset, scope=scope)
 
     @property
     def is_seeding(self) -> bool:
@@ -199,8 +206,8 @@ class Ledger:
             self.halt = self.halt or f"hole: the log lacks the seal that began epoch {seal.epoch}"
             return Verdict.HELD
         self.epoch.fault = self.fault
-        begun = Epoch(seal.epoch + 1, seal.site, seal.seeded, seal.hash.hex(), offset)
-        self.epochs = [*self.epochs[1 - MAX_EPOCHS :], begun]
+        self.epoch.scope = ""  # only the current one is needed, and it can be long
+        self.epochs = [*self.epochs[1 - MAX_EPOCHS :], Epoch.begun_by(seal, offset)]
         self.recent, self.time, self.held_offset, self.lost, self.halt = [], 0, None, "", ""
         return Verdict.SEALED
 

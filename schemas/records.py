@@ -84,9 +84,9 @@ def read_events(record: bytes) -> list[dict[str, Any]]:
     return events
 
 
-def seal(group: str, epoch: int, successor: str, *, seeded: bool) -> bytes:
-    """The record that ends an epoch. No two are alike, so a writer can tell if its own won."""
-    attributes = {"seeded": str(seeded).lower(), "token": uuid.uuid4().hex}
+def seal(group: str, epoch: int, successor: str, *, seeded: bool, scope: str = "") -> bytes:
+    """The record that ends an epoch. No two are alike, so each begins a chain of its own."""
+    attributes = {"seeded": str(seeded).lower(), "scope": scope, "token": uuid.uuid4().hex}
     return encode(Header("seal", group, successor, epoch, time=now_ms(), attributes=attributes))
 
 

@@ -54,6 +54,21 @@ def _location(text: str, info: ValidationInfo) -> str:
     return str(Path((info.context or {}).get("folder", "."), Path(text).expanduser()).absolute())
 
 
+def _patterns(value: object) -> list[str]:
+    """Each with its kind of destination. A bare pattern stands for both."""
+    patterns = []
+    for item in value if isinstance(value, list) else [value]:
+        kind, _, name = str(item).strip().rpartition("://")
+        parts = name.split(".")
+        is_misplaced = any(set(part) & set("*>") and len(part) > 1 for part in parts)
+        if kind not in ("", "queue", "topic") or not re.fullmatch(r"[^,?\x00-\x1f]+", name):
+            raise ValueError(f"{item!r} is not a pattern; write it like orders.> or queue://a.*.b")
+        if is_misplaced or ">" in parts[:-1]:
+            raise ValueError(f"in {item!r}, put * alone between dots, and > alone at the end")
+        patterns += [f"{each}://{name}" for each in ([kind] if kind else ["queue", "topic"])]
+    return patterns
+
+
 def _property(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
@@ -61,6 +76,7 @@ def _property(value: object) -> object:
 Name = Annotated[str, AfterValidator(_name)]
 Addresses = Annotated[list[str], BeforeValidator(_addresses), Field(min_length=1)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+Patterns = Annotated[list[str], BeforeValidator(_patterns), Field(max_length=1000)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]
 Properties = dict[str, Annotated[str, BeforeValidator(_property)]]
 
@@ -108,6 +124,14 @@ class SiteSettings(Section):
 class GroupSettings(Section):
     topic: Name
     sites: Annotated[dict[Name, SiteSettings], Field(min_length=2)]
+    include: Patterns = Field(default=[])
+    exclude: Patterns = Field(default=[])
+
+    @property
+    def scope(self) -> str:
+        """The choice of destinations, as a seal and the plugin carry it."""
+        signed = {*(f"+{each}" for each in self.include), *(f"-{each}" for each in self.exclude)}
+        return "\n".join(sorted(signed))
 
 
 class CompactSettings(Section):
@@ -123,6 +147,7 @@ class Settings(Section):
     storage: Location
     groups: Annotated[dict[Name, GroupSettings], Field(min_length=1)]
     compact: CompactSettings = CompactSettings()
+    sandbox: bool = False
 
     @model_validator(mode="after")
     def _need_own_topics(self) -> Self:

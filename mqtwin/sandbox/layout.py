@@ -94,6 +94,7 @@ class Layout:
                 "stomp": f"127.0.0.1:{own['stomp']}",
             }
         settings = {
+            "sandbox": True,
             "kafka": {"bootstrap": f"127.0.0.1:{client}"},
             "storage": "delta",
             "groups": {GROUP: {"topic": f"mqtwin.{GROUP}", "sites": sites}},

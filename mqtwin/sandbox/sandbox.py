@@ -16,10 +16,9 @@ from filelock import FileLock
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import class_path, java_tool, plugin_jar
-from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs.lifecycle import RUNNING, log
-from mqtwin.reseed import reseed
+from mqtwin.reseed import enable
 from mqtwin.sandbox.layout import GROUP, JOBS, PARTS, SITES, Layout
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.reaper import reaping
@@ -142,11 +141,7 @@ class Sandbox:
             return site.state()
 
     def _assign_roles(self, settings: Settings) -> None:
-        with Log(settings, GROUP) as kafka:
-            with contextlib.suppress(UnavailableError):  # an interrupted `up` may have made it
-                kafka.create()
-            self._await("kafka", lambda: kafka.extent() is not None)
-        reseed(settings, GROUP, first_primary=SITES[0])
+        enable(settings, GROUP, SITES[0])
         self._await(SITES[1], lambda: not self._accepts_clients(SITES[1]))
 
     def _accepts_clients(self, site: str) -> bool:

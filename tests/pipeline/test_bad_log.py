@@ -135,7 +135,7 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(pair, jms, queu
         with pair.log() as log:
             admin = admin_of(pair)
             admin.delete_topics([log.topic])[log.topic].result(30)
-            eventually(lambda: log.create() is None)
+            eventually(log.create)
             eventually(lambda: log.append(frames * old.offset))
     finally:
         for process in spark:

@@ -146,5 +146,5 @@ class Pair:
             self.kill(self.standby)
             shutil.rmtree(self.store_of(self.standby))
             self.start(self.standby)
-            reseed(self.settings, GROUP)
+            reseed(self.settings, GROUP, first_primary=self.primary)
         self.wait()

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 from mqtwin.connectors.settings_file import load_settings, password_of
@@ -66,6 +64,9 @@ def test_a_file_saved_on_windows_reads_the_same(file, encoding):
         ("SECRET", "UNSET", "groups.pay.sites.west.password: the environment variable UNSET"),
         ("        password: 007\n", "", "groups.pay.sites.no: give either 'password' or"),
         ("  pay:", "  ../pay:", "'../pay' is not a name"),
+        ("topic: log", "topic: log\n    include: [a*]", "groups.pay.include: in 'a*', put *"),
+        ("topic: log", "topic: log\n    exclude: a.>.b", "groups.pay.exclude: in 'a.>.b'"),
+        ("topic: log", "topic: log\n    exclude: a,b", "groups.pay.exclude: 'a,b' is not a"),
         ("west:", "no:", "line 11: the key 'no' is given twice"),
         ("  trigger", "\ttrigger", "line 15: YAML allows no tab here"),
         ("compact:\n  trigger: 2s", "compact: fast", "compact: it must hold keys"),
@@ -106,10 +107,11 @@ def test_wrong_settings_exit_2_and_name_the_key(file, command):
     assert done.stderr == f"mqtwin: {file}: groups.pay.topik: unknown key; did you mean 'topic'?\n"
 
 
-def test_the_example_settings_are_valid(monkeypatch):
-    monkeypatch.setenv("MQTWIN_WEST_PASSWORD", "secret")
-    settings = load_settings(Path(__file__).parents[2] / "conf" / "mqtwin.yaml")
-    assert list(settings.groups["payments"].sites) == ["east", "west"]
+def test_patterns_become_a_scope(file):
+    file.write_text(
+        GOOD.replace("    topic:", "    include: a.>\n    exclude: [topic://a.*]\n    topic:")
+    )
+    assert load_settings(file).groups["pay"].scope == "+queue://a.>\n+topic://a.>\n-topic://a.*"
 
 
 @pytest.mark.parametrize("text", ["250ms", "30s", "1.5m", "2h", "7d"])

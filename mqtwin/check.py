@@ -1,0 +1,145 @@
+"""Tries every link of a group, and says what would go wrong in a failover."""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.delta import EventTable
+from mqtwin.connectors.kafka import Log
+from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
+from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.topic import weaknesses
+from mqtwin.survey import LOOK_SECONDS
+from mqtwin.wait import wait
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    subject: str
+    text: str
+
+
+def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterator[Finding]:
+    scope = settings.groups[group].scope
+    states: dict[str, SiteState] = {}
+    facts: dict[str, Facts] = {}
+    for name in settings.groups[group].sites:
+        try:
+            with Site(settings, group, name, LOOK_SECONDS) as site:
+                state = site.state()
+                facts[name], states[name] = site.facts(scope), state
+        except MqtwinError as error:
+            yield Finding(Level.FAILED, f"site {name}", str(error))
+        else:
+            version = facts[name].set_up["version"]
+            yield Finding(Level.OK, f"site {name}", f"ActiveMQ {version}, {state.role}")
+    primary = next((name for name, state in states.items() if state.role == Role.PRIMARY), None)
+    links = [*_topic(settings, group, is_enabled=primary is not None), _storage(settings, group)]
+    yield from links
+    reference = primary or next(iter(facts), None)
+    if reference is not None:
+        yield from _scope(scope, states[reference], facts[reference])
+        for name in facts.keys() - {reference}:
+            yield from _drift(reference, facts[reference], name, facts[name])
+    if len(states) < len(settings.groups[group].sites):
+        return
+    if all(state.role == Role.UNASSIGNED for state in states.values()):
+        yield Finding(
+            Level.WARNING, "canary", "not sent, as nothing replicates; run `mqtwin enable`"
+        )
+    elif primary is None:
+        yield Finding(Level.FAILED, "canary", "no site is a primary; see `mqtwin status`")
+    else:
+        standbys = [name for name, state in states.items() if state.role == Role.STANDBY]
+        yield _canary(settings, group, primary, standbys, timeout_seconds)
+
+
+def _topic(settings: Settings, group: str, is_enabled: bool) -> list[Finding]:
+    with Log(settings, group, LOOK_SECONDS) as kafka:
+        subject = f"topic {kafka.topic}"
+        try:
+            if not is_enabled and not kafka.exists():
+                return [Finding(Level.WARNING, subject, "absent; `mqtwin enable` makes it")]
+            kafka.extent()
+            found = weaknesses(*kafka.configuration())
+        except MqtwinError as error:
+            return [Finding(Level.FAILED, subject, str(error))]
+    level = Level.WARNING if settings.sandbox else Level.FAILED
+    weak = [Finding(level, subject, f"it can lose what it confirmed: {each}") for each in found]
+    return weak or [Finding(Level.OK, subject, "keeps what it confirms")]
+
+
+def _storage(settings: Settings, group: str) -> Finding:
+    table = EventTable(settings, group)
+    try:
+        checkpoint = table.refresh()
+    except MqtwinError as error:
+        return Finding(Level.FAILED, "storage", str(error))
+    if not checkpoint.batch:
+        return Finding(Level.WARNING, "storage", f"compact has written nothing to {table.location}")
+    return Finding(Level.OK, "storage", f"{table.location} reaches {checkpoint.ledger.head}")
+
+
+def _scope(scope: str, state: SiteState, facts: Facts) -> Iterator[Finding]:
+    if state.role == Role.PRIMARY and state.scope != scope:
+        text = "include or exclude has changed; it takes effect with `mqtwin reseed`"
+        yield Finding(Level.WARNING, "destinations", text)
+    for excluded, source in facts.leaks.items():
+        text = f"{source} go to {excluded}, which is excluded, so a failover loses them"
+        yield Finding(Level.WARNING, "destinations", text)
+    if state.mixed_commits:
+        text = f"{state.mixed_commits} transactions touched both replicated and excluded ones"
+        yield Finding(Level.WARNING, "destinations", f"{text}; a standby has only part of each")
+
+
+def _drift(primary: str, theirs: Facts, name: str, own: Facts) -> Iterator[Finding]:
+    subject = f"settings of {name}"
+    set_up, policies = _unlike(theirs.set_up, own.set_up), _unlike(theirs.policies, own.policies)
+    for key in set_up:
+        values = f"{own.set_up.get(key)!r}, and {theirs.set_up.get(key)!r} on {primary}"
+        is_fatal = key == "schedulerSupport" and theirs.set_up[key] == "true"
+        yield Finding(Level.FAILED if is_fatal else Level.WARNING, subject, f"{key} is {values}")
+    if policies:
+        text = f"its XML differs in {', '.join(policies[:3])}{', ...' * (len(policies) > 3)}"
+        yield Finding(Level.WARNING, subject, f"{text}; once promoted, it uses those of {primary}")
+    if not set_up and not policies:
+        yield Finding(Level.OK, subject, f"the same as those of {primary}")
+
+
+def _unlike(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+    return sorted(key for key in {*one, *other} if one.get(key) != other.get(key))
+
+
+def _canary(
+    settings: Settings, group: str, primary: str, standbys: list[str], timeout_seconds: float
+) -> Finding:
+    def held(name: str) -> list[int]:
+        with Site(settings, group, name) as site:
+            return [row["digest"] for row in site.scan(CANARY)]
+
+    started = time.monotonic()
+    try:
+        with Site(settings, group, primary) as site:
+            site.send_canary(uuid.uuid4().hex)
+        sent = held(primary)
+        wait(settings, group, timeout_seconds)
+        # Another check may have replaced it since, with one that is on its way.
+        lacking = [name for name in standbys if held(name) != sent and held(primary) == sent]
+    except MqtwinError as error:
+        return Finding(Level.FAILED, "canary", str(error))
+    if lacking:
+        return Finding(Level.FAILED, "canary", f"{lacking[0]} lacks it; run `mqtwin verify`")
+    took = describe_seconds(time.monotonic() - started)
+    return Finding(Level.OK, "canary", f"reached {', '.join(standbys)} in {took}")

@@ -1,0 +1,36 @@
+"""What several verbs share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mqtwin.schemas.durations import parse_seconds
+from mqtwin.schemas.errors import RefusedError, SettingsError
+
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The settings; else MQTWIN_CONFIG, else ./mqtwin.yaml."),
+]
+GroupName = Annotated[str | None, typer.Option("--group", metavar="NAME", help="This group only.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
+AcceptDataLoss = Annotated[
+    bool, typer.Option("--accept-data-loss", help="Give up data that is known to exist.")
+]
+Timeout = Annotated[str, typer.Option(metavar="D", help="Give up waiting after this long.")]
+
+
+def seconds_of(flag: str, text: str) -> float:
+    try:
+        return parse_seconds(text)
+    except ValueError as wrong:
+        raise SettingsError(f"{flag}: {wrong}") from None
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise RefusedError("not confirmed, so nothing was changed; answer y, or add --yes")

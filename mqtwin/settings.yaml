@@ -1,0 +1,31 @@
+# mqtwin's settings. ${NAME} comes from the environment. A relative path starts at this file.
+
+kafka:
+  # Kafka belongs outside the primary's region.
+  bootstrap: kafka-1.example.com:9092,kafka-2.example.com:9092
+  # properties:                # for librdkafka
+  #   security.protocol: SSL
+
+# The folder of the Delta tables. Compact and replay must both see it.
+storage: delta
+
+groups:
+  # The sites that hold one state.
+  main:
+    # `mqtwin enable` makes this topic, unless it exists.
+    topic: mqtwin.main
+    sites:
+      # Each endpoint is the `listen` port of that broker's plugin.
+      east:
+        endpoints: [broker.east.example.com:61620]
+        password_file: east.password
+      west:
+        endpoints: [broker.west.example.com:61620]
+        password_file: west.password
+    # With no `include`, every destination is replicated. `exclude` wins.
+    # include: ["orders.>", "queue://ActiveMQ.DLQ"]
+    # exclude: ["orders.*.scratch"]
+
+compact:
+  # The time between Spark's micro-batches. A longer one compacts more, and adds lag.
+  trigger: 500ms
