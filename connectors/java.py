@@ -43,18 +43,18 @@ def class_path(jars: Sequence[Path]) -> str:
 def plugin_jar() -> Path:
     """The broker plugin. It is built for Java 11, the oldest that a supported broker runs on."""
     sources = Path(str(files("mqtwin.plugin")), "src", "main", "java")
-    return build_jar("mqtwin-plugin", sources, release=11)
+    return build_jar("mqtwin-plugin", sources, 11, ["activemq"])
 
 
-def build_jar(name: str, folder: Path, release: int) -> Path:
-    """Compile a folder of sources against the pinned ActiveMQ, unless the cache has the result."""
+def build_jar(name: str, folder: Path, release: int, jar_sets: Sequence[str]) -> Path:
+    """Compile a folder of sources against pinned jars, unless the cache has the result."""
     sources = sorted(folder.rglob("*.java"))
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     jar = cache_folder() / "built" / f"{name}-{digest[:16]}.jar"
     if jar.exists():
         return jar
     javac = [java_tool("javac"), "--release", str(release), "-encoding", "UTF-8", "-proc:none"]
-    javac += ["-cp", class_path(find_jars("activemq"))]
+    javac += ["-cp", class_path(find_jars(*jar_sets))]
     jar.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:
         compiled = subprocess.run([*javac, "-d", scratch, *sources], capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""A database for working sets of any size. It uses a fixed amount of memory, and the rest is disk."""
+"""A database for working sets of any size. Past a fixed amount of memory, it uses disk."""
 
 import contextlib
 import tempfile

@@ -82,7 +82,8 @@ def verification_lines(done: Verification) -> list[str]:
         examples = f", such as {', '.join(each.examples)}" if each.examples else ""
         lines.append(f"{each.destination}: {each.count:,} {each.kind}{examples}")
     lines += [f"{name}: not compared, as it was restructured meanwhile" for name in done.skipped]
-    return [*lines, "Run `mqtwin reseed` to mend it."] if done.differences else lines
+    lines += [f"Site {done.standby} takes no more events: {done.broken}."] if done.broken else []
+    return lines if done.is_equal else [*lines, "Run `mqtwin reseed` to mend it."]
 
 
 def _gap(gap: Gap) -> str:

@@ -12,8 +12,9 @@ from mqtwin.schemas.errors import RefusedError, SettingsError
 from mqtwin.schemas.settings import split_address
 
 _BEAN = """\
-<!-- Add this to <plugins> in the activemq.xml of site {name}, and put its password in that file. -->
-<bean xmlns="http://www.springframework.org/schema/beans" class="io.mqtwin.plugin.ReplicationPlugin">
+<!-- Add this to <plugins> in the XML of site {name}, and write its password file. -->
+<bean xmlns="http://www.springframework.org/schema/beans"
+      class="io.mqtwin.plugin.ReplicationPlugin">
   <property name="site" value={site}/>
   <property name="listen" value="stomp://0.0.0.0:{port}"/>
   <property name="user" value={user}/>

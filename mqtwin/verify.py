@@ -5,6 +5,8 @@
 3. Note the position Q up to which the standby may have been changed meanwhile.
 4. A message that no event in (B, Q] touched was the same throughout, and must be in both scans,
    with one content and in one order. Delta's history tells which were touched.
+
+A broken standby stays where it is, so for it the range starts at its own position.
 """
 
 import time
@@ -80,11 +82,17 @@ class Verification:
     skipped: list[str]
     """Destinations that were deleted, or whose subscriptions changed, during the scans."""
     differences: list[Difference]
+    broken: str
+    """Why the standby takes no more events, or nothing."""
+
+    @property
+    def is_equal(self) -> bool:
+        return not self.differences and not self.broken
 
 
 def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list[Verification]:
     """One result for each standby. The timeout bounds each wait for the standbys."""
-    wait(settings, group, timeout_seconds)
+    wait(settings, group, timeout_seconds, ignore_broken=True)
     seen = survey(settings, group)
     if seen.silent:
         raise CannotTellError("; ".join(seen.silent.values()))
@@ -92,17 +100,19 @@ def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list
     with Site(settings, group, str(seen.primary)) as primary, scratch_database() as database:
         start = primary.barrier()
         _scan(database, "on_primary", primary, start.scope)
-        wait(settings, group, timeout_seconds)
+        reached = wait(settings, group, timeout_seconds, ignore_broken=True)
         results = []
         for name in standbys:
             with Site(settings, group, name) as standby:
+                first = min(start.position, standby.state().position)
                 _scan(database, "on_standby", standby, start.scope)
                 state = standby.state()
-            end = max(state.position, state.dirty_until)
-            if end.epoch != start.position.epoch:
+            last = max(reached, state.position, state.dirty_until)
+            if last.epoch != first.epoch:
                 raise RefusedError("a new epoch began during the scans; run `mqtwin verify` again")
-            _load_touched(database, seen.table, start.position, end)
-            results.append(_compare(database, primary.name, name))
+            _await_history(seen.table, last, timeout_seconds)
+            _load_touched(database, seen.table, first, last)
+            results.append(_compare(database, primary.name, name, state.broken))
     return results
 
 
@@ -139,11 +149,19 @@ def _pages(site: Site, scope: str) -> Iterator[list[dict[str, Any]]]:
                 time.sleep((time.monotonic() - started) * _REST)
 
 
+def _await_history(table: EventTable, end: Position, timeout_seconds: float) -> None:
+    deadline = time.monotonic() + timeout_seconds
+    while table.refresh().ledger.head < end:
+        if time.monotonic() > deadline:
+            raise CannotTellError(
+                f"Delta does not reach {end}; check `storage`, and that compact runs"
+            )
+        time.sleep(0.1)
+
+
 def _load_touched(
     database: DuckDBPyConnection, table: EventTable, start: Position, end: Position
 ) -> None:
-    if table.refresh().ledger.head < end:
-        raise CannotTellError(f"Delta does not reach the standby's position {end}; check `storage`")
     database.execute(
         "create or replace table touched (destination text, key text, is_structural boolean)"
     )
@@ -153,7 +171,7 @@ def _load_touched(
         database.from_arrow(pa.Table.from_batches([batch])).insert_into("touched")
 
 
-def _compare(database: DuckDBPyConnection, primary: str, standby: str) -> Verification:
+def _compare(database: DuckDBPyConnection, primary: str, standby: str, broken: str) -> Verification:
     def rows(sql: str) -> list[tuple[Any, ...]]:
         return database.execute(sql).fetchall()
 
@@ -169,5 +187,5 @@ def _compare(database: DuckDBPyConnection, primary: str, standby: str) -> Verifi
     ]
     names = [name for (name,) in skipped]
     return Verification(
-        primary, standby, destinations, compared, scanned - compared, names, differences
+        primary, standby, destinations, compared, scanned - compared, names, differences, broken
     )

@@ -28,7 +28,10 @@ class CannotTellError(MqtwinError):
 class _Watch:
     """One attempt after another, each of which raises what is still in the way."""
 
-    def __init__(self, settings: Settings, sites: dict[str, Site], group: str) -> None:
+    def __init__(
+        self, settings: Settings, sites: dict[str, Site], group: str, ignore_broken: bool
+    ) -> None:
+        self._ignore_broken = ignore_broken
         self._settings = settings
         self._sites = sites
         self._table = EventTable(settings, group)
@@ -46,6 +49,8 @@ class _Watch:
                 del self._goals[name]
                 continue
             if state.broken and state.position.epoch >= goal.epoch:
+                if self._ignore_broken:
+                    continue
                 raise IntegrityError(f"site {name}: {state.broken}; run `mqtwin reseed`")
             if state.position >= goal and name not in self._reached:
                 # In the middle of a compacted range it may lack a message whose ack is to come.
@@ -95,8 +100,10 @@ class _Watch:
             raise IntegrityError(f"{ledger.fault}; run `mqtwin reseed`")
 
 
-def wait(settings: Settings, group: str, timeout_seconds: float) -> Position:
-    """Returns the position that the standbys have reached."""
+def wait(
+    settings: Settings, group: str, timeout_seconds: float, *, ignore_broken: bool = False
+) -> Position:
+    """Returns the position that the standbys have reached. A broken one never will."""
     deadline = time.monotonic() + timeout_seconds
     look_seconds = min(LOOK_SECONDS, max(timeout_seconds, 1))
     with contextlib.ExitStack() as stack:
@@ -104,7 +111,7 @@ def wait(settings: Settings, group: str, timeout_seconds: float) -> Position:
             name: stack.enter_context(Site(settings, group, name, look_seconds))
             for name in settings.groups[group].sites
         }
-        watch = _Watch(settings, sites, group)
+        watch = _Watch(settings, sites, group, ignore_broken)
         while True:
             try:
                 watch.attempt()

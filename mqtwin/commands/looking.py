@@ -71,7 +71,7 @@ def verify(
     settings = load_settings(config)
     found = {name: verify_group(settings, name, seconds) for name in settings.choose_groups(group)}
     results = [each for standbys in found.values() for each in standbys]
-    is_equal = not any(each.differences for each in results)
+    is_equal = all(each.is_equal for each in results)
     if as_json:
         groups = {name: [asdict(each) for each in standbys] for name, standbys in found.items()}
         print(json.dumps({"equal": is_equal, "groups": groups}))

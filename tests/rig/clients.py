@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import shutil
 import subprocess
+import tempfile
 import threading
+import zipfile
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import build_jar, class_path, java_tool
 
 DEADLINE_SECONDS = 400
+JAR_SETS = ("activemq", "amqp-client")
 
 
 class JmsError(Exception):
@@ -19,9 +23,13 @@ class JmsError(Exception):
 
 class Jms:
     def __init__(self):
-        jar = build_jar("jms-driver", Path(__file__).parent / "jms", release=17)
+        jar = build_jar("jms-driver", Path(__file__).parent / "jms", 17, JAR_SETS)
+        self._scratch = tempfile.TemporaryDirectory()
+        self._agent = shutil.copy(jar, self._scratch.name)
+        with zipfile.ZipFile(self._agent, "a") as archive:
+            archive.writestr("META-INF/MANIFEST.MF", "Agent-Class: Administrator\n")
         options = ["-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
-        jars = class_path([jar, *find_jars("activemq")])
+        jars = class_path([jar, *find_jars(*JAR_SETS)])
         self._jvm = subprocess.Popen(
             [java_tool("java"), *options, "-cp", jars, "Driver"],
             stdin=subprocess.PIPE,
@@ -35,6 +43,7 @@ class Jms:
     def close(self):
         self._jvm.stdin.close()
         self._jvm.wait(30)
+        self._scratch.cleanup()
 
     def connect(self, url, transacted=False, **options):
         client = Client(self, f"client-{next(self._ids)}")
@@ -56,6 +65,24 @@ class Jms:
         """A stock queue stalls a transaction of more than its page of 200 messages."""
         with self.connect(url, transacted=True) as client:
             return client.call("drain", destination=destination, batch=batch, **options)
+
+    def rest(self, url, destination, subscription=None, **options):
+        """What comes until it goes quiet. A subscription's name is also its client's id."""
+        named = {"client_id": subscription} if subscription else {}
+        with self.connect(url, **named) as client:
+            return client.call(
+                "receive_rest", destination=destination, subscription=subscription, **options
+            )
+
+    def subscribe(self, url, topic, name, selector=None):
+        with self.connect(url, client_id=name) as client:
+            client.call("subscribe", destination=topic, subscription=name, selector=selector)
+
+    def administer(self, process, queue, name, *arguments):
+        """Call a queue's MBean, or the broker's, inside the broker's JVM."""
+        request = {"pid": process.leader().pid, "agent": self._agent, "queue": queue}
+        request |= {"name": name, "arguments": arguments}
+        return confirmed(self.submit({"client": "", "op": "administer", **request}))
 
     def submit(self, request):
         number = next(self._ids)

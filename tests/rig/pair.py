@@ -64,6 +64,13 @@ class Pair:
     def ledger(self):
         return EventTable(self.settings, GROUP).refresh().ledger
 
+    def process(self, site=None):
+        return self.sandbox.processes[site or self.primary]
+
+    def depths(self, site):
+        with self.site(site) as connection:
+            return connection.depths()
+
     def store_of(self, site):
         return self.layout.home_of(site) / "data"
 
@@ -119,10 +126,11 @@ class Pair:
         self.kill(self.primary)
         return self.fail_over()
 
-    def settings_with(self, site, **changes):
-        """Another settings file, in which one site is reached in another way."""
+    def settings_with(self, site=None, **changes):
+        """Another settings file, with changes to one site or to the group."""
         values = yaml.safe_load(self.layout.settings_file.read_text())
-        values["groups"][GROUP]["sites"][site].update(changes)
+        group = values["groups"][GROUP]
+        (group["sites"][site] if site else group).update(changes)
         path = self.layout.folder / f"{uuid.uuid4().hex}.yaml"
         path.write_text(yaml.safe_dump(values))
         return path

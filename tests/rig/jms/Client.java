@@ -1,11 +1,19 @@
 import com.fasterxml.jackson.databind.JsonNode;
+import jakarta.jms.Connection;
 import jakarta.jms.DeliveryMode;
+import jakarta.jms.Destination;
 import jakarta.jms.JMSException;
 import jakarta.jms.Message;
 import jakarta.jms.MessageConsumer;
 import jakarta.jms.MessageProducer;
+import jakarta.jms.Queue;
+import jakarta.jms.QueueBrowser;
 import jakarta.jms.Session;
+import jakarta.jms.Topic;
+import jakarta.jms.XAConnection;
+import jakarta.jms.XASession;
 import java.util.ArrayList;
+import java.util.Enumeration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -13,30 +21,49 @@ import java.util.UUID;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.ActiveMQXAConnectionFactory;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ActiveMQMessage;
+import org.apache.qpid.jms.JmsConnectionFactory;
 
 /**
  * One connection with one session. A reply lists the messages whose send or ack the broker has
  * confirmed, and apart from them those that a failure has left in doubt.
  */
 final class Client {
-  private final ActiveMQConnection connection;
+  private final Connection connection;
   private final Session session;
   private final MessageProducer producer;
   private final Map<String, MessageConsumer> consumers = new HashMap<>();
   private final List<Object> confirmed = new ArrayList<>();
   private final List<Object> unconfirmed = new ArrayList<>();
-  private ActiveMQMessage lastSent;
+  private Message lastSent;
 
   Client(JsonNode request) throws JMSException {
-    ActiveMQConnectionFactory factory = new ActiveMQConnectionFactory(request.get("url").asText());
-    factory.setTrustedPackages(List.of("java.lang", "java.util"));
-    factory.setWatchTopicAdvisories(false);
-    connection = (ActiveMQConnection) factory.createConnection();
+    String url = request.get("url").asText();
+    boolean xa = request.path("xa").asBoolean();
+    if (url.startsWith("amqp")) {
+      connection = new JmsConnectionFactory(url).createConnection();
+    } else {
+      ActiveMQConnectionFactory factory =
+          xa ? new ActiveMQXAConnectionFactory(url) : new ActiveMQConnectionFactory(url);
+      factory.setTrustedPackages(List.of("java.lang", "java.util"));
+      factory.setWatchTopicAdvisories(false);
+      connection = factory.createConnection();
+    }
+    if (request.has("client_id")) {
+      connection.setClientID(request.get("client_id").asText());
+    }
     connection.start();
     boolean transacted = request.path("transacted").asBoolean();
-    session = connection.createSession(transacted, transacted ? 0 : Session.AUTO_ACKNOWLEDGE);
+    int mode =
+        request.path("dups_ok").asBoolean()
+            ? Session.DUPS_OK_ACKNOWLEDGE
+            : Session.AUTO_ACKNOWLEDGE;
+    session =
+        xa
+            ? ((XAConnection) connection).createXASession()
+            : connection.createSession(transacted, transacted ? 0 : mode);
     producer = session.createProducer(null);
   }
 
@@ -52,6 +79,14 @@ final class Client {
       case "resend" -> resend();
       case "receive" -> receive(request);
       case "drain" -> drain(request);
+      case "receive_rest" -> receiveRest(request);
+      case "browse" -> browse(request);
+      case "subscribe" -> consumer(request);
+      case "unsubscribe" -> session.unsubscribe(request.get("subscription").asText());
+      case "delete" ->
+          ((ActiveMQConnection) connection)
+              .destroyDestination((ActiveMQDestination) destination(request));
+      case "xa" -> confirmed.addAll(Branch.run(((XASession) session).getXAResource(), request));
       case "commit" -> session.commit();
       case "rollback" -> session.rollback();
       case "close" -> connection.close();
@@ -63,18 +98,27 @@ final class Client {
   private void send(JsonNode request) throws JMSException {
     int count = request.get("count").asInt();
     long started = System.nanoTime();
+    Destination destination = destination(request);
+    List<MessageProducer> producers = new ArrayList<>(List.of(producer));
+    while (producers.size() < request.path("producers").asInt()) {
+      producers.add(session.createProducer(null));
+    }
     for (int index = 0; index < count; index++) {
       pace(request, started, index);
       Message message = Messages.filled(session, request);
-      producer.send(
-          destination(request),
-          message,
-          request.path("persistent").asBoolean(true)
-              ? DeliveryMode.PERSISTENT
-              : DeliveryMode.NON_PERSISTENT,
-          request.path("priority").asInt(Message.DEFAULT_PRIORITY),
-          request.path("ttl").asLong());
-      lastSent = (ActiveMQMessage) message;
+      producers
+          .get(index % producers.size())
+          .send(
+              request.has("spread") ? spread(request, index) : destination,
+              message,
+              request.path("persistent").asBoolean(true)
+                  ? DeliveryMode.PERSISTENT
+                  : DeliveryMode.NON_PERSISTENT,
+              request.path("priority").asText().equals("each")
+                  ? index * 7 % 10
+                  : request.path("priority").asInt(Message.DEFAULT_PRIORITY),
+              request.path("ttl").asLong());
+      lastSent = message;
       note(request, message, index == count - 1);
     }
   }
@@ -89,9 +133,9 @@ final class Client {
 
   /** Sends the last message again with its id, as the failover transport does when in doubt. */
   private void resend() throws JMSException {
-    org.apache.activemq.command.Message again = lastSent.copy();
-    again.setProducerId(lastSent.getMessageId().getProducerId());
-    connection.syncSendPacket(again);
+    org.apache.activemq.command.Message again = ((ActiveMQMessage) lastSent).copy();
+    again.setProducerId(again.getMessageId().getProducerId());
+    ((ActiveMQConnection) connection).syncSendPacket(again);
   }
 
   private void receive(JsonNode request) throws JMSException {
@@ -119,15 +163,43 @@ final class Client {
     unconfirmed.clear();
   }
 
-  private Message next(JsonNode request) throws JMSException {
-    String selector = request.path("selector").asText(null);
-    String name = request.get("destination").asText() + selector;
-    if (!consumers.containsKey(name)) {
-      consumers.put(name, session.createConsumer(destination(request), selector));
+  /** Takes messages until none comes for a while, where no last message can mark the end. */
+  private void receiveRest(JsonNode request) throws JMSException {
+    long quiet = request.path("quiet_ms").asLong(500);
+    MessageConsumer consumer = consumer(request);
+    int most = request.path("count").asInt(Integer.MAX_VALUE);
+    for (Message message; most-- > 0 && (message = consumer.receive(quiet)) != null; ) {
+      note(request, message, true);
     }
-    Message message = consumers.get(name).receive(request.path("timeout_ms").asLong(60_000));
+  }
+
+  private void browse(JsonNode request) throws JMSException {
+    try (QueueBrowser browser = session.createBrowser((Queue) destination(request))) {
+      for (Enumeration<?> all = browser.getEnumeration(); all.hasMoreElements(); ) {
+        note(request, (Message) all.nextElement(), true);
+      }
+    }
+  }
+
+  private MessageConsumer consumer(JsonNode request) throws JMSException {
+    String selector = request.path("selector").asText(null);
+    String subscription = request.path("subscription").asText(null);
+    String name = request.get("destination").asText() + selector + subscription;
+    if (!consumers.containsKey(name)) {
+      Destination from = destination(request);
+      consumers.put(
+          name,
+          subscription == null
+              ? session.createConsumer(from, selector)
+              : session.createDurableSubscriber((Topic) from, subscription, selector, false));
+    }
+    return consumers.get(name);
+  }
+
+  private Message next(JsonNode request) throws JMSException {
+    Message message = consumer(request).receive(request.path("timeout_ms").asLong(60_000));
     if (message == null) {
-      throw new JMSException("no message came from " + name);
+      throw new JMSException("no message came from " + request.get("destination"));
     }
     return message;
   }
@@ -153,8 +225,19 @@ final class Client {
     }
   }
 
-  private static ActiveMQDestination destination(JsonNode request) {
-    return ActiveMQDestination.createDestination(
-        request.get("destination").asText(), ActiveMQDestination.QUEUE_TYPE);
+  private Destination destination(JsonNode request) throws JMSException {
+    String name = request.get("destination").asText();
+    if (name.equals("temporary")) {
+      return session.createTemporaryQueue();
+    }
+    return name.startsWith("topic://")
+        ? session.createTopic(name.substring(8))
+        : session.createQueue(name);
+  }
+
+  /** One of several queues, in turn. */
+  private Destination spread(JsonNode request, int index) throws JMSException {
+    return session.createQueue(
+        request.get("destination").asText() + "." + index % request.get("spread").asInt());
   }
 }

@@ -31,7 +31,9 @@ public final class Driver {
     reply.put("id", request.get("id"));
     try {
       String name = request.get("client").asText();
-      if (request.get("op").asText().equals("open")) {
+      if (request.get("op").asText().equals("administer")) {
+        reply.put("confirmed", Administrator.ask(request));
+      } else if (request.get("op").asText().equals("open")) {
         CLIENTS.put(name, new Client(request));
       } else {
         CLIENTS.get(name).run(request, reply);
