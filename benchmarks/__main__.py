@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import catch_up, delay, memory, throughput
+from benchmarks import catch_up, delay, destinations, memory, seed, throughput
 from mqtwin.sandbox.reaper import reaping
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
@@ -15,6 +15,8 @@ BENCHMARKS = {
     "delay": delay.measure,
     "catch-up": catch_up.measure,
     "memory": memory.measure,
+    "seed": seed.measure,
+    "destinations": destinations.measure,
 }
 
 

@@ -6,7 +6,7 @@ from mqtwin.sandbox.layout import JOBS, SITES
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 
-BACKLOGS = (100_000, 1_000_000)
+BACKLOGS = (50_000, 500_000)
 
 
 def measure(pair: Pair, jms: Jms) -> dict[str, object]:
@@ -21,7 +21,7 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
 def _work_off(pair: Pair, jms: Jms, backlog: int) -> dict[str, int]:
     """Every process is new, and each stage starts when the one before it has finished."""
     pair.kill(*JOBS)
-    traffic(jms, pair.url(), "send", f"backlog.{backlog}", backlog)
+    traffic(jms, pair.url(), "send", "backlog", backlog)
     pair.kill(*SITES)
     with Peaks(pair.sandbox) as peaks:
         pair.start(*SITES, "capture")

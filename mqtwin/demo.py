@@ -86,7 +86,7 @@ class _Stages:
 
 
 def run_demo(messages: int) -> Exit:
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     say = display.console(stderr=True)
     folder = Path(tempfile.mkdtemp(prefix="mqtwin-demo-"))

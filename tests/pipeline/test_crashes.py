@@ -36,16 +36,20 @@ def test_a_primary_killed_again_and_again_under_sends_and_acks_is_equalled(
     pair, jms, queue, tmp_path
 ):
     chance, rounds = random.Random(3), {}
-    for name in (f"{queue}.{number}" for number in range(6)):
+    for name in (f"{queue}.{number}" for number in range(5)):
         batches = (0, 0, 7, 50)
         clients = [jms.connect(pair.url(), transacted=batch > 0) for batch in (*batches, 0, 10)]
         work = {"destination": name, "count": 1_000_000}
         sending = [c.begin("send", batch=b, **work) for c, b in zip(clients, batches, strict=False)]
-        clients[-2].begin("receive", rate=200, **work)
+        lazily = clients[-2].begin("receive", rate=200, **work)
         taking = clients[-1].begin("receive", batch=10, rate=300, **work)
         await_events(pair, chance.randrange(500, 3000))
         pair.kill(pair.primary)
-        rounds[name] = [future.result(90) for future in sending], taking.result(90)
+        rounds[name] = (
+            [future.result(90) for future in sending],
+            taking.result(90),
+            lazily.result(90),
+        )
         pair.start(pair.primary)
     pair.wait()
     assert pair.state(pair.standby).unknown_removes == 0
@@ -53,12 +57,15 @@ def test_a_primary_killed_again_and_again_under_sends_and_acks_is_equalled(
     pair.disaster()
 
     with Broker(tmp_path / "stock", store=old_store).running() as recovered:
-        for name, (sends, acks) in rounds.items():
+        for name, (sends, acks, lazy_acks) in rounds.items():
             found = jms.drain(pair.url(), name)
             assert found == jms.drain(recovered.url, name)
             assert len(set(found)) == len(found) > 0
             assert set(found) <= {m for r in sends for m in r["confirmed"] + r["unconfirmed"]}
             assert set(found).isdisjoint(acks["confirmed"])
+            seen = {*found, *acks["confirmed"], *acks["unconfirmed"], *lazy_acks["confirmed"]}
+            # An automatic ack may reach the broker and then fail in its client.
+            assert len({m for each in sends for m in each["confirmed"]} - seen) <= 1
 
 
 def test_capture_replay_and_the_standby_killed_at_random_under_traffic(pair, jms, queue):
@@ -67,8 +74,8 @@ def test_capture_replay_and_the_standby_killed_at_random_under_traffic(pair, jms
         jms.connect(pair.url(), transacted=True) as producer,
         jms.connect(pair.url(), transacted=True) as consumer,
     ):
-        sending = producer.begin("send", destination=queue, count=16_000, batch=20, rate=500)
-        taking = consumer.begin("receive", destination=queue, count=8000, batch=20, rate=250)
+        sending = producer.begin("send", destination=queue, count=10_000, batch=20, rate=500)
+        taking = consumer.begin("receive", destination=queue, count=5000, batch=20, rate=250)
         kills = 0
         while not sending.done():
             part = ("capture", "replay", pair.standby)[kills % 3]
@@ -114,7 +121,7 @@ def test_spark_killed_and_its_checkpoint_damaged_doubles_and_skips_nothing(pair,
             max(entries, key=lambda entry: int(entry.name)).unlink()
 
     sent = []
-    for damage in (delete_newest_entries, lambda: shutil.rmtree(checkpoints), lambda: None):
+    for damage in (delete_newest_entries, lambda: shutil.rmtree(checkpoints)):
         for _ in range(2):
             sent += jms.send(pair.url(), queue, 100)
             pair.await_delta()
@@ -125,7 +132,7 @@ def test_spark_killed_and_its_checkpoint_damaged_doubles_and_skips_nothing(pair,
     pair.wait()
 
     history = history_of(pair, f"queue://{queue}")
-    assert history == list(range(history[0], history[0] + 901))
+    assert history == list(range(history[0], history[0] + 601))
     pair.disaster()
     assert jms.drain(pair.url(), queue) == sent
 

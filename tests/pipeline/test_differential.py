@@ -1,4 +1,4 @@
-"""Seeded random operations go to a stock broker and to a pair. After a failover, both look alike."""
+"""Seeded random operations go to a stock broker and to a pair. After a failover, they agree."""
 
 import random
 

@@ -8,7 +8,8 @@ POLICIES = """
 <destinationPolicy><policyMap><policyEntries>
   <policyEntry queue="tuned.>" maxPageSize="333"/>
   <policyEntry queue="changed.>" maxPageSize="333"/>
-  <policyEntry queue="ranked.>" prioritizedMessages="true" useCache="false" expireMessagesPeriod="0"/>
+  <policyEntry queue="ranked.>" prioritizedMessages="true" useCache="false"
+               expireMessagesPeriod="0"/>
   <policyEntry queue="dying.>" expireMessagesPeriod="500">
     <deadLetterStrategy><individualDeadLetterStrategy queuePrefix="DLQ."/></deadLetterStrategy>
   </policyEntry>

@@ -106,18 +106,25 @@ final class Client {
     for (int index = 0; index < count; index++) {
       pace(request, started, index);
       Message message = Messages.filled(session, request);
-      producers
-          .get(index % producers.size())
-          .send(
-              request.has("spread") ? spread(request, index) : destination,
-              message,
-              request.path("persistent").asBoolean(true)
-                  ? DeliveryMode.PERSISTENT
-                  : DeliveryMode.NON_PERSISTENT,
-              request.path("priority").asText().equals("each")
-                  ? index * 7 % 10
-                  : request.path("priority").asInt(Message.DEFAULT_PRIORITY),
-              request.path("ttl").asLong());
+      try {
+        producers
+            .get(index % producers.size())
+            .send(
+                request.has("spread") ? spread(request, index) : destination,
+                message,
+                request.path("persistent").asBoolean(true)
+                    ? DeliveryMode.PERSISTENT
+                    : DeliveryMode.NON_PERSISTENT,
+                request.path("priority").asText().equals("each")
+                    ? index * 7 % 10
+                    : request.path("priority").asInt(Message.DEFAULT_PRIORITY),
+                request.path("ttl").asLong());
+      } catch (JMSException failure) {
+        if (message.getJMSMessageID() != null) {
+          unconfirmed.add(Messages.describe(message, "brief"));
+        }
+        throw failure;
+      }
       lastSent = message;
       note(request, message, index == count - 1);
     }
