@@ -30,8 +30,8 @@ ONLY_ON_THE_PRIMARY = {
 }
 REDELIVERY = """
 <redeliveryPlugin><redeliveryPolicyMap><redeliveryPolicyMap><redeliveryPolicyEntries>
-  <redeliveryPolicy queue="dying.retried.>" maximumRedeliveries="2" initialRedeliveryDelay="200"
-                    redeliveryDelay="200"/>
+  <redeliveryPolicy queue="dying.retried.>" maximumRedeliveries="2" initialRedeliveryDelay="1100"
+                    redeliveryDelay="1100"/>
 </redeliveryPolicyEntries></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin>"""
 
 
@@ -59,7 +59,7 @@ def furnished(pair):
                 return furnish(xml, site == pair.primary, pair.ports[site])
 
             stack.enter_context(pair.editing(site, "activemq.xml", edit))
+        stack.callback(pair.kill, *SITES)
         pair.kill(*SITES)
         pair.start(*SITES)
         yield
-    pair.kill(*SITES)

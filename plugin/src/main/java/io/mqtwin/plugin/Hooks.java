@@ -39,7 +39,7 @@ final class Hooks {
   }
 
   /** Puts a job store that tells of its changes in the place of KahaDB's. Null if there is none. */
-  static JobStore watchJobs(Broker broker) throws Refusal, ReflectiveOperationException {
+  static JobStore watchJobs(Broker broker) throws Exception {
     BrokerService service = broker.getBrokerService();
     Broker scheduler = broker.getAdaptor(SchedulerBroker.class);
     JobSchedulerStore plain = scheduler == null ? null : service.getJobSchedulerStore();
@@ -53,8 +53,13 @@ final class Hooks {
               + "; use KahaDB's");
     }
     MqtwinJobStore watched = new MqtwinJobStore();
+    boolean wasStarted = ((JobSchedulerStoreImpl) plain).isStarted();
+    plain.stop();
     Beans.copy(plain, watched);
     service.setJobSchedulerStore(watched);
+    if (wasStarted) {
+      watched.start();
+    }
     service.getSystemUsage().getJobSchedulerUsage().setStore(watched);
     set(SchedulerBroker.class, "store", scheduler, watched);
     return watched;
