@@ -97,7 +97,7 @@ class Subject:
                 manager.call("xa", step="commit", name=name)
         return {
             "prepared": prepared,
-            "scheduled": self.administer("", "scheduled"),
+            "scheduled": [job["delay"] for job in self.administer("", "scheduled")],
             **{queue: self.read(queue) for queue in [*QUEUES, "d.xa"]},
             **{name: self.read("topic://d", name) for name in self.selectors},
         }

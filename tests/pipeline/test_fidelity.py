@@ -1,5 +1,7 @@
 """What a stock client finds on the promoted standby."""
 
+import pytest
+
 from mqtwin.sandbox.client import StompClient
 from tests.rig.clients import confirmed
 
@@ -42,12 +44,13 @@ def test_every_kind_of_message_arrives_unchanged_by_delta_and_by_raw_frames(pair
     assert jms.drain(pair.url(), odd, detail="full") == by_delta + by_frames
 
 
-def test_200000_messages_from_10_producers_with_consumers_running_are_equal(pair, jms, queue):
+@pytest.mark.parametrize("count", [40_000, pytest.param(200_000, marks=pytest.mark.campaign)])
+def test_messages_from_10_producers_with_consumers_running_are_equal(pair, jms, queue, count):
     producers = [jms.connect(pair.url(), transacted=True) for _ in range(10)]
     consumers = [jms.connect(pair.url(), transacted=True) for _ in range(2)]
     work = {"destination": queue, "batch": 100}
-    sending = [each.begin("send", count=20_000, **work) for each in producers]
-    taking = [each.begin("receive", count=75_000, **work) for each in consumers]
+    sending = [each.begin("send", count=count // 10, **work) for each in producers]
+    taking = [each.begin("receive", count=count * 3 // 8, **work) for each in consumers]
     sent = [confirmed(future) for future in sending]
     consumed = {message for future in taking for message in confirmed(future)}
     for client in (*producers, *consumers):
@@ -58,8 +61,8 @@ def test_200000_messages_from_10_producers_with_consumers_running_are_equal(pair
     pair.disaster()
 
     found = jms.drain(pair.url(), queue)
-    assert len(consumed) == 150_000
-    assert len(found) == 50_000
+    assert len(consumed) == count * 3 // 4
+    assert len(found) == count // 4
     for own in sent:
         mine = set(own)
         assert [each for each in found if each in mine] == [m for m in own if m not in consumed]

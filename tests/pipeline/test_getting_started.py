@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import xml.etree.ElementTree as ElementTree
 import zipfile
+from functools import partial
 
 import pytest
 
@@ -49,9 +50,12 @@ def test_init_and_plugin_give_the_files_of_an_installation(tmp_path):
     assert bean.get("class").replace(".", "/") + ".class" in zipfile.ZipFile(jar).namelist()
 
 
-def test_enabled_on_a_full_broker_under_traffic_with_kills_it_is_equal(pair, jms, queue, tmp_path):
+@pytest.mark.parametrize("count", [15_000, pytest.param(200_000, marks=pytest.mark.campaign)])
+def test_enabled_on_a_full_broker_under_traffic_with_kills_it_is_equal(
+    pair, jms, queue, tmp_path, count
+):
     with Broker(tmp_path / "stock").running() as stock:
-        sent = jms.send(stock.url, queue, 200_000, batch=500, producers=3000, size=200)
+        sent = jms.send(stock.url, queue, count, batch=500, producers=3000)
         jms.subscribe(stock.url, f"topic://{queue}", queue)
         published = jms.send(stock.url, f"topic://{queue}", 5)
         later = {"AMQ_SCHEDULED_DELAY": 3_600_000}
@@ -60,10 +64,11 @@ def test_enabled_on_a_full_broker_under_traffic_with_kills_it_is_equal(pair, jms
     replace_store(pair, pair.standby)
     replace_store(pair, pair.primary, stock.home)
     enable = ["enable", "--primary", pair.primary, "--yes", "--config", pair.layout.settings_file]
-    url = f"failover:({pair.url()})"
+    url = f"failover:({pair.url()})?maxReconnectDelay=200"
+    pair.kill("capture")  # which holds the seed up, so that the kills fall inside it
 
     with jms.connect(url) as producer, jms.connect(pair.url(), transacted=True) as consumer:
-        sending = producer.begin("send", destination=queue, count=3000, rate=150, size=200)
+        sending = producer.begin("send", destination=queue, count=1500, rate=150, size=200)
         with subprocess.Popen([*MQTWIN, *enable]) as first:
             eventually(lambda: pair.state(pair.standby).role == Role.STANDBY)
             taken = consumer.call("receive", destination=queue, count=1000, batch=100)
@@ -71,25 +76,25 @@ def test_enabled_on_a_full_broker_under_traffic_with_kills_it_is_equal(pair, jms
         begun = pair.state(pair.primary)
         assert begun.seeding
         pair.kill(pair.primary)
-        pair.start(pair.primary)
+        pair.start("capture", pair.primary)
         again = mqtwin(*enable)
         assert again.returncode == 0, again.stderr
         assert "in Delta" in again.stderr
         assert pair.state(pair.standby).position.epoch == begun.position.epoch
         sent += confirmed(sending)
 
-        sending = producer.begin("send", destination=queue, count=1500, rate=150, size=200)
+        sending = producer.begin("send", destination=queue, count=900, rate=150, size=200)
         verified = pair.cli("verify", "--json")
         sent += confirmed(sending)
     (result,) = json.loads(verified.stdout)["groups"][GROUP]
     assert (verified.returncode, result["differences"]) == (0, [])
-    assert result["compared"] > 200_000
+    assert result["compared"] > count
     assert pair.depths(pair.primary)[f"queue://{queue}"] == len(sent) - len(taken)
     pair.disaster()
 
     assert taken + jms.drain(pair.url(), queue) == sent
     assert jms.rest(pair.url(), f"topic://{queue}", queue) == published
-    assert jms.administer(pair.process(), "", "scheduled") == [3_600_000]
+    assert [job["delay"] for job in jms.administer(pair.process(), "", "scheduled")] == [3_600_000]
     replace_store(pair, pair.primary)
     replace_store(pair, pair.standby)
 
@@ -193,7 +198,8 @@ def test_check_fails_on_a_weak_topic_a_missing_scheduler_and_a_stopped_stage(pai
     assert has(findings(done), "failed", f"site {pair.standby} is at")
 
 
-def test_work_past_a_limit_is_refused_and_the_rest_is_untouched(pair, jms, queue):
+def test_work_past_a_limit_is_refused_and_the_rest_is_untouched(pair, jms, queue, request):
+    request.addfinalizer(partial(pair.kill, pair.primary))
     sent = jms.send(pair.url(), queue, 1)
     count = len([each for each in pair.depths(pair.primary) if "mqtwin" not in each])
     limits = {"maxMessageBytes": 100_000, "maxTransactionBytes": 500_000, "maxDestinations": count}
@@ -206,7 +212,7 @@ def test_work_past_a_limit_is_refused_and_the_rest_is_untouched(pair, jms, queue
 
     with pytest.raises(JmsError, match="maxMessageBytes"):
         jms.send(pair.url(), queue, 1, batch=0, size=200_000)
-    with pytest.raises(JmsError, match="rolled back"):
+    with pytest.raises(JmsError, match=r"rolled back.*maxTransactionBytes"):
         jms.send(pair.url(), queue, 20, size=50_000)
     with pytest.raises(JmsError, match="maxDestinations"):
         jms.send(pair.url(), f"{queue}.more", 1, batch=0)

@@ -79,7 +79,7 @@ def rows(table):
 
 def judged_by_duckdb(events, cut):
     source = pa.Table.from_pylist([{**each, "epoch": 1, "lane": 0, "cut": cut} for each in events])
-    with duckdb.connect() as database:
+    with duckdb.cursor() as database:
         database.register("source", source.drop_columns("holders"))
         rule = tables.COMPACTION_SQL.format(events="select * from source")
         return database.sql(f"select died, audit from ({rule}) order by sequence").fetchall()

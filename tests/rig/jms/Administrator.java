@@ -73,13 +73,11 @@ public final class Administrator {
       return changePolicy(broker, new ActiveMQQueue(queue), (Integer) arguments.get(0));
     }
     if (name.equals("scheduled")) {
-      List<Long> delays = new ArrayList<>();
-      broker
-          .getJobSchedulerStore()
-          .getJobScheduler("JMS")
-          .getAllJobs()
-          .forEach(job -> delays.add(job.getDelay()));
-      return delays;
+      return broker.getJobSchedulerStore().getJobScheduler("JMS").getAllJobs().stream()
+          .map(
+              job ->
+                  Map.of("id", job.getJobId(), "delay", job.getDelay(), "cron", job.getCronEntry()))
+          .toList();
     }
     String suffix = queue.isEmpty() ? "" : ",destinationType=Queue,destinationName=" + queue;
     ObjectName bean = new ObjectName(broker.getBrokerObjectName() + suffix);

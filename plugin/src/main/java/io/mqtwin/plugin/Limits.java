@@ -13,6 +13,7 @@ import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ConsumerInfo;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.ProducerInfo;
+import org.apache.activemq.command.TransactionId;
 
 /**
  * Refuses a primary's clients what is too big to replicate, before the broker does any of it.
@@ -56,11 +57,32 @@ final class Limits extends BrokerFilter {
             return null;
           });
     } catch (Refusal refusal) {
-      if (message.getTransactionId() != null) {
-        // Its sender does not wait for an answer, and must not commit without it.
-        transactions.doom(message.getTransactionId(), refusal);
+      if (message.getTransactionId() == null || message.isResponseRequired()) {
+        throw refusal;
       }
-      throw refusal;
+      // Its sender does not wait for an answer, so it hears at its commit.
+      transactions.doom(message.getTransactionId(), refusal);
+    }
+  }
+
+  @Override
+  public int prepareTransaction(ConnectionContext context, TransactionId id) throws Exception {
+    rollBackIfDoomed(context, id);
+    return super.prepareTransaction(context, id);
+  }
+
+  @Override
+  public void commitTransaction(ConnectionContext context, TransactionId id, boolean onePhase)
+      throws Exception {
+    rollBackIfDoomed(context, id);
+    super.commitTransaction(context, id, onePhase);
+  }
+
+  private void rollBackIfDoomed(ConnectionContext context, TransactionId id) throws Exception {
+    Refusal refusal = transactions.doomOf(id);
+    if (refusal != null) {
+      super.rollbackTransaction(context, id);
+      throw new Refusal("the transaction was rolled back: " + refusal.getMessage());
     }
   }
 

@@ -56,7 +56,12 @@ final class Transactions implements TransactionStore {
     return transaction == null ? 0 : transaction.bytes;
   }
 
-  /** Makes a transaction fail at its commit, which rolls it back. */
+  /** Why a transaction must not commit, or null. */
+  Refusal doomOf(TransactionId id) {
+    Open transaction = open.get(id);
+    return transaction == null ? null : transaction.refusal;
+  }
+
   void doom(TransactionId id, Refusal refusal) {
     open.computeIfAbsent(id, unused -> new Open()).refusal = refusal;
   }
@@ -114,15 +119,12 @@ final class Transactions implements TransactionStore {
   @Override
   public void stop() {}
 
-  private List<Operation> take(TransactionId id) throws Refusal {
+  private List<Operation> take(TransactionId id) {
     Open transaction = open.remove(id);
     if (transaction == null) {
       return List.of();
     }
     synchronized (transaction) {
-      if (transaction.refusal != null) {
-        throw transaction.refusal;
-      }
       return transaction.operations;
     }
   }
