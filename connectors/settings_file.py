@@ -67,6 +67,9 @@ def _parse(path: Path) -> Any:
         ) from None
     if len(content) > MAX_BYTES:
         raise ValueError("it is over 1 MiB, so it is not a settings file")
+    if pasted := re.search(rb"(?m)^ *(?:[\w.-]+:|-)?\xc2\xa0", content):
+        number = content.count(b"\n", 0, pasted.end()) + 1
+        raise ValueError(f"line {number}: YAML takes a no-break space for text; use a plain space")
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as wrong:

@@ -67,6 +67,7 @@ def test_a_file_saved_on_windows_reads_the_same(file, encoding):
         ("topic: log", "topic: log\n    include: [a*]", "groups.pay.include: in 'a*', put *"),
         ("topic: log", "topic: log\n    exclude: a.>.b", "groups.pay.exclude: in 'a.>.b'"),
         ("topic: log", "topic: log\n    exclude: a,b", "groups.pay.exclude: 'a,b' is not a"),
+        ("topic: log", "topic:\xa0log", "line 6: YAML takes a no-break space for text"),
         ("west:", "no:", "line 11: the key 'no' is given twice"),
         ("  trigger", "\ttrigger", "line 15: YAML allows no tab here"),
         ("compact:\n  trigger: 2s", "compact: fast", "compact: it must hold keys"),
