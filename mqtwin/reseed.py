@@ -121,23 +121,30 @@ def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
         ended = seen.logged.find(state.position.epoch) if seen.logged else None
         if ended is None or state.position.sequence > ended.cut:
             return f"site {name} has commits up to {state.position} that no other site got"
+    scope = settings.groups[seen.group].scope
+    counts = _messages(settings, seen.group, name, scope)
+    held = sum(counts.values())
+    if not held:
         return ""
-    held = _messages(settings, seen.group, name)
-    if held and state.role == Role.UNASSIGNED:
+    if state.role == Role.UNASSIGNED:
         return f"site {name} holds {held} messages of its own"
-    if held and seen.fault.startswith("fork"):
+    if state.position.epoch and state.scope != scope:
+        shared = _messages(settings, seen.group, name, state.scope)
+        if own := sum(count for queue, count in counts.items() if queue not in shared):
+            return f"site {name} holds {own} messages of its own, which were excluded until now"
+    if seen.fault.startswith("fork"):
         return f"site {name} holds {held} messages of the history that site {primary} has lost"
-    if held and seen.sites[primary].role == Role.UNASSIGNED:
+    if seen.sites[primary].role == Role.UNASSIGNED:
         return f"site {name} holds {held} messages, and site {primary} is not their primary"
-    if held and not _messages(settings, seen.group, primary):
+    if not any(_messages(settings, seen.group, primary, scope).values()):
         return f"site {name} holds {held} messages, and site {primary} is empty"
     return ""
 
 
-def _messages(settings: Settings, group: str, name: str) -> int:
+def _messages(settings: Settings, group: str, name: str, scope: str) -> dict[str, int]:
     with Site(settings, group, name) as site:
-        depths = site.depths(settings.groups[group].scope)
-    return sum(count for queue, count in depths.items() if queue not in (CANARY, POLICIES))
+        depths = site.depths(scope)
+    return {queue: count for queue, count in depths.items() if queue not in (CANARY, POLICIES)}
 
 
 def _begin(settings: Settings, seen: Survey, ledger: Ledger, primary: str) -> Ledger:

@@ -192,6 +192,13 @@ def test_acceptance_10_nothing_echoes_from_a_standby(pair, jms, name):
 
 
 @story
+def test_a_policy_that_is_also_a_service_is_carried(pair, jms, name):
+    yield
+    sent = jms.send(pair.url(), f"topic://recalled.{name}", 2, batch=0, persistent=False)
+    assert jms.rest(pair.url(), f"topic://recalled.{name}?consumer.retroactive=true") == sent[1:]
+
+
+@story
 def test_jmx_remove_move_copy_and_retry(pair, jms, name):
     source, process = f"dying.{name}", pair.process()
     sent = jms.send(pair.url(), source, 4)

@@ -152,6 +152,18 @@ def test_disable_keeps_the_messages_and_enable_overwrites_none_unasked(pair, jms
     assert pair.state(pair.primary).position.epoch == epoch
 
 
+def test_an_empty_site_does_not_overwrite_a_fenced_one_unasked(pair, jms, queue):
+    jms.send(pair.url(), queue, 10)
+    pair.fail_over()
+    replace_store(pair, pair.primary)
+
+    refused = pair.cli("enable", "--primary", pair.primary, "--yes")
+
+    assert (refused.returncode, pair.depths(pair.standby)[f"queue://{queue}"]) == (4, 10)
+    assert pair.cli("disable", pair.standby, "--yes").returncode == 0
+    assert len(jms.drain(pair.url(pair.standby), queue)) == 10
+
+
 def test_excluded_destinations_leave_no_trace_and_check_says_what_that_costs(pair, jms, queue):
     inside, outside = f"{queue}.in", f"{queue}.in.scratch"
     jms.send(pair.url(), outside, 2)

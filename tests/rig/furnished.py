@@ -6,7 +6,10 @@ from mqtwin.sandbox.layout import SITES, free_ports
 
 POLICIES = """
 <destinationPolicy><policyMap><policyEntries>
-  <policyEntry queue="tuned.>" maxPageSize="333"/>
+  <policyEntry queue="tuned.>,also.tuned" maxPageSize="333"/>
+  <policyEntry topic="recalled.>">
+    <subscriptionRecoveryPolicy><lastImageSubscriptionRecoveryPolicy/></subscriptionRecoveryPolicy>
+  </policyEntry>
   <policyEntry queue="changed.>" maxPageSize="333"/>
   <policyEntry queue="ranked.>" prioritizedMessages="true" useCache="false"
                expireMessagesPeriod="0"/>

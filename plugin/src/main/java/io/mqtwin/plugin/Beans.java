@@ -12,6 +12,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.activemq.Service;
+import org.apache.activemq.broker.region.policy.SubscriptionRecoveryPolicy;
 import org.apache.activemq.broker.region.virtual.FilteredDestination;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.util.IntrospectionSupport;
@@ -36,7 +37,7 @@ final class Beans {
   private static void write(String path, Object value, Map<String, String> out, int depth)
       throws ReflectiveOperationException {
     if (value instanceof ActiveMQDestination) {
-      out.put(path, ((ActiveMQDestination) value).getQualifiedName());
+      out.put(path, textOf((ActiveMQDestination) value));
     } else if (value instanceof Collection || value instanceof Object[]) {
       Object[] items =
           value instanceof Collection ? ((Collection<?>) value).toArray() : (Object[]) value;
@@ -56,6 +57,12 @@ final class Beans {
         }
       }
     }
+  }
+
+  /** With its type, which the qualified name of a composite leaves out. */
+  static String textOf(ActiveMQDestination destination) {
+    String type = destination.isTopic() ? Destinations.TOPIC : Destinations.QUEUE;
+    return (destination.isTemporary() ? "temp-" : "") + type + destination.getPhysicalName();
   }
 
   /** Null if there is nothing at the path. No class is made that does not fit {@code type}. */
@@ -123,7 +130,10 @@ final class Beans {
 
   /** False for a running part of the broker, and for what XML could not have made. */
   private static boolean isSetting(Class<?> type) {
-    if (Service.class.isAssignableFrom(type) || type.getName().startsWith("java.")) {
+    boolean runs =
+        Service.class.isAssignableFrom(type)
+            && !SubscriptionRecoveryPolicy.class.isAssignableFrom(type);
+    if (runs || type.getName().startsWith("java.")) {
       return false;
     }
     try {

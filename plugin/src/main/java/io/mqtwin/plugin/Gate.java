@@ -6,14 +6,12 @@ import java.util.List;
 import java.util.Set;
 import java.util.Timer;
 import java.util.TimerTask;
-import org.apache.activemq.Service;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFilter;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.ConsumerBrokerExchange;
 import org.apache.activemq.broker.ProducerBrokerExchange;
 import org.apache.activemq.broker.region.Destination;
-import org.apache.activemq.broker.scheduler.JobScheduler;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ConnectionInfo;
@@ -158,12 +156,9 @@ final class Gate extends BrokerFilter {
   }
 
   void stopScheduler() throws Exception {
-    if (opened && getAdaptor(SchedulerBroker.class) != null) {
-      JobScheduler scheduler = getBrokerService().getJobSchedulerStore().getJobScheduler("JMS");
-      if (scheduler instanceof Service) {
-        ((Service) scheduler).stop(); // KahaDB's goes on firing after stopDispatching()
-      }
-      scheduler.stopDispatching();
+    Broker scheduler = getAdaptor(SchedulerBroker.class);
+    if (opened && scheduler != null && !mirrors.stopFiring()) {
+      ((SchedulerBroker) scheduler).getJobScheduler().stopDispatching();
     }
   }
 

@@ -39,9 +39,14 @@ final class JobMirror implements JobStore.Watcher {
     jobs.watch(null);
   }
 
-  /** Makes the jobs equal to the notes. Call before the scheduler starts. */
-  void inherit() throws IOException {
-    jobs.clear();
+  /** Makes the jobs of a scope equal to the notes. Call before the scheduler starts. */
+  void inherit(Scope newScope) throws IOException {
+    scope = newScope;
+    for (Job job : jobs.jobs()) {
+      if (isInScope(job)) {
+        jobs.remove(job);
+      }
+    }
     for (List<Store.Held> page = page(null); !page.isEmpty(); page = page(page)) {
       for (Store.Held note : page) {
         jobs.add(read(Notes.numberOf(note.key)));

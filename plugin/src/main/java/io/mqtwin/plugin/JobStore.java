@@ -51,5 +51,13 @@ public interface JobStore {
 
   void add(Job job) throws IOException;
 
-  void clear() throws IOException;
+  void remove(Job job) throws IOException;
+
+  /**
+   * Call after the scheduler has started, so that a job is sent before it is said to have fired.
+   */
+  void watchFirings() throws IOException;
+
+  /** Ends the firing of jobs for good, and returns when the last has been recorded. */
+  void stopFiring() throws Exception;
 }

@@ -2,7 +2,9 @@ package io.mqtwin.plugin;
 
 import java.io.IOException;
 import java.util.Base64;
+import java.util.HashSet;
 import java.util.Map;
+import java.util.Set;
 import java.util.Timer;
 import java.util.TimerTask;
 import java.util.TreeMap;
@@ -61,9 +63,9 @@ final class Mirrors {
     }
     prepared = true;
     State state = site.recorder().state();
-    if (state.has(State.INHERIT) && jobs != null) {
-      jobs.inherit();
-    } else if (jobs == null && site.store.count(Destinations.SCHEDULED) > 0) {
+    if (jobs != null) {
+      prepareJobs(state);
+    } else if (site.store.count(Destinations.SCHEDULED) > 0) {
       LOG.error("mqtwin: scheduled messages wait for schedulerSupport=\"true\" on this site");
     }
     if (state.has(State.INHERIT_POLICIES) || state.text(State.OVERRIDDEN_XML).equals(ownHash())) {
@@ -71,21 +73,47 @@ final class Mirrors {
     }
   }
 
+  /** Once the scheduler runs, a job that waits for space can hold its store for any time. */
+  private void prepareJobs(State state) throws IOException {
+    jobStore.jobs(); // opens it
+    if (state.has(State.INHERIT)) {
+      jobs.inherit(site.recorder().scope());
+      site.remember(current -> current.without(State.INHERIT));
+    }
+    if (state.role == Role.PRIMARY) {
+      jobs.follow(site.recorder().scope());
+    }
+  }
+
   synchronized void afterOpen() throws IOException {
+    if (jobStore != null) {
+      jobStore.watchFirings();
+    }
     if (inherited != null) {
       policies.adjust(inherited);
     }
-    if (site.recorder().role() == Role.UNASSIGNED) {
-      release();
-      return;
+    State before = site.recorder().state();
+    if (before.has(State.INHERIT_POLICIES) || before.has(State.OVERRIDDEN_XML)) {
+      site.remember(
+          state -> {
+            State next = state.without(State.INHERIT_POLICIES).without(State.OVERRIDDEN_XML);
+            return inherited == null ? next : next.with(State.OVERRIDDEN_XML, ownHash());
+          });
     }
-    site.remember(
-        state -> {
-          State next = jobs == null ? state : state.without(State.INHERIT);
-          next = next.without(State.INHERIT_POLICIES).without(State.OVERRIDDEN_XML);
-          return inherited == null ? next : next.with(State.OVERRIDDEN_XML, ownHash());
-        });
-    follow(site.recorder().scope());
+    if (before.role == Role.UNASSIGNED) {
+      release();
+    } else {
+      following = true;
+      notePolicies();
+    }
+  }
+
+  /** Returns false if the broker's scheduler keeps its jobs in memory, or it has none. */
+  boolean stopFiring() throws Exception {
+    if (jobStore != null) {
+      jobStore.stopFiring();
+    }
+    return jobStore != null;
   }
 
   /** Brings the notes up to date, and keeps them so. Call before a seed begins. */
@@ -104,11 +132,15 @@ final class Mirrors {
     if (jobs != null) {
       jobs.stopFollowing();
     }
+    Set<String> owed = new HashSet<>();
+    if (site.store.count(Destinations.PREPARED) > 0) {
+      owed.add(Destinations.PREPARED);
+    }
+    if (jobs == null && site.store.count(Destinations.SCHEDULED) > 0) {
+      owed.addAll(Set.of(Destinations.SCHEDULED, Destinations.STATE));
+    }
     for (String name : site.store.destinations()) {
-      boolean isOwed =
-          name.equals(Destinations.PREPARED)
-              || (jobs == null && name.equals(Destinations.SCHEDULED));
-      if (Destinations.isReserved(name) && !(isOwed && site.store.count(name) > 0)) {
+      if (Destinations.isReserved(name) && !owed.contains(name)) {
         site.change(new Event(Event.Kind.DELETE, name, ""));
       }
     }
@@ -142,12 +174,17 @@ final class Mirrors {
     Map<String, String> theirs = readNote();
     try {
       if (theirs != null) {
-        policies.configure(theirs);
+        if (!Policies.withoutAdjustments(theirs).equals(own)) {
+          policies.configure(theirs);
+        }
         inherited = theirs;
         LOG.info("mqtwin: site {} uses the policies of the primary before it", site.name);
       }
     } catch (ReflectiveOperationException | RuntimeException failure) {
-      LOG.error("mqtwin: site {} keeps its own policies; it lacks a class", site.name, failure);
+      LOG.error(
+          "mqtwin: site {} cannot make the inherited policies, and keeps its own",
+          site.name,
+          failure);
     }
   }
 

@@ -24,6 +24,7 @@ import org.apache.activemq.util.IntrospectionSupport;
  */
 final class Policies {
   private static final String ENTRY = "policy[";
+  private static final String ADJUSTED = "destination[";
   private static final String DEFAULT_ENTRY = "defaultPolicy";
   private static final String INTERCEPTORS = "destinationInterceptors";
   private static final String MEMORY_LIMIT = "memoryLimit";
@@ -48,7 +49,7 @@ final class Policies {
         ActiveMQDestination all = ActiveMQDestination.createDestination(pattern, (byte) 0);
         for (Object each : policies.get(all)) {
           PolicyEntry entry = (PolicyEntry) each;
-          Beans.write(ENTRY + entry.getDestination().getQualifiedName() + "]", entry, out);
+          Beans.write(ENTRY + Beans.textOf(entry.getDestination()) + "]", entry, out);
         }
       }
     }
@@ -69,6 +70,12 @@ final class Policies {
               });
     }
     return out;
+  }
+
+  static Map<String, String> withoutAdjustments(Map<String, String> inForce) {
+    Map<String, String> configured = new TreeMap<>(inForce);
+    configured.keySet().removeIf(path -> path.startsWith(ADJUSTED));
+    return configured;
   }
 
   /** Remembers a destination's attributes before anyone can have changed them. */
@@ -144,10 +151,7 @@ final class Policies {
   }
 
   private static String pathOf(Destination destination, String attribute) {
-    return "destination["
-        + destination.getActiveMQDestination().getQualifiedName()
-        + "]."
-        + attribute;
+    return ADJUSTED + destination.getActiveMQDestination().getQualifiedName() + "]." + attribute;
   }
 
   private static Destination plain(Destination destination) {

@@ -111,7 +111,7 @@ final class Roles {
                 throw new Refusal(describe(state) + ", in the middle of a range");
               }
               if (state.role != Role.UNASSIGNED) {
-                recorder.restart(heirTo(state, State.BLANK), false);
+                recorder.restart(heirTo(state, State.BLANK.keeping(state, State.SCOPE)), false);
               }
             });
     if (gate.hasClosed()) {

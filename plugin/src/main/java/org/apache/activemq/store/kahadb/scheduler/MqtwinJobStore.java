@@ -25,23 +25,38 @@ import org.slf4j.LoggerFactory;
 public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobStore {
   private static final Logger LOG = LoggerFactory.getLogger(MqtwinJobStore.class);
   private static final String SCHEDULER = "JMS";
+  private static final long MAX_STOP_MILLIS = 20_000;
 
   private final JobListener firings = (id, payload) -> tellFired(id);
   private volatile Watcher watcher;
+  private volatile Thread firingThread;
+  private volatile JobSchedulerImpl opened;
 
   public MqtwinJobStore() {}
 
-  /** Call after the broker has started, so that a job is sent before it is said to have fired. */
   @Override
-  public synchronized void watch(Watcher newWatcher) throws IOException {
+  public void watch(Watcher newWatcher) {
     watcher = newWatcher;
-    scheduler().removeListener(firings);
+  }
+
+  @Override
+  public void watchFirings() throws IOException {
     scheduler().addListener(firings);
+  }
+
+  @Override
+  public void stopFiring() throws Exception {
+    scheduler().stop(); // it goes on after stopDispatching(), and this waits 3 s at most
+    Thread thread = firingThread;
+    if (thread != null) {
+      thread.join(MAX_STOP_MILLIS);
+    }
   }
 
   @Override
   public synchronized Location store(JournalCommand<?> command) throws IOException {
     Location location = super.store(command);
+    Watcher watcher = this.watcher;
     if (watcher == null) {
       return location;
     }
@@ -81,11 +96,13 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
   }
 
   @Override
-  public void clear() throws IOException {
-    scheduler().removeAllJobs();
+  public void remove(Job job) throws IOException {
+    KahaRemoveScheduledJobCommand command = new KahaRemoveScheduledJobCommand();
+    store(command.setScheduler(SCHEDULER).setJobId(job.id).setNextExecutionTime(job.next));
   }
 
   private void tellFired(String id) {
+    firingThread = Thread.currentThread();
     Watcher current = watcher;
     try {
       if (current != null) {
@@ -96,9 +113,11 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
     }
   }
 
+  /** Looked up once: that needs a lock which a job holds while its send waits for space. */
   private JobSchedulerImpl scheduler() throws IOException {
     try {
-      return (JobSchedulerImpl) getJobScheduler(SCHEDULER);
+      opened = opened != null ? opened : (JobSchedulerImpl) getJobScheduler(SCHEDULER);
+      return opened;
     } catch (Exception failure) {
       throw new IOException("cannot open the scheduler's store", failure);
     }
