@@ -23,11 +23,11 @@ FULL = {"detail": "full"}
 
 
 @pytest.fixture(scope="module")
-def after_failover(shared_pair, jms):
+def after_failover(shared_pair, jms, request):
     pair = shared_pair
     pair.heal()
     with furnished(pair):
-        story.begin(pair, jms)
+        story.begin(pair, jms, {item.name for item in request.session.items})
         pair.wait()
         pair.disaster()
         yield
@@ -304,10 +304,13 @@ def test_what_is_not_durable_leaves_no_trace(pair, jms, name):
         assert client.call("browse", destination=name)[:3] == sent
     pair.wait()
     since = f"epoch = {before.epoch} and sequence > {before.sequence}"
-    # A mirrored queue's topic is a lasting destination, even that of a temporary queue.
-    assert pair.table().count(f"{since} and destination not like 'topic://Mirror.%'") == 0
-    assert pair.table().count(f"{since} and kind != 'create'") == 0
-    assert not [each for each in pair.depths(pair.standby) if "Advisory" in each]
+    # The broker gives even a temporary queue a mirror topic in its store, for as long as it lives.
+    rows = [
+        row for rows in pair.table().scan("kind, destination", since) for row in rows.to_pylist()
+    ]
+    assert sorted(row["kind"] for row in rows) == ["create", "delete"]
+    assert all(row["destination"].startswith("topic://Mirror.ID:") for row in rows)
+    assert not [each for each in pair.depths(pair.standby) if "Advisory" in each or "ID:" in each]
     yield
     assert jms.drain(pair.url(), name) == sent
 

@@ -22,8 +22,8 @@ class Stories:
         self._unbegun.append(story)
         return test
 
-    def begin(self, pair, jms):
-        for story in self._unbegun:
+    def begin(self, pair, jms, selected):
+        for story in (each for each in self._unbegun if each.__name__ in selected):
             self._begun[story] = story(pair, jms, f"s{uuid.uuid4().hex[:8]}")
             try:
                 next(self._begun[story])
