@@ -67,9 +67,7 @@ final class Applier {
     if (state.has(State.BROKEN) && !part.startsSeed()) {
       throw new Refusal(state.text(State.BROKEN) + "; run `mqtwin reseed`");
     }
-    if (part.to.epoch > position.epoch
-        && position.isBefore(state.position(State.DIRTY_UNTIL))
-        && !part.startsSeed()) {
+    if (part.to.epoch > position.epoch && state.isDirty() && !part.startsSeed()) {
       throw new Refusal("the standby has not finished epoch " + position.epoch);
     }
     Applier applier = new Applier(store, recorder, part.to.epoch, part.until);

@@ -43,6 +43,8 @@ public interface JobStore {
     void fired(String id) throws IOException;
   }
 
+  void openScheduler() throws IOException;
+
   /** Null stops the watching. */
   void watch(Watcher watcher) throws IOException;
 

@@ -75,7 +75,7 @@ final class Mirrors {
 
   /** Once the scheduler runs, a job that waits for space can hold its store for any time. */
   private void prepareJobs(State state) throws IOException {
-    jobStore.jobs(); // opens it
+    jobStore.openScheduler();
     if (state.has(State.INHERIT)) {
       jobs.inherit(site.recorder().scope());
       site.remember(current -> current.without(State.INHERIT));

@@ -31,30 +31,39 @@ final class Roles {
             .with(anchor)
             .with(State.BOOKMARK, request.text("bookmark"))
             .with(State.SCOPE, request.text("scope"));
-    if (seeded && gate.isServing()) {
+    Recorder recorder = site.recorder();
+    if (seeded && gate.isServing() && mustBegin(recorder.state(), next, at, seeded)) {
       mirrors.follow(new Scope(request.text("scope"))); // so that the seed has their notes
     }
-    Recorder recorder = site.recorder();
     site.committer()
         .alone(
             () -> {
               State state = recorder.state();
-              Position position = state.position(State.POSITION);
-              checkGroup(state, next);
-              if (state.role == Role.PRIMARY && position.epoch == epoch) {
-                return;
+              if (mustBegin(state, next, at, seeded)) {
+                recorder.restart(heirTo(state, next), seeded);
               }
-              if (position.epoch >= epoch || state.role == Role.FENCED) {
-                throw new Refusal(describe(state) + ", and cannot begin epoch " + epoch);
-              }
-              if (state.role == Role.STANDBY) {
-                checkPromotable(state, at);
-              } else if (!seeded) {
-                throw new Refusal(describe(state) + ", so its next epoch must start with a seed");
-              }
-              recorder.restart(heirTo(state, next), seeded);
             });
     gate.open();
+  }
+
+  /** False if the site already leads the next state's epoch. Refuses if it cannot begin it. */
+  private static boolean mustBegin(State state, State next, Position at, boolean seeded)
+      throws Refusal {
+    long own = state.position(State.POSITION).epoch;
+    long epoch = next.position(State.POSITION).epoch;
+    checkGroup(state, next);
+    if (state.role == Role.PRIMARY && own == epoch) {
+      return false;
+    }
+    if (own >= epoch || state.role == Role.FENCED) {
+      throw new Refusal(describe(state) + ", and cannot begin epoch " + epoch);
+    }
+    if (state.role == Role.STANDBY) {
+      checkPromotable(state, at);
+    } else if (!seeded) {
+      throw new Refusal(describe(state) + ", so its next epoch must start with a seed");
+    }
+    return true;
   }
 
   private static void checkPromotable(State state, Position at) throws Refusal {
@@ -62,7 +71,7 @@ final class Roles {
     if (state.has(State.BROKEN)) {
       throw new Refusal(state.text(State.BROKEN));
     }
-    if (position.isBefore(state.position(State.DIRTY_UNTIL))) {
+    if (state.isDirty()) {
       throw new Refusal(
           describe(state)
               + ", in the middle of a range that ends at "
@@ -106,8 +115,7 @@ final class Roles {
         .alone(
             () -> {
               State state = recorder.state();
-              Position position = state.position(State.POSITION);
-              if (position.isBefore(state.position(State.DIRTY_UNTIL)) && !request.flag("force")) {
+              if (state.isDirty() && !request.flag("force")) {
                 throw new Refusal(describe(state) + ", in the middle of a range");
               }
               if (state.role != Role.UNASSIGNED) {

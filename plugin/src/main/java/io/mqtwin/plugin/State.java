@@ -104,6 +104,11 @@ final class State {
     return new Frame.Head(position(POSITION), Base64.getDecoder().decode(text(HASH)), number(TIME));
   }
 
+  /** True in the middle of a range, where a standby has a state that no primary had. */
+  boolean isDirty() {
+    return position(POSITION).isBefore(position(DIRTY_UNTIL));
+  }
+
   boolean has(String key) {
     return fields.containsKey(key);
   }

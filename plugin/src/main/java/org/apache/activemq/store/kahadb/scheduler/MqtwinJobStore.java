@@ -35,6 +35,11 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
   public MqtwinJobStore() {}
 
   @Override
+  public void openScheduler() throws IOException {
+    scheduler();
+  }
+
+  @Override
   public void watch(Watcher newWatcher) {
     watcher = newWatcher;
   }
