@@ -5,7 +5,16 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import catch_up, delay, destinations, memory, seed, throughput
+from benchmarks import (
+    catch_up,
+    delay,
+    destinations,
+    history,
+    memory,
+    seed,
+    small_batches,
+    throughput,
+)
 from mqtwin.sandbox.reaper import reaping
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
@@ -17,6 +26,8 @@ BENCHMARKS = {
     "memory": memory.measure,
     "seed": seed.measure,
     "destinations": destinations.measure,
+    "history": history.measure,
+    "small-batches": small_batches.measure,
 }
 
 

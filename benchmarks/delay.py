@@ -69,7 +69,8 @@ def _arrivals(pair: Pair, goal: int) -> list[tuple[Header, float]]:
         frame = read_header(message.value() or b"") if message else None
         if not isinstance(frame, Header):
             raise TimeoutError("the log has gone quiet")
-        arrivals.append((frame, time.time()))
+        if frame.kind == "frame":
+            arrivals.append((frame, time.time()))
     consumer.close()
     return arrivals
 

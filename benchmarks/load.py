@@ -1,6 +1,8 @@
 """Traffic of persistent 1 KiB messages with random bodies."""
 
+from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import Jms, confirmed
+from tests.rig.pair import Pair
 
 
 def traffic(
@@ -14,3 +16,9 @@ def traffic(
         confirmed(future)
     for client in connected:
         client.call("close")
+
+
+def batch_totals(pair: Pair) -> tuple[float, float]:
+    """How many micro-batches compact has run, and their seconds."""
+    found = pair.metrics("compact")
+    return found["mqtwin_batch_seconds_count", GROUP], found["mqtwin_batch_seconds_sum", GROUP]

@@ -4,113 +4,44 @@ A request that fails with UnavailableError may or may not have taken effect. Eac
 """
 
 import base64
-import contextlib
-import logging
-import queue
-import socket
-import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
-import stomp
 import stomp.exception
 
 from mqtwin.connectors.settings_file import password_of
+from mqtwin.connectors.stomp_link import Link
+from mqtwin.connectors.tls import client_context
 from mqtwin.schemas.control import Bookmark, Control, Facts, SiteState, read_map, read_scan
-from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import RefusedError, SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.settings import Settings, split_address
+from mqtwin.schemas.settings import Settings
 
-_CHANNEL = "/queue/mqtwin.control"
 MAX_FETCH_BYTES = 2 << 20
-
-logging.getLogger("stomp.py").setLevel(logging.CRITICAL)  # its failures are raised from here
-
-
-class _Link:
-    """One connection. stomp.py has no deadline for a login, a send or a reply; this adds them."""
-
-    def __init__(self, endpoint: str, timeout_seconds: float) -> None:
-        self.endpoint = endpoint
-        self._timeout_seconds = timeout_seconds
-        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._connection = stomp.Connection12(
-            [split_address(endpoint)],
-            prefer_localhost=False,
-            try_loopback_connect=False,
-            reconnect_attempts_max=1,
-            reconnect_sleep_initial=0,
-            timeout=timeout_seconds,
-            auto_decode=False,
-        )
-        # Its reader copies all that it has after each read, so small reads make big replies slow.
-        self._connection.transport._Transport__recv_bytes = MAX_FETCH_BYTES
-        self._connection.set_listener("mqtwin", self)
-
-    def on_connected(self, frame: Any) -> None:
-        self._inbox.put(frame)
-
-    on_message = on_connected
-
-    def on_error(self, frame: Any) -> None:
-        self._inbox.put(ConnectionError(frame.headers.get("message", "it sent an error")))
-
-    def on_disconnected(self) -> None:
-        self._inbox.put(ConnectionError("it closed the connection"))
-
-    @property
-    def is_open(self) -> bool:
-        return bool(self._connection.is_connected()) and self._inbox.empty()
-
-    def log_in(self, user: str, password: str) -> None:
-        try:
-            self._connection.connect(user, password)
-        except stomp.exception.ConnectFailedException:
-            raise ConnectionError("nothing accepts a connection there") from None
-        self._receive(self._timeout_seconds)
-        if link := self._connection.transport.socket:
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._connection.subscribe(_CHANNEL, id="replies")
-
-    def exchange(self, body: bytes, timeout_seconds: float) -> bytes:
-        # Only closing the socket ends a send to a peer that has stopped reading.
-        watchdog = threading.Timer(timeout_seconds + 1, self.close)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            self._connection.send(_CHANNEL, body)
-            return bytes(self._receive(timeout_seconds).body)
-        finally:
-            watchdog.cancel()
-
-    def close(self) -> None:
-        with contextlib.suppress(AttributeError):  # its reader may be clearing the socket too
-            self._connection.transport.disconnect_socket()
-
-    def _receive(self, timeout_seconds: float) -> Any:
-        try:
-            frame = self._inbox.get(timeout=timeout_seconds)
-        except queue.Empty:
-            raise TimeoutError(f"no answer within {describe_seconds(timeout_seconds)}") from None
-        if isinstance(frame, Exception):
-            raise frame
-        return frame
 
 
 class Site:
-    """Not for use by two threads at once."""
+    """Not for use by two threads at once. Each request of a `job` counts as its heartbeat."""
 
     def __init__(
-        self, settings: Settings, group: str, name: str, timeout_seconds: float | None = None
+        self,
+        settings: Settings,
+        group: str,
+        name: str,
+        timeout_seconds: float | None = None,
+        job: str = "",
     ) -> None:
         self.group = group
         self.name = name
         self._settings = settings.groups[group].sites[name]
         self._password = password_of(name, self._settings)
         self._timeout_seconds = min(self._settings.timeout, timeout_seconds or float("inf"))
-        self._link: _Link | None = None
+        self._job = job
+        self._key = f"groups.{group}.sites.{name}"
+        tls = self._settings.tls
+        self._tls = client_context(tls, f"{self._key}.tls") if tls else None
+        self._link: Link | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -132,8 +63,17 @@ class Site:
 
     def depths(self, scope: str = "") -> dict[str, int]:
         """The number of messages in the store, for each destination of a scope."""
-        counts = read_map(self._request("depths", scope=scope).records[0])
-        return {destination: int(count) for destination, count in counts.items()}
+        return self.census(scope)[1]
+
+    def census(self, scope: str = "") -> tuple[SiteState, dict[str, int]]:
+        """The depths, and the state that the site had when they were counted."""
+        reply = self._request("depths", scope=scope)
+        counts = {name: int(count) for name, count in read_map(reply.records[0]).items()}
+        return SiteState.of(reply.fields), counts
+
+    def restore(self, queue_name: str, messages: Sequence[bytes]) -> None:
+        """Send stored messages to a queue, in one transaction. It skips those that it holds."""
+        self._request("restore", messages, queue=queue_name)
 
     def scan(self, destination: str, after: int = -1) -> list[dict[str, Any]]:
         """The key, place and digest of some messages after a place. Subscriptions have place -1."""
@@ -206,8 +146,7 @@ class Site:
         state = SiteState.of(self._request(verb, **fields).fields)
         if state.group not in ("", self.group):
             raise RefusedError(
-                f"site {self.name} belongs to group {state.group!r}; "
-                f"correct groups.{self.group}.sites.{self.name}.endpoints"
+                f"site {self.name} belongs to group {state.group!r}; correct {self._key}.endpoints"
             )
         return state
 
@@ -215,7 +154,7 @@ class Site:
         self, verb: str, records: Sequence[bytes] = (), extra_seconds: float = 0, **fields: object
     ) -> Control:
         texts = {key: str(value) for key, value in fields.items()}
-        request = Control(verb, {"site": self.name, **texts}, records)
+        request = Control(verb, {"site": self.name, "job": self._job, **texts}, records)
         link = self._connect()
         try:
             body = link.exchange(request.encode(), self._timeout_seconds + extra_seconds)
@@ -231,22 +170,22 @@ class Site:
             )
         return reply
 
-    def _connect(self) -> _Link:
+    def _connect(self) -> Link:
         """Of a master and its slave, only the master listens."""
         if self._link is not None and self._link.is_open:
             return self._link
         self.close()
         failures = []
         for endpoint in self._settings.endpoints:
-            link = _Link(endpoint, self._timeout_seconds)
+            link = Link(endpoint, self._timeout_seconds)
             try:
-                link.log_in(self._settings.user, self._password)
+                link.log_in(self._settings.user, self._password, self._tls)
             except (OSError, stomp.exception.StompException) as failure:
                 link.close()
                 if "password" in str(failure):
                     raise SettingsError(
                         f"site {self.name} refused the login; correct the user and password in "
-                        f"groups.{self.group}.sites.{self.name}"
+                        f"{self._key}"
                     ) from None
                 failures.append(f"{endpoint}: {failure}")
             else:
@@ -258,4 +197,5 @@ class Site:
         return UnavailableError(
             f"cannot reach site {self.name} ({'; '.join(failures)}); "
             "check that its broker runs with the mqtwin plugin"
+            + (f", and {self._key}.tls" if self._tls or "closed" in str(failures) else "")
         )

@@ -2,19 +2,22 @@
 
 import contextlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
+from mqtwin.connectors.storage import storage_options
 from mqtwin.schemas import tables
-from mqtwin.schemas.errors import IntegrityError, UnavailableError
+from mqtwin.schemas.errors import CannotTellError, IntegrityError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.route import Leg
 from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.tables import Moment
 
 ARROW_TYPES = {
     "array<string>": pa.list_(pa.string()),
@@ -25,6 +28,33 @@ ARROW_TYPES = {
     "string": pa.string(),
 }
 _MAX_CLAIMS = 10
+_CLAIM = "delta.constraints.one_writer"
+
+
+def arrow_schema(names: Iterable[str]) -> pa.Schema:
+    return pa.schema({name: ARROW_TYPES[tables.COLUMNS[name]] for name in names})
+
+
+def places_of(rows: pa.RecordBatch) -> pa.Array:
+    import pyarrow.compute as pc  # too slow to load for `status`
+
+    return pc.add(pc.multiply(rows["epoch"], Position(1, 0).place), rows["sequence"])
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+def gathered(batches: Iterable[pa.RecordBatch], min_bytes: int) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        size += batch.nbytes
+        if size >= min_bytes:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 @dataclass(frozen=True)
@@ -41,16 +71,19 @@ class EventTable:
     def __init__(self, settings: Settings, group: str) -> None:
         self.group = group
         self.location = settings.table_of(group)
+        self._options = storage_options(settings)
         self._table: DeltaTable | None = None
         self._checkpoint = Checkpoint(0, Ledger(group))
+        self._failure = ""
 
     def refresh(self) -> Checkpoint:
         """Move to the newest version. Before the table exists, nothing has been read."""
-        with self._trying("read"):
+        self._failure = ""
+        with self.trying("read"):
             if self._table is None:
                 self._checkpoint = Checkpoint(0, Ledger(self.group))
                 try:
-                    self._table = DeltaTable(self.location)
+                    self._table = DeltaTable(self.location, storage_options=self._options)
                 except TableNotFoundError:
                     return self._checkpoint
             else:
@@ -63,6 +96,47 @@ class EventTable:
         self._checkpoint = newest or Checkpoint(0, Ledger(self.group))
         return self._checkpoint
 
+    def existing(self) -> Self:
+        """Refreshed, for a reader to whom a missing table is no answer."""
+        try:
+            if self.refresh().batch:
+                return self
+        except UnavailableError as error:
+            raise CannotTellError(str(error)) from None
+        raise CannotTellError(
+            f"there is no history at {self.location}; check `storage`, and that compact has run"
+        )
+
+    @property
+    def version(self) -> DeltaTable:
+        """The table as the last `refresh` saw it, for maintenance."""
+        if self._table is None:
+            raise UnavailableError(f"there is no Delta table at {self.location}; check `storage`")
+        return self._table
+
+    @property
+    def floor(self) -> Moment:
+        """Up to here only what was still pending is kept."""
+        return Moment.parse(self._properties().get(tables.FLOOR_PROPERTY, str(Moment())))
+
+    def is_claimed_by(self, writer: str) -> bool:
+        return writer in self._properties().get(_CLAIM, "")
+
+    def tampered(self, leg: Leg) -> IntegrityError:
+        return IntegrityError(
+            f"{self.location} lacks or repeats events of epoch {leg.epoch} after {leg.after}, so "
+            "it was changed from outside; run `mqtwin reseed`"
+        )
+
+    def _properties(self) -> dict[str, str]:
+        self._check_open()
+        return {} if self._table is None else self._table.metadata().configuration
+
+    def _check_open(self) -> None:
+        """A table that failed must not pass for an empty one."""
+        if self._failure:
+            raise UnavailableError(self._failure)
+
     def reopen(self) -> None:
         """Forget the table, which may have been deleted and made again since it was opened."""
         self._table = None
@@ -74,22 +148,20 @@ class EventTable:
         writer, such as the JVM that outlives a killed job by a moment.
         """
         writer = uuid.uuid4().hex
-        schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in tables.COLUMNS.items()})
         for _ in range(_MAX_CLAIMS):
             self.reopen()
             before = self.refresh()
-            with self._trying("claim"):
+            with self.trying("claim"):
                 table = self._table or DeltaTable.create(
                     self.location,
-                    schema,
+                    arrow_schema(tables.COLUMNS),
+                    storage_options=self._options,
                     mode="ignore",
                     partition_by=[tables.PARTITION],
                     configuration=tables.PROPERTIES,
                 )
                 rule = f"batch <= {before.batch} or writer = '{writer}'"
-                table.alter.set_table_properties(
-                    {"delta.constraints.one_writer": rule}, raise_if_not_exists=False
-                )
+                table.alter.set_table_properties({_CLAIM: rule}, raise_if_not_exists=False)
             self.reopen()
             if self.refresh() == before:
                 return writer, before
@@ -97,26 +169,31 @@ class EventTable:
 
     def scan(self, columns: str, condition: str) -> Iterator[pa.RecordBatch]:
         """Rows in no order, a few at a time."""
-        return self._query(f"select {columns} from events where {condition}")
+        return self.query(f"select {columns} from events where {condition}")
+
+    def read(self, names: Sequence[str], condition: str) -> Iterator[pa.RecordBatch]:
+        """Like `scan`, with the table's own types."""
+        schema = arrow_schema(names)
+        return (batch.cast(schema) for batch in self.scan(quoted(names), condition))
 
     def time_of(self, position: Position) -> int | None:
         """When the primary committed an event, in milliseconds."""
         where = f"epoch = {position.epoch:d} and sequence = {position.sequence:d}"
-        row = self._first(f"select time from events where {where} and {tables.VIEWS['history']}")
+        row = self.first(f"select time from events where {where} and {tables.VIEWS['history']}")
         return None if row is None else int(row["time"])
 
     def count(self, condition: str) -> int:
-        row = self._first(f"select count(*) as total from events where {condition}")
+        row = self.first(f"select count(*) as total from events where {condition}")
         return 0 if row is None else int(row["total"])
 
     def _newest_since(self, batch: int) -> Checkpoint | None:
         batches = f"from events where {tables.VIEWS['batches']}"
         if batch == 0 and self._table is not None:
-            with self._trying("read"):
-                files = pa.table(self._table.get_add_actions(flatten=True))
+            with self.trying("read"):
+                files = self._table.get_add_actions(flatten=True)
             if "max.batch" in files.column_names:
-                batch = max(files["max.batch"].drop_null().to_pylist(), default=0)
-        row = self._first(f"select batch, note {batches} and batch >= {batch} order by batch desc")
+                batch = max(filter(None, files["max.batch"].to_pylist()), default=0)
+        row = self.first(f"select batch, note {batches} and batch >= {batch} order by batch desc")
         if row is None:
             return None
         ledger = Ledger.from_json(row["note"])
@@ -124,22 +201,25 @@ class EventTable:
             raise IntegrityError(f"{self.location} holds group {ledger.group!r}; correct `storage`")
         return Checkpoint(row["batch"], ledger)
 
-    def _first(self, sql: str) -> dict[str, Any] | None:
-        rows = [row for batch in self._query(f"{sql} limit 1") for row in batch.to_pylist()]
+    def first(self, sql: str) -> dict[str, Any] | None:
+        rows = [row for batch in self.query(f"{sql} limit 1") for row in batch.to_pylist()]
         return rows[0] if rows else None
 
-    def _query(self, sql: str) -> Iterator[pa.RecordBatch]:
+    def query(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """Any SQL of DataFusion's, in which the table is `events`."""
+        self._check_open()
         if self._table is not None:
-            with self._trying("read"):
+            with self.trying("read"):
                 result = QueryBuilder().register("events", self._table).execute(sql)
                 yield from pa.RecordBatchReader.from_stream(result)
 
     @contextlib.contextmanager
-    def _trying(self, action: str) -> Iterator[None]:
+    def trying(self, action: str) -> Iterator[None]:
         try:
             yield
         except (DeltaError, OSError, pa.ArrowException) as failure:
             self.reopen()
-            raise UnavailableError(
+            self._failure = (
                 f"cannot {action} the Delta table {self.location} ({failure}); check `storage`"
-            ) from None
+            )
+            raise UnavailableError(self._failure) from None

@@ -5,6 +5,7 @@ An append that fails may still have been written. That is harmless, as any recor
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 from confluent_kafka.cimpl import NewTopic
 
+from mqtwin.connectors.kafka_security import for_librdkafka
+from mqtwin.schemas import records
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
@@ -61,9 +64,11 @@ class Log:
         self._bootstrap = ",".join(settings.kafka.bootstrap)
         self._timeout_seconds = timeout_seconds
         self._last_error = ""
+        self._is_denied = False
         self._properties: dict[str, Any] = {
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,
+            **for_librdkafka(settings.kafka),
             **settings.kafka.properties,
             "bootstrap.servers": self._bootstrap,
             "logger": _CLIENT_LOG,
@@ -119,11 +124,12 @@ class Log:
         topic = self._admin.list_topics(timeout=self._timeout_seconds).topics.get(self.topic)
         return bool(topic and topic.partitions and topic.partitions[0].leader >= 0)
 
-    def topic_id(self) -> str:
+    def topic_id(self, timeout_seconds: float | None = None) -> str:
         """It changes when the topic is made again, which offsets alone do not show."""
         with self._trying("describe"):
             topic = self._admin.describe_topics(
-                TopicCollection([self.topic]), request_timeout=self._timeout_seconds
+                TopicCollection([self.topic]),
+                request_timeout=timeout_seconds or self._timeout_seconds,
             )[self.topic].result()
         if len(topic.partitions) != 1:
             raise SettingsError(
@@ -193,6 +199,37 @@ class Log:
             pass
         return advanced
 
+    def seal(self, ledger: Ledger, ended: int, to: str, *, seeded: bool, scope: str) -> Ledger:
+        """Append a seal, and read up to it. The result's epoch says whether it won."""
+        cut = ledger.epoch.cut if ended == ledger.epoch.number else 0
+        self.append([records.seal(self.group, ended, to, seeded=seeded, scope=scope, cut=cut)])
+        return self.advance(ledger)
+
+    def trim(self, ledger: Ledger) -> None:
+        """Delete what a ledger has read. The ledger and its newest seal go to the log's end."""
+        epoch = ledger.epoch
+        self.append(
+            [records.restated_seal(self.group, epoch.number - 1, epoch.site, ledger.to_json())]
+        )
+        before = TopicPartition(self.topic, 0, ledger.offset)
+        with self._trying("trim"):
+            asked = self._admin.delete_records([before], request_timeout=self._timeout_seconds)
+            asked[before].result()
+
+    def origin(self, deadline: float = math.inf) -> Ledger | None:
+        """A ledger to read the log from, without Delta. None if the deadline comes first."""
+        extent = self.extent()
+        for entry in self.read(extent.low, extent.high if extent.low else 0):
+            seal = entry.header
+            if isinstance(seal, Header) and "ledger" in seal.attributes:
+                left = Ledger.from_json(seal.attributes["ledger"])
+                is_ours = (left.group, left.topic_id) == (self.group, extent.topic_id)
+                if is_ours and left.offset >= extent.low:
+                    return left
+            if time.monotonic() > deadline:
+                return None
+        return Ledger(self.group)
+
     def _end(self, which: Any) -> int:
         partition = TopicPartition(self.topic, 0)
         with self._trying("measure"):
@@ -237,6 +274,7 @@ class Log:
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()
+            self._is_denied = error.code() == KafkaError._AUTHENTICATION
 
     @contextlib.contextmanager
     def _trying(self, action: str) -> Iterator[None]:
@@ -253,6 +291,11 @@ class Log:
             cause = "; ".join(filter(None, [error.str() if error else waited, self._last_error]))
             self._last_error = ""
             self.close()  # an idempotent producer may never recover
+            if self._is_denied:
+                self._is_denied = False
+                raise SettingsError(
+                    f"Kafka refused the login ({cause}); correct kafka.sasl"
+                ) from None
             raise UnavailableError(
                 f"cannot {action} topic {self.topic} in Kafka at {self._bootstrap} ({cause}); "
                 "check that Kafka runs and has the topic"

@@ -2,12 +2,16 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
+
+from mqtwin.connectors.delta import gathered
 
 _MEMORY_LIMIT = "128MB"
+_LOAD_BYTES = 4 << 20
 
 
 @contextlib.contextmanager
@@ -23,3 +27,18 @@ def scratch_database() -> Iterator[duckdb.DuckDBPyConnection]:
         ) as database,
     ):
         yield database
+
+
+def load(
+    database: duckdb.DuckDBPyConnection,
+    name: str,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+) -> None:
+    """Make or replace a table. The batches are pulled on this thread, so their errors pass."""
+    database.register("arriving", schema.empty_table())
+    database.execute(f"create or replace table {name} as from arriving")
+    for rows in gathered(batches, _LOAD_BYTES):
+        database.register("arriving", rows)
+        database.execute(f"insert into {name} from arriving")
+    database.unregister("arriving")

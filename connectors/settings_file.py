@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.settings import Settings, SiteSettings, UnknownKeyError
+from mqtwin.schemas.settings import Login, Settings, UnknownKeyError
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
@@ -48,13 +48,15 @@ def load_settings(given: Path | str | None = None) -> Settings:
         raise SettingsError(f"{path}: it is nested too deeply to be settings") from None
 
 
-def password_of(name: str, site: SiteSettings) -> str:
+def password_of(name: str, site: Login, section: str = "sites") -> str:
     if site.password is not None:
         return site.password.get_secret_value()
     try:
         return Path(str(site.password_file)).read_text(encoding="utf-8").strip()
     except (OSError, UnicodeError) as unreadable:
-        raise SettingsError(f"sites.{name}.password_file cannot be read: {unreadable}") from None
+        raise SettingsError(
+            f"{section}.{name}.password_file cannot be read: {unreadable}"
+        ) from None
 
 
 def _parse(path: Path) -> Any:

@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import java_tool
+from mqtwin.connectors.kafka_security import for_java
 from mqtwin.schemas.settings import Settings
 
-_REQUIRED = {
+_SECRET = "(?i)secret|password|token|access[.]?key|account[.]key|jaas|keystore[.]key"
+REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
@@ -28,6 +32,7 @@ _TUNED = {
     "spark.hadoop.parquet.enable.dictionary#body": "false",
     "spark.hadoop.parquet.page.size.row.check.min": "8",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.redaction.regex": _SECRET,
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.codegen.cache.maxEntries": "1000",
@@ -42,14 +47,38 @@ _TUNED = {
     "spark.sql.debug.maxToStringFields": "100",
     "spark.log.level": "WARN",
 }
-_CONNECTOR_CLASSES = (
-    "io.delta.sql.DeltaSparkSessionExtension",
-    "org.apache.spark.sql.avro.AvroDataToCatalyst",
-    "org.apache.spark.sql.kafka010.KafkaSourceProvider",
-)
+_CLASSES = {
+    "spark": (
+        "io.delta.sql.DeltaSparkSessionExtension",
+        "org.apache.spark.sql.avro.AvroDataToCatalyst",
+        "org.apache.spark.sql.kafka010.KafkaSourceProvider",
+    ),
+    "s3": ("org.apache.hadoop.fs.s3a.S3AFileSystem",),
+}
 
 
-def start_session(overrides: Mapping[str, str]) -> SparkSession:
+def is_secret(key: str, value: str) -> bool:
+    """By the rule with which Spark's pages hide a property."""
+    return re.search(_SECRET, f"{key}={value}") is not None
+
+
+def jar_sets(settings: Settings) -> list[str]:
+    places = (settings.storage, settings.compact.checkpoints or "")
+    return ["spark", *["s3"] * any(_for_hadoop(place).startswith("s3a://") for place in places)]
+
+
+def properties(settings: Settings) -> dict[str, str]:
+    """What the settings ask of Spark."""
+    s3: dict[str, str] = {}
+    if settings.s3.endpoint:
+        s3 |= {"endpoint": settings.s3.endpoint, "path.style.access": "true"}
+    if settings.s3.region:
+        s3["endpoint.region"] = settings.s3.region
+    hadoop = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3.items()}
+    return {**hadoop, **settings.compact.spark}
+
+
+def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",)) -> SparkSession:
     """Join spark-submit's JVM, or start one. Connectors that it lacks come from the cache."""
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         java_tool("java")
@@ -57,14 +86,19 @@ def start_session(overrides: Mapping[str, str]) -> SparkSession:
     launch = {"spark.ui.showConsoleProgress": "false", **overrides}
     SparkContext._ensure_initialized(conf=SparkConf(False).setAll(list(launch.items())))
     conf = SparkConf()
-    for key, value in {**_TUNED, **_REQUIRED, **overrides}.items():
+    for key, value in {**_TUNED, **REQUIRED, **overrides}.items():
         conf.setIfMissing(key, value)
     jvm: Any = SparkContext._jvm
     loader = jvm.Thread.currentThread().getContextClassLoader()
-    if not all(
-        loader.getResource(f"{name.replace('.', '/')}.class") for name in _CONNECTOR_CLASSES
-    ):
-        jars = [jar.as_uri() for jar in find_jars("spark")]
+    lacking = [
+        jar_set
+        for jar_set in needs
+        if not all(
+            loader.getResource(f"{name.replace('.', '/')}.class") for name in _CLASSES[jar_set]
+        )
+    ]
+    if lacking:
+        jars = [jar.as_uri() for jar in find_jars(*lacking)]
         for jar in jars:
             loader.addURL(jvm.java.net.URL(jar))  # what --jars does, had it been given
         conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars", ""), *jars])))
@@ -87,6 +121,7 @@ def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -
         "fetch.max.wait.ms": "5",  # or a fetch ahead, left waiting, delays the next batch
         "max.poll.records": "256",  # at most 128 MiB, however well the frames compress
         "max.partition.fetch.bytes": str(4 << 20),
+        **for_java(settings.kafka),
         **settings.compact.kafka,
         "bootstrap.servers": ",".join(settings.kafka.bootstrap),
     }
@@ -112,13 +147,23 @@ def kept(batch: DataFrame) -> Iterator[DataFrame]:
 
 
 def append(rows: DataFrame, location: str) -> None:
-    rows.write.format("delta").mode("append").save(location)
+    rows.write.format("delta").mode("append").save(_for_hadoop(location))
 
 
-def clear_folder(spark: SparkSession, location: str) -> None:
+def new_checkpoint(spark: SparkSession, folder: str) -> str:
+    """Delete a folder's checkpoints, and name one for the next stream."""
+    _clear(spark, folder)
+    return _for_hadoop(f"{folder}/{uuid.uuid4().hex}")
+
+
+def _for_hadoop(location: str) -> str:
+    return re.sub("^s3://", "s3a://", location)
+
+
+def _clear(spark: SparkSession, location: str) -> None:
     if "://" not in location:
         shutil.rmtree(Path(location), ignore_errors=True)
         return
     jvm: Any = spark.sparkContext._jvm
-    path = jvm.org.apache.hadoop.fs.Path(location)
+    path = jvm.org.apache.hadoop.fs.Path(_for_hadoop(location))
     path.getFileSystem(spark.sparkContext._jsc.hadoopConfiguration()).delete(path, True)

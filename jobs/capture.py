@@ -13,19 +13,21 @@ site, and its frames stay in its outbox.
 
 import time
 from collections.abc import Sequence
-from functools import partial
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
-from mqtwin.jobs.lifecycle import Run, log, run_script, supervise
+from mqtwin.jobs import metrics
+from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
+from mqtwin.jobs.logs import log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role, SiteState
-from mqtwin.schemas.errors import IntegrityError, UnavailableError
+from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
 from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
 
 _IDLE_SECONDS = 0.25
+_MEASURE_SECONDS = 1.0
 # Frames that arrive within this time share one round trip. It adds as much to the exposure.
 _GATHER_SECONDS = 0.008
 
@@ -88,6 +90,9 @@ class Shipment:
         else:
             self._bookmark = Bookmark(self._bookmark.topic_id, offsets[-1] + 1)
         if not self.is_over:
+            labels = self._site.group, self._site.name
+            metrics.CAPTURED_EVENTS.labels(*labels).inc(newest.last - self.confirmed.sequence)
+            metrics.CAPTURED_BYTES.labels(*labels).inc(sum(map(len, frames)))
             self.confirmed = Position(newest.epoch, newest.last)
 
     def _look_for_seal(self) -> None:
@@ -135,10 +140,32 @@ class Shipment:
             log.info("site %s is still the primary, and takes clients", self._site.name)
 
 
+def _measure(site: Site) -> SiteState:
+    labels = site.group, site.name
+    gauges = metrics.EXPOSURE_EVENTS, metrics.EXPOSURE_SECONDS, metrics.OUTBOX_BYTES
+    try:
+        state = site.state()
+    except MqtwinError:
+        metrics.forget(*labels, *gauges)
+        for role in Role:
+            metrics.ROLE.remove(*labels, role)
+        raise
+    for role in Role:
+        metrics.ROLE.labels(*labels, role).set(role == state.role)
+    vitals = state.vitals
+    values = state.position.sequence - state.confirmed, vitals.outbox_seconds, vitals.outbox_bytes
+    for gauge, value in zip(gauges, values, strict=True):
+        if value is None or state.role != Role.PRIMARY:
+            gauge.remove(*labels)
+        else:
+            gauge.labels(*labels).set(value)
+    return state
+
+
 def capture_site(run: Run, group: str, name: str) -> None:
-    with Site(run.settings, group, name) as site, Log(run.settings, group) as kafka:
+    with Site(run.settings, group, name, job="capture") as site, Log(run.settings, group) as kafka:
         while not run.stopping.is_set():
-            state = site.state()
+            state, measured_at = _measure(site), time.monotonic()
             if state.has_outbox and not state.sealed:
                 shipment = Shipment(site, kafka, state)
                 log.info("capturing site %s from %s", name, shipment.confirmed)
@@ -147,6 +174,9 @@ def capture_site(run: Run, group: str, name: str) -> None:
                     shipment.drain()
                 while not (run.once or shipment.is_over or run.stopping.is_set()):
                     started = time.monotonic()
+                    if started - measured_at > _MEASURE_SECONDS:
+                        _measure(site)
+                        measured_at = started
                     shipment.step(_IDLE_SECONDS)
                     time.sleep(max(started + _GATHER_SECONDS - time.monotonic(), 0))
             if run.once:
@@ -155,10 +185,7 @@ def capture_site(run: Run, group: str, name: str) -> None:
 
 
 def capture(run: Run) -> None:
-    workers = {
-        f"{group}/{name}": partial(capture_site, run, group, name) for group, name in run.sites
-    }
-    supervise("capture", run, workers)
+    serve_sites("capture", run, capture_site)
 
 
 if __name__ == "__main__":

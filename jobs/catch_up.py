@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
-from mqtwin.jobs.lifecycle import log
+from mqtwin.jobs.logs import log
 from mqtwin.jobs.replay import send
 from mqtwin.jobs.segments import PART_BYTES, Part, Planner
 from mqtwin.schemas.control import Role
@@ -37,13 +37,14 @@ def catch_up(site: Site, kafka: Log, table: EventTable | None, goal: Ledger) -> 
                     log.info("applying %d events from Delta, compacted", held.until - held.after)
                     send(site, state.position, leg, planner.parts(table, held))
                     continue
-            except UnavailableError as error:
+            except (IntegrityError, UnavailableError) as error:
                 site.state()  # raises in turn if it is the site that failed
                 log.warning("%s; going on with Kafka alone", error)
                 table = None
                 continue
+            start = stored.copy() if stored.topic_id else kafka.origin() or stored
             log.info("applying %d events from Kafka", leg.until - leg.after)
-            send(site, state.position, leg, raw_parts(kafka, stored.copy(), leg))
+            send(site, state.position, leg, raw_parts(kafka, start, leg))
 
 
 def raw_parts(kafka: Log, ledger: Ledger, leg: Leg) -> Iterator[Part]:

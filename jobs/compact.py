@@ -12,7 +12,6 @@ or the loss of a checkpoint, repeats work and changes no result.
 """
 
 import threading
-import uuid
 from functools import partial
 from typing import Any
 
@@ -23,8 +22,11 @@ from pyspark.sql import DataFrame, Row, SparkSession
 from mqtwin.connectors import spark as engine
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
-from mqtwin.jobs import transforms
-from mqtwin.jobs.lifecycle import Reminder, Run, log, run_script, supervise
+from mqtwin.connectors.writers import Writer
+from mqtwin.jobs import metrics, transforms
+from mqtwin.jobs.lifecycle import Run, run_script, supervise
+from mqtwin.jobs.logs import Reminder, log
+from mqtwin.jobs.maintain import maintaining
 from mqtwin.jobs.transforms import Note, Span
 from mqtwin.schemas import records
 from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
@@ -44,17 +46,20 @@ class ReplacedError(Exception):
 class Compactor:
     """One streaming query, from the ledger in Delta until it must start from somewhere else."""
 
-    def __init__(self, spark: SparkSession, run: Run, kafka: Log) -> None:
+    def __init__(self, spark: SparkSession, run: Run, kafka: Log, right: Writer) -> None:
+        self._right = right
         self._spark = spark
         self._run = run
         self._kafka = kafka
         self._table = EventTable(run.settings, kafka.group)
         self._faults = Reminder(f"group {kafka.group} is halted")
         self._busy = threading.Lock()
+        self._timer = metrics.BATCHES.labels(kafka.group)
         self._is_stale = False
         self._failure: Exception | None = None
         extent = kafka.extent()
-        self._writer, checkpoint = self._table.claim()
+        with right.turn():
+            self._writer, checkpoint = self._table.claim()
         self._batch = checkpoint.batch
         self.ledger = checkpoint.ledger.copy()
         self.ledger.align(extent.topic_id, extent.low, extent.high)
@@ -68,13 +73,13 @@ class Compactor:
         log.info(
             "compacting group %s from %s, offset %d", group, self.ledger.head, self.ledger.offset
         )
-        engine.clear_folder(self._spark, settings.checkpoints_of(group))
+        checkpoint = engine.new_checkpoint(self._spark, settings.checkpoints_of(group))
         interval = f"{round(settings.compact.trigger * 1000)} milliseconds"
         trigger: Any = {"availableNow": True} if self._run.once else {"processingTime": interval}
         query = (
             transforms.decoded(engine.read_log(self._spark, settings, group, self.ledger.offset))
             .writeStream.foreachBatch(self._on_batch)
-            .option("checkpointLocation", f"{settings.checkpoints_of(group)}/{uuid.uuid4().hex}")
+            .option("checkpointLocation", checkpoint)
             .trigger(**trigger)
             .start()
         )
@@ -84,7 +89,9 @@ class Compactor:
                     break
                 with self._busy:
                     self._check_topic()
+                    self._check_table()
                     self._report()
+                    self._measure(self._kafka.extent().high - self.ledger.offset, None)
         finally:
             with self._busy:  # stopping in mid-batch is safe, but noisy
                 must_restart, self._is_stale = self._is_stale, True
@@ -97,7 +104,7 @@ class Compactor:
         with self._busy:
             try:
                 if not self._is_stale:
-                    with engine.kept(batch) as events:
+                    with engine.kept(batch) as events, self._timer.time():
                         self._take(events)
             except Exception as failure:
                 self._failure, self._is_stale = failure, True
@@ -107,6 +114,7 @@ class Compactor:
         self._check_topic()
         if self._is_stale or not rows:
             return
+        self._measure(len(rows), rows[0].log_time)
         ledger = self.ledger.copy()
         spans, notes = self._judge(ledger, rows)
         lanes = 0
@@ -123,7 +131,7 @@ class Compactor:
                 "group %s: %d records went to rejects, the first at offset %d: %s",
                 *(ledger.group, len(rejects), rejects[0]["log_offset"], rejects[0]["note"]),
             )
-        self._is_stale = ledger.offset != rows[-1].offset + 1
+        self._is_stale |= ledger.offset != rows[-1].offset + 1
 
     def _judge(self, ledger: Ledger, rows: list[Row]) -> tuple[list[Span], list[Note]]:
         spans: list[Span] = []
@@ -137,6 +145,11 @@ class Compactor:
                 notes.append({**note, "size": row.bytes, "note": ledger.objection(header)})
             elif verdict == Verdict.STRANDED and isinstance(header, Header):
                 notes.append({**note, "epoch": header.epoch, "sequence": header.first})
+            elif verdict == Verdict.NOTED and isinstance(header, Header):
+                notes += [
+                    {"kind": "applied", **at._asdict(), "time": when, "note": header.site}
+                    for at, when in records.applied_in(header)
+                ]
             elif verdict == Verdict.ACCEPTED:
                 if not spans or spans[-1]["high"] != row.offset - 1:
                     spans.append(Span(low=row.offset, high=0, cut=0, batch=self._batch + 1))
@@ -153,6 +166,7 @@ class Compactor:
         checkpoint = {
             "kind": "batch",
             "log_offset": ledger.offset,
+            **ledger.head._asdict(),
             "time": records.now_ms(),
             "note": ledger.to_json(),
         }
@@ -160,7 +174,10 @@ class Compactor:
 
     def _commit(self, rows: DataFrame, ledger: Ledger) -> None:
         try:
-            engine.append(rows, self._table.location)
+            with self._right.turn():
+                if not self._check_table():
+                    return
+                engine.append(rows, self._table.location)
         except (PySparkException, Py4JError) as failure:
             if "one_writer" in str(failure) or "DELTA_METADATA_CHANGED" in str(failure):
                 raise ReplacedError(self._table.location) from None
@@ -172,14 +189,40 @@ class Compactor:
         """Spark does not notice a topic that was made again and filled past its offset."""
         self._is_stale |= self._kafka.topic_id() != self.ledger.topic_id
 
+    def _check_table(self) -> bool:
+        """False if the table has lost batches. A new stream then reads them from Kafka again."""
+        if self._table.refresh().batch < self._batch:
+            self._table.reopen()
+            if self._table.refresh().batch < self._batch:
+                log.warning("%s has gone back to an older version", self._table.location)
+                self._is_stale = True
+                return False
+        if not self._table.is_claimed_by(self._writer):
+            raise ReplacedError(self._table.location)
+        return True
+
+    def _measure(self, backlog: int, oldest_time: int | None) -> None:
+        group = self.ledger.group
+        metrics.BACKLOG.labels(group).set(max(backlog, 0))
+        if oldest_time is not None:
+            metrics.COMPACT_SECONDS.labels(group).set_function(lambda: records.age_of(oldest_time))
+        elif backlog <= 0:
+            metrics.COMPACT_SECONDS.labels(group).set_function(lambda: 0)
+
     def _report(self) -> None:
+        metrics.HALTED.labels(self.ledger.group).set(bool(self.ledger.fault))
+        metrics.REJECTS.labels(self.ledger.group).set(self.ledger.rejected)
         self._faults.report(self.ledger.fault and f"{self.ledger.fault}; run `mqtwin reseed`")
 
 
 def compact_group(spark: SparkSession, run: Run, group: str) -> None:
-    with Log(run.settings, group) as kafka:
+    with (
+        Log(run.settings, group) as kafka,
+        Writer(run.settings, group, "compact") as right,
+        maintaining(run, group, right),
+    ):
         try:
-            while (compactor := Compactor(spark, run, kafka)).stream():
+            while (compactor := Compactor(spark, run, kafka, right)).stream():
                 pass
         except (PySparkException, Py4JError) as failure:
             if not engine.is_alive(spark):
@@ -190,7 +233,7 @@ def compact_group(spark: SparkSession, run: Run, group: str) -> None:
 
 
 def compact(run: Run) -> None:
-    spark = engine.start_session(run.settings.compact.spark)
+    spark = engine.start_session(engine.properties(run.settings), engine.jar_sets(run.settings))
     try:
         workers = {group: partial(compact_group, spark, run, group) for group in run.groups}
         supervise("compact", run, workers)

@@ -5,25 +5,23 @@ worker that met it and is logged until its cause is gone; the other workers go o
 """
 
 import argparse
-import logging
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.jobs import metrics
+from mqtwin.jobs.logs import LogFormat, Reminder, exit_with, log, log_to_stderr
 from mqtwin.schemas.errors import Exit, MqtwinError, SettingsError
 from mqtwin.schemas.settings import Settings
 
 RUNNING = "is running"
 _MAX_PAUSE_SECONDS = 2.0
-_REPEAT_SECONDS = 60.0
 _STOP_SECONDS = 20.0
-
-log = logging.getLogger("mqtwin")
 
 
 @dataclass(frozen=True)
@@ -45,30 +43,6 @@ class Run:
         ]
 
 
-class Reminder:
-    """Logs a lasting trouble when it starts or changes, and then once a minute."""
-
-    def __init__(self, subject: str) -> None:
-        self._subject = subject
-        self._trouble = ""
-        self._logged_at = 0.0
-
-    def report(self, trouble: str) -> None:
-        is_due = time.monotonic() - self._logged_at > _REPEAT_SECONDS
-        if trouble and (trouble != self._trouble or is_due):
-            log.error("%s: %s", self._subject, trouble)
-            self._logged_at = time.monotonic()
-        self._trouble = trouble
-
-
-def log_to_stderr() -> None:
-    if not log.handlers:
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
-
-
 def run_script(job: Callable[[Run], None], description: str | None) -> None:
     """The `main` of a job that was started as a file, as spark-submit does."""
     parser = argparse.ArgumentParser(description=(description or "").partition("\n")[0])
@@ -76,23 +50,33 @@ def run_script(job: Callable[[Run], None], description: str | None) -> None:
     parser.add_argument("--group", help="serve this group only")
     parser.add_argument("--site", help="serve this site only")
     parser.add_argument("--once", action="store_true", help="drain what is there, then exit")
+    parser.add_argument("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics there")
+    parser.add_argument("--log-format", type=LogFormat, choices=list(LogFormat))
     given = parser.parse_args()
+    log_to_stderr(given.log_format)
     try:
         settings = load_settings(given.config)
         groups = settings.choose_groups(given.group, given.site)
-        run_job(job, Run(settings, groups, given.site, given.once))
+        run_job(job, Run(settings, groups, given.site, given.once), given.metrics)
     except MqtwinError as error:
-        print(f"mqtwin: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        exit_with(error)
 
 
-def run_job(job: Callable[[Run], None], run: Run) -> None:
-    log_to_stderr()
+def run_job(job: Callable[[Run], None], run: Run, metrics_address: str | None = None) -> None:
+    if not log.handlers:
+        log_to_stderr()
+    if metrics_address is not None:
+        log.info("metrics are at %s", metrics.serve(metrics_address))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: run.stopping.set())
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         threading.Thread(target=_stop_with_parent, args=[run.stopping], daemon=True).start()
     job(run)
+
+
+def serve_sites(job: str, run: Run, serve: Callable[[Run, str, str], None]) -> None:
+    workers = {f"{group}/{name}": partial(serve, run, group, name) for group, name in run.sites}
+    supervise(job, run, workers)
 
 
 def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> None:
@@ -101,6 +85,7 @@ def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> 
 
     def persist(name: str, worker: Callable[[], None]) -> None:
         reminder, pause = Reminder(f"{job} {name}"), 0.1
+        errors = metrics.ERRORS.labels(job, name)
         while not run.stopping.is_set():
             started = time.monotonic()
             try:
@@ -108,6 +93,7 @@ def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> 
             except MqtwinError as error:
                 if run.once:
                     return failures.append(error)
+                errors.inc()
                 reminder.report(str(error))
                 was_working = time.monotonic() - started > _MAX_PAUSE_SECONDS
                 pause = 0.1 if was_working else min(pause * 2, _MAX_PAUSE_SECONDS)

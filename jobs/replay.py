@@ -7,12 +7,15 @@ cause a part to be sent again, which the standby ignores.
 
 import contextlib
 from collections.abc import Iterable
-from functools import partial
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
-from mqtwin.jobs.lifecycle import Run, log, run_script, supervise
+from mqtwin.jobs import metrics
+from mqtwin.jobs.heartbeats import Heartbeats
+from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
+from mqtwin.jobs.logs import log
 from mqtwin.jobs.segments import Part, Planner
+from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.positions import Position
@@ -21,6 +24,7 @@ from mqtwin.schemas.route import Leg, next_leg
 _POLL_SECONDS = 0.05
 _POLLS_PER_LOOK = 10
 _POLLS_PER_REOPEN = 200
+_GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS
 
 
 def send(site: Site, applied: Position, leg: Leg, parts: Iterable[Part]) -> Position | None:
@@ -34,49 +38,71 @@ def send(site: Site, applied: Position, leg: Leg, parts: Iterable[Part]) -> Posi
 
 
 def replay_site(run: Run, group: str, name: str) -> None:
-    table = EventTable(run.settings, group)
-    with Site(run.settings, group, name) as site, contextlib.closing(Planner()) as planner:
-        applied: Position | None = None
-        idle_polls = 0
-        while not run.stopping.is_set():
-            if applied is None or idle_polls % _POLLS_PER_LOOK == _POLLS_PER_LOOK - 1:
-                state = site.state()
-                if state.role != Role.STANDBY:
-                    applied = None
-                    if run.once or run.stopping.wait(_POLL_SECONDS * _POLLS_PER_LOOK):
-                        return
-                    continue
-                if applied is None:
-                    log.info("replaying to site %s from %s", name, state.position)
-                applied = state.position
-            ledger = table.refresh().ledger
-            if leg := next_leg(ledger, name, applied):
-                parts = planner.parts(table, leg)
-                applied = send(site, applied, leg, _until_stopped(run, parts))
-                idle_polls = 0
-            elif run.once:
-                if ledger.fault:
-                    raise IntegrityError(f"group {group}: {ledger.fault}; run `mqtwin reseed`")
-                return
-            else:
-                idle_polls += 1
-                if idle_polls % _POLLS_PER_REOPEN == 0:
-                    table.reopen()
-                run.stopping.wait(_POLL_SECONDS)
+    with (
+        Site(run.settings, group, name, job="replay") as site,
+        contextlib.closing(Planner()) as planner,
+        Heartbeats(run.settings, group, name) as heartbeats,
+    ):
+        try:
+            _follow(run, site, planner, heartbeats)
+        finally:
+            metrics.forget(group, name, *_GAUGES)
 
 
-def _until_stopped(run: Run, parts: Iterable[Part]) -> Iterable[Part]:
+def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> None:
+    table = EventTable(run.settings, site.group)
+    applied: Position | None = None
+    idle_polls = 0
+    while not run.stopping.is_set():
+        if applied is None or idle_polls % _POLLS_PER_LOOK == _POLLS_PER_LOOK - 1:
+            state = site.state()
+            if state.role != Role.STANDBY:
+                applied = None
+                metrics.forget(site.group, site.name, *_GAUGES)
+                if run.once or run.stopping.wait(_POLL_SECONDS * _POLLS_PER_LOOK):
+                    return
+                continue
+            if applied is None:
+                log.info("replaying to site %s from %s", site.name, state.position)
+            applied = state.position
+        ledger = table.refresh().ledger
+        leg = next_leg(ledger, site.name, applied)
+        _measure(site, table, leg)
+        if leg is not None:
+            applied = send(site, applied, leg, _counted(run, site, planner.parts(table, leg)))
+            if applied is not None:
+                heartbeats.note(applied)
+            idle_polls = 0
+        elif run.once:
+            if ledger.fault:
+                raise IntegrityError(f"group {site.group}: {ledger.fault}; run `mqtwin reseed`")
+            return
+        else:
+            idle_polls += 1
+            if idle_polls % _POLLS_PER_REOPEN == 0:
+                table.reopen()
+            run.stopping.wait(_POLL_SECONDS)
+
+
+def _measure(site: Site, table: EventTable, leg: Leg | None) -> None:
+    events, seconds = (gauge.labels(site.group, site.name) for gauge in _GAUGES)
+    events.set(leg.until - leg.after if leg else 0)
+    oldest = table.time_of(Position(leg.epoch, leg.after + 1)) if leg else None
+    seconds.set_function(lambda: records.age_of(oldest) if oldest else 0)
+
+
+def _counted(run: Run, site: Site, parts: Iterable[Part]) -> Iterable[Part]:
+    """The parts, until the job is told to stop."""
     for part in parts:
         if run.stopping.is_set():
             return
         yield part
+        for destination, events in part.counts.items():
+            metrics.count_replayed(site.group, site.name, destination, events)
 
 
 def replay(run: Run) -> None:
-    workers = {
-        f"{group}/{name}": partial(replay_site, run, group, name) for group, name in run.sites
-    }
-    supervise("replay", run, workers)
+    serve_sites("replay", run, replay_site)
 
 
 if __name__ == "__main__":

@@ -6,24 +6,25 @@ DuckDB does that in a fixed amount of memory, and bodies are then read one part 
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mqtwin.connectors.delta import ARROW_TYPES, EventTable
+from mqtwin.connectors.delta import EventTable, arrow_schema, quoted
 from mqtwin.connectors.scratch import scratch_database
 from mqtwin.schemas import records, tables
-from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.records import Header
-from mqtwin.schemas.route import Leg
+from mqtwin.schemas.route import Leg, refuse_below
 
 PART_BYTES = 4 << 20
 _EVENT_BYTES = 512  # what an event costs beside its body
 _KEY_COLUMNS = ("epoch", "sequence", "kind", "destination", "key", "fresh", "gone", "piece")
-_KEYS = pa.schema({n: ARROW_TYPES[tables.COLUMNS[n]] for n in (*_KEY_COLUMNS, "size", "pieces")})
+_KEYS = arrow_schema((*_KEY_COLUMNS, "size", "pieces"))
+_EVENTS = arrow_schema(tables.EVENT_COLUMNS)
 
 _JUDGED = tables.COMPACTION_SQL.format(events="select *, 0 as lane, $cut as cut from keys")
 # A part is a stretch of rows of bounded size, counting those that it must read only to skip.
@@ -48,6 +49,8 @@ class Part:
 
     last: int
     records: list[bytes]
+    counts: Counter[str] = field(default_factory=Counter, compare=False)
+    """Its events by destination, where they are known."""
 
 
 class Planner:
@@ -63,6 +66,7 @@ class Planner:
 
     def parts(self, table: EventTable, leg: Leg) -> Iterator[Part]:
         """The parts of a leg, the last of which ends at its end. The table must hold it all."""
+        _check_whole(table, leg)
         after = leg.after
         held: Part | None = None
         chosen = self._choose(table, leg)
@@ -71,10 +75,12 @@ class Planner:
             if held is not None:
                 yield held
             events = self._read(table, leg, audits)
-            held = Part(max(audits), [_segment(table.group, leg, after, max(audits), events)])
+            segment = _segment(table.group, leg, after, max(audits), events)
+            held = Part(max(audits), [segment], Counter(each["destination"] for each in events))
             after = held.last
         filler = [_segment(table.group, leg, after, leg.until, [])] if after < leg.until else []
-        yield Part(leg.until, [*(held.records if held else []), *filler])
+        held = held or Part(after, [])
+        yield Part(leg.until, [*held.records, *filler], held.counts)
 
     def _choose(self, table: EventTable, leg: Leg) -> Iterator[tuple[int, int, bool]]:
         owed = tables.owed(leg.epoch, leg.after, leg.after, leg.until)
@@ -100,23 +106,25 @@ class Planner:
             yield from rows
 
     def _read(self, table: EventTable, leg: Leg, audits: dict[int, bool]) -> list[dict[str, Any]]:
-        columns = ", ".join(f'"{name}"' for name in tables.EVENT_COLUMNS)
         owed = tables.owed(leg.epoch, leg.after, min(audits) - 1, max(audits))
         wanted = pa.array(audits, pa.int64())
-        schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in tables.EVENT_COLUMNS.items()})
         events: list[dict[str, Any]] = []
-        for batch in table.scan(columns, owed):
-            events += batch.cast(schema).filter(pc.is_in(batch["sequence"], wanted)).to_pylist()
+        for batch in table.scan(quoted(_EVENTS.names), owed):
+            events += batch.cast(_EVENTS).filter(pc.is_in(batch["sequence"], wanted)).to_pylist()
         events.sort(key=lambda event: event["sequence"])
         if [event["sequence"] for event in events] != list(audits):
-            raise IntegrityError(
-                f"{table.location} lacks or repeats events of epoch {leg.epoch} after "
-                f"{min(audits) - 1}, so it was changed from outside; run `mqtwin reseed`"
-            )
+            raise table.tampered(leg)
         for event in events:
             if audits[event["sequence"]]:
                 event.update(kind="audit", body=b"", size=0, pieces=1)
         return events
+
+
+def _check_whole(table: EventTable, leg: Leg) -> None:
+    """Compaction leaves gaps in what is sent, so a missing row would not show there."""
+    refuse_below(table.floor.position, leg)
+    if table.count(tables.events_of(leg)) != leg.until - leg.after:
+        raise table.tampered(leg)
 
 
 def _segment(group: str, leg: Leg, after: int, last: int, events: list[dict[str, Any]]) -> bytes:

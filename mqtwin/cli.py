@@ -1,14 +1,13 @@
 """The command line. Data goes to standard output, and logs and errors to standard error."""
 
-import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from mqtwin.commands import local, looking, roles, starting
-from mqtwin.jobs.lifecycle import log_to_stderr
+from mqtwin.commands import history, local, looking, roles, starting
+from mqtwin.jobs.logs import exit_with, leave, log_to_stderr
 from mqtwin.schemas.errors import MqtwinError
 
 
@@ -20,13 +19,14 @@ def _verbs(*functions: Callable[..., None]) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for function in functions:
-        group.command(function.__name__.removeprefix("sandbox_"))(function)
+        group.command(function.__name__.removeprefix("sandbox_").replace("_", "-"))(function)
     return group
 
 
 app = _verbs(
     *(local.demo, starting.init, starting.plugin, looking.check, roles.enable, local.run),
     *(looking.status, looking.wait, looking.verify, roles.failover, roles.reseed, roles.disable),
+    *(local.submit_line, history.audit, history.maintain, history.trace, history.restore),
 )
 app.add_typer(
     _verbs(local.sandbox_up, local.sandbox_kill, local.sandbox_start, local.sandbox_down),
@@ -58,5 +58,6 @@ def main() -> None:
     try:
         app(prog_name="mqtwin")
     except MqtwinError as error:
-        print(f"mqtwin: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        exit_with(error)
+    except SystemExit as ending:
+        leave(int(ending.code or 0))

@@ -4,7 +4,7 @@ import time
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
-from mqtwin.jobs.lifecycle import log
+from mqtwin.jobs.logs import log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError

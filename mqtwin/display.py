@@ -1,45 +1,13 @@
 """Reports, as people read them. Names go in as plain text, never as markup."""
 
-from rich import box
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from mqtwin.check import Finding, Level
 from mqtwin.failover import Failover
-from mqtwin.schemas.control import Role
-from mqtwin.schemas.durations import describe_seconds
-from mqtwin.status import Gap, GroupStatus, Health
+from mqtwin.status_view import status_view as status_view
+from mqtwin.terminal import console as console
+from mqtwin.terminal import printable
 from mqtwin.verify import Verification
-
-_COLOURS = {
-    Health.HEALTHY: "green",
-    Health.BEHIND: "yellow",
-    Health.UNKNOWN: "yellow",
-    Health.HALTED: "red",
-}
-
-
-def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def status_view(group: str, report: GroupStatus) -> RenderableType:
-    table = Table("part", "role", "position", "waiting for it", "", box=box.SIMPLE_HEAD)
-    sites = sorted(report.sites.items(), key=lambda each: each[0] != report.primary)
-    rows = []
-    for name, site in sites:
-        closed = " (closed)" if site.role == Role.PRIMARY and not site.serving else ""
-        waiting = ("", "") if site.lag is None else (_gap(site.lag), "lag")
-        rows.append((name, f"{site.role or 'unknown'}{closed}", site.position, *waiting))
-    rows[1:1] = [
-        ("Kafka", "log", report.log_position, _gap(report.exposure), "exposure"),
-        ("Delta", "history", report.delta_position, _gap(report.compact), "part of the lag"),
-    ]
-    for row in rows:
-        table.add_row(*(Text("unknown" if cell is None else cell) for cell in row))
-    title = Text.assemble(f"group {group}: ", (report.health, f"bold {_COLOURS[report.health]}"))
-    return Group(title, table, *(Text(f"! {problem}") for problem in report.problems))
 
 
 def failover_lines(done: Failover) -> list[str]:
@@ -80,16 +48,7 @@ def verification_lines(done: Verification) -> list[str]:
     ]
     for each in done.differences:
         examples = f", such as {', '.join(each.examples)}" if each.examples else ""
-        lines.append(f"{each.destination}: {each.count:,} {each.kind}{examples}")
+        lines.append(printable(f"{each.destination}: {each.count:,} {each.kind}{examples}"))
     lines += [f"{name}: not compared, as it was restructured meanwhile" for name in done.skipped]
     lines += [f"Site {done.standby} takes no more events: {done.broken}."] if done.broken else []
     return lines if done.is_equal else [*lines, "Run `mqtwin reseed` to mend it."]
-
-
-def _gap(gap: Gap) -> str:
-    if gap.events is None:
-        return "unknown"
-    if gap.events == 0:
-        return "nothing"
-    age = "of unknown age" if gap.seconds is None else describe_seconds(gap.seconds)
-    return f"{gap.events:,} events, {age}"

@@ -16,13 +16,12 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.capture import Shipment
 from mqtwin.jobs.catch_up import catch_up
-from mqtwin.jobs.lifecycle import log
-from mqtwin.schemas import records
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.jobs.logs import log
+from mqtwin.promotion import check_promotable, known_loss, reaches_cut
+from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.route import route
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import LOOK_SECONDS, Survey, survey
 
@@ -43,15 +42,15 @@ class Failover:
 
 def failover(settings: Settings, group: str, to: str, accept_data_loss: bool = False) -> Failover:
     seen = survey(settings, group)
-    ledger = _check(seen, to)
+    ledger = check_promotable(seen, to)
     with Site(settings, group, to) as site, Log(settings, group) as kafka:
         if ledger.epoch.site != to:
-            _refuse_loss(_known_loss(seen.fault, ledger, to, seen.sites[to]), accept_data_loss)
+            _refuse_loss(known_loss(seen.fault, ledger, to, seen.sites[to]), accept_data_loss)
             committed = _drain_old_primary(settings, seen, kafka, ledger)
             state = site.state()  # before the log, or replay could take it past what is read
             ended, ledger = ledger.epoch.number, kafka.advance(ledger)
             if ledger.epoch.number == ended:
-                _refuse_loss(_known_loss(ledger.fault, ledger, to, state), accept_data_loss)
+                _refuse_loss(known_loss(ledger.fault, ledger, to, state), accept_data_loss)
                 _refuse_to_strand(ledger, committed, accept_data_loss)
                 ledger = _seal(kafka, ledger, to, state)
             if ledger.epoch.site != to:
@@ -68,54 +67,6 @@ def failover(settings: Settings, group: str, to: str, accept_data_loss: bool = F
         elif not state.serving:
             site.vouch(ledger.epoch.number)
     return _report(settings, seen, ledger)
-
-
-def _check(seen: Survey, to: str) -> Ledger:
-    if to in seen.silent:
-        raise UnavailableError(f"{seen.silent[to]}. Nothing was changed")
-    if seen.logged is None:
-        raise RefusedError(
-            f"{seen.log_error}. Without the log, the old primary cannot be fenced, nor the "
-            "standby completed. Nothing was changed"
-        )
-    state, epoch = seen.sites[to], seen.logged.epoch
-    if epoch.site == to and state.role == Role.PRIMARY and state.has_led(epoch.number):
-        return seen.logged
-    if state.role != Role.STANDBY:
-        raise RefusedError(
-            f"site {to} is {state.role}, and only a standby can be promoted; "
-            f"`mqtwin disable {to}` opens it with what it holds"
-        )
-    if state.broken:
-        raise RefusedError(f"site {to}: {state.broken}; run `mqtwin reseed`, or choose another")
-    rival = seen.sites.get(epoch.site)
-    if epoch.site != to and rival is not None and rival.role == Role.STANDBY:
-        raise RefusedError(
-            f"a failover to site {epoch.site} is under way; let it end, or finish it with "
-            f"`mqtwin failover --to {epoch.site}`"
-        )
-    if _reach(seen.logged, to, state) < state.dirty_until:
-        raise RefusedError(
-            f"site {to} is in the middle of a range that ends at {state.dirty_until}, which the "
-            "log no longer has; restore `storage`, or choose another standby"
-        )
-    return seen.logged
-
-
-def _reach(ledger: Ledger, to: str, state: SiteState) -> Position:
-    legs = route(ledger, to, state.position)
-    return legs[-1].end if legs else state.position
-
-
-def _known_loss(fault: str, ledger: Ledger, to: str, state: SiteState) -> str:
-    if fault:
-        return f"{fault}. Site {to} can have the state at {_reach(ledger, to, state)} only"
-    if ledger.epoch.is_seeding or _reach(ledger, to, state) != ledger.cut:
-        return (
-            f"the log has no whole copy of epoch {ledger.epoch.number} for site {to}, which can "
-            f"have the state at {_reach(ledger, to, state)} only"
-        )
-    return ""
 
 
 def _refuse_loss(loss: str, accept_data_loss: bool) -> None:
@@ -158,11 +109,10 @@ def _drain_old_primary(
 
 def _seal(kafka: Log, ledger: Ledger, to: str, state: SiteState) -> Ledger:
     # A successor that is not exactly at the cut must give the other standbys a new start.
-    seeded = _reach(ledger, to, state) != ledger.cut or ledger.epoch.is_seeding
+    seeded = not reaches_cut(ledger, to, state)
     ended = max(ledger.epoch.number, state.position.epoch)  # the log may have lost its seals
     log.info("sealing epoch %d at %s", ended, ledger.cut)
-    kafka.append([records.seal(kafka.group, ended, to, seeded=seeded, scope=state.scope)])
-    return kafka.advance(ledger)
+    return kafka.seal(ledger, ended, to, seeded=seeded, scope=state.scope)
 
 
 def _report(settings: Settings, seen: Survey, ledger: Ledger) -> Failover:

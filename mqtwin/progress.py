@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
-from mqtwin.jobs.lifecycle import log
+from mqtwin.jobs.logs import log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.positions import Position

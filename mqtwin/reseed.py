@@ -10,8 +10,7 @@ After a crash at any step, run it again: a seed that is under way goes on.
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
-from mqtwin.jobs.lifecycle import log
-from mqtwin.schemas import records
+from mqtwin.jobs.logs import log
 from mqtwin.schemas.control import CANARY, POLICIES, Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
@@ -95,7 +94,8 @@ def _is_under_way(settings: Settings, seen: Survey, ledger: Ledger) -> bool:
         state.seeding or (state.role == Role.STANDBY and state.position.epoch < ledger.epoch.number)
         for state in seen.sites.values()
     )
-    return ledger.epoch.seeded and unfinished and _is_sound(settings, seen)
+    is_whole = seen.table.floor.position.epoch < ledger.epoch.number  # none of it is trimmed
+    return ledger.epoch.seeded and unfinished and is_whole and _is_sound(settings, seen)
 
 
 def _choose_primary(seen: Survey, first_primary: str | None) -> str:
@@ -151,8 +151,7 @@ def _begin(settings: Settings, seen: Survey, ledger: Ledger, primary: str) -> Le
     ended = max(ledger.epoch.number, *(state.position.epoch for state in seen.sites.values()))
     scope = settings.groups[seen.group].scope
     with Log(settings, seen.group) as kafka, Site(settings, seen.group, primary) as site:
-        kafka.append([records.seal(seen.group, ended, primary, seeded=True, scope=scope)])
-        ledger = kafka.advance(ledger)
+        ledger = kafka.seal(ledger, ended, primary, seeded=True, scope=scope)
         if ledger.epoch.site != primary or not ledger.epoch.seeded:
             raise RefusedError(
                 f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} meanwhile; "

@@ -1,19 +1,32 @@
-"""Roles, exposure and lag. A figure that cannot be measured is None, never zero."""
+"""Is it working, what would be lost now, is a failover safe, and what next?
 
-import contextlib
+The dataclasses are the JSON that docs/monitoring.md promises: add keys, and change none.
+"""
+
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from mqtwin.connectors.broker import Site
-from mqtwin.schemas import records
+from mqtwin import gaps
+from mqtwin.gaps import Gap as Gap
+from mqtwin.promotion import check_promotable, known_loss
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import Exit, IntegrityError, RefusedError, UnavailableError
-from mqtwin.schemas.ledger import Ledger
-from mqtwin.schemas.positions import Position
-from mqtwin.schemas.route import route
+from mqtwin.schemas.records import age_of
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import LOOK_SECONDS, Survey, survey
+
+_DEAD_SECONDS = 10.0
+
+
+class Verdict(StrEnum):
+    """From best to worst."""
+
+    REPLICATING = "replicating"
+    DELAYED = "delayed"
+    NOT_ENABLED = "not enabled"
+    UNKNOWN = "unknown"
+    HALTED = "halted"
 
 
 class Health(StrEnum):
@@ -30,18 +43,21 @@ class Health(StrEnum):
 
     @property
     def exit_code(self) -> Exit:
-        return (Exit.DONE, Exit.BEHIND, Exit.UNKNOWN, Exit.FAILED)[self.rank]
+        return (Exit.DONE, Exit.BEHIND, Exit.UNKNOWN, Exit.BEHIND)[self.rank]
+
+    @property
+    def verdict(self) -> Verdict:
+        return (Verdict.REPLICATING, Verdict.DELAYED, Verdict.UNKNOWN, Verdict.HALTED)[self.rank]
 
 
 @dataclass(frozen=True)
-class Gap:
-    """Events that wait, and the age of the oldest."""
-
+class Outbox:
     events: int | None = None
+    bytes: int | None = None
     seconds: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class SiteStatus:
     role: Role | None = None
     position: str | None = None
@@ -52,6 +68,11 @@ class SiteStatus:
     """The share of the lag that Delta already has."""
     applied_events: int | None = None
     unknown_removes: int | None = None
+    destinations: dict[str, Gap] | None = None
+    failover_safe: bool | None = None
+    failover_obstacle: str | None = None
+    capture_silent_seconds: float | None = None
+    replay_silent_seconds: float | None = None
 
 
 @dataclass
@@ -60,146 +81,187 @@ class GroupStatus:
     primary: str | None = None
     log_position: str | None = None
     delta_position: str | None = None
-    exposure: Gap = Gap()
-    compact: Gap = Gap()
+    exposure: Gap = field(default_factory=Gap)
+    compact: Gap = field(default_factory=Gap)
     """What Kafka has and Delta does not."""
     rejects: int | None = None
     mixed_commits: int | None = None
     sites: dict[str, SiteStatus] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    verdict: Verdict = Verdict.REPLICATING
+    next_step: str | None = None
+    outbox: Outbox = Outbox()
+    compact_silent_seconds: float | None = None
 
     def note(self, health: Health, problem: str) -> None:
-        self.health = max(self.health, health, key=lambda each: each.rank)
+        """A problem ends with its mend, after a semicolon. The first of the worst is next."""
+        if health.rank > self.health.rank:
+            self.health, self.verdict = health, health.verdict
+            self.next_step = problem.rpartition("; ")[2]
         self.problems.append(problem)
 
 
-def status(settings: Settings, group: str, max_lag_seconds: float | None = None) -> GroupStatus:
-    seen = survey(settings, group)
+def status(
+    settings: Settings,
+    group: str,
+    max_lag_seconds: float | None = None,
+    timeout_seconds: float = LOOK_SECONDS,
+) -> GroupStatus:
+    """With no bound, that is the settings' `objective`. The timeout is for each part's answer."""
+    seen = survey(settings, group, timeout_seconds)
     report = GroupStatus(primary=seen.primary)
+    report.sites = {name: _site(seen.sites.get(name)) for name in settings.groups[group].sites}
+    if all(site.role == Role.UNASSIGNED for site in report.sites.values()):
+        report.note(Health.BEHIND, "no site has a role; run `mqtwin enable`")
+        report.primary, report.verdict = None, Verdict.NOT_ENABLED
+        return report
     if seen.fault:
         report.note(Health.HALTED, f"{seen.fault}; run `mqtwin reseed`")
     for error in filter(None, [*seen.silent.values(), seen.log_error, seen.storage_error]):
         report.note(Health.UNKNOWN, error)
-    if seen.stored is not None:
-        report.delta_position = str(seen.stored.head)
-    if seen.logged is not None:
-        report.log_position = str(seen.logged.head)
-        report.rejects = seen.logged.rejected
-        report.exposure = _exposure(settings, seen, seen.logged)
-        if seen.stored is not None:
-            report.compact = _uncompacted(seen, seen.stored, seen.logged)
-    for name in settings.groups[group].sites:
-        state = seen.sites.get(name)
-        report.sites[name] = SiteStatus() if state is None else _site(seen, report, name, state)
+    _measure_group(settings, seen, report)
+    for name, state in seen.sites.items():
+        _check_role(seen, report, name, state)
+        if state.role == Role.STANDBY:
+            _measure_standby(seen, report, name, state)
+            _judge_failover(seen, report.sites[name], name, state)
     if not seen.silent and all(state.role != Role.STANDBY for state in seen.sites.values()):
         mend = "reseed" if seen.primary else "enable"
         report.note(Health.BEHIND, f"the group has no standby; run `mqtwin {mend}`")
-    if report.rejects:
-        report.note(Health.HEALTHY, f"{report.rejects} unreadable records are in the rejects view")
-    if state := seen.sites.get(seen.primary or ""):
-        report.mixed_commits = state.mixed_commits
-    if report.mixed_commits:
-        mixed = f"{report.mixed_commits} transactions also touched excluded destinations"
-        report.note(Health.HEALTHY, f"{mixed}; a standby has only part of each")
-    if max_lag_seconds is not None:
-        _check_bound(report, max_lag_seconds)
+        report.verdict = Verdict.HALTED
+    _note_counts(report)
+    bound = settings.objective if max_lag_seconds is None else max_lag_seconds
+    # A bound that the user chose also allows for jobs that run on a schedule.
+    is_chosen = max_lag_seconds is not None or "objective" in settings.model_fields_set
+    _check_jobs(seen, report, max(bound if is_chosen else 0, _DEAD_SECONDS))
+    _check_bound(report, bound)
+    safe = [name for name, site in report.sites.items() if site.failover_safe]
+    if seen.primary in seen.silent and safe:
+        report.next_step = f"if site {seen.primary} is lost, run `mqtwin failover --to {safe[0]}`"
     return report
 
 
-def _exposure(settings: Settings, seen: Survey, logged: Ledger) -> Gap:
+def _site(state: SiteState | None) -> SiteStatus:
+    if state is None:
+        return SiteStatus()
+    return SiteStatus(
+        state.role,
+        str(state.position),
+        state.serving,
+        capture_silent_seconds=state.vitals.capture_silent_seconds,
+        replay_silent_seconds=state.vitals.replay_silent_seconds,
+    )
+
+
+def _measure_group(settings: Settings, seen: Survey, report: GroupStatus) -> None:
+    if seen.stored is not None:
+        report.delta_position = str(seen.stored.head)
+    if seen.beat is not None:
+        report.compact_silent_seconds = age_of(seen.beat.time)
+    if seen.logged is not None:
+        report.log_position = str(seen.logged.head)
+        report.rejects = seen.logged.rejected
+        report.exposure = gaps.exposure(settings, seen, seen.logged)
+        if seen.stored is not None:
+            report.compact = gaps.uncompacted(seen, seen.stored, seen.logged)
     state = seen.sites.get(seen.primary or "")
-    if state is None or not state.has_led(logged.epoch.number) or seen.fault:
-        return Gap()
-    if logged.epoch.is_seeding:
-        return Gap()  # until the seed is whole, nothing of this epoch is safe
-    events = state.position.sequence - logged.head.sequence
-    if events == 0:
-        return Gap(0, 0.0)
-    with (
-        contextlib.suppress(UnavailableError, RefusedError),
-        Site(settings, seen.group, str(seen.primary), LOOK_SECONDS) as site,
-    ):
-        _, frames = site.fetch(logged.head, max_bytes=1)
-        oldest = records.read_header(frames[0]) if frames else None
-        return Gap(events, _age(oldest.time) if isinstance(oldest, records.Header) else 0.0)
-    return Gap(events)
+    if state is not None and state.has_outbox:
+        report.mixed_commits = state.mixed_commits
+        events = state.position.sequence - state.confirmed
+        report.outbox = Outbox(events, state.vitals.outbox_bytes, state.vitals.outbox_seconds)
 
 
-def _uncompacted(seen: Survey, stored: Ledger, logged: Ledger) -> Gap:
-    events = sum(epoch.head for epoch in logged.epochs if epoch.number >= stored.head.epoch)
-    events -= stored.head.sequence
-    times = [time for position, time in seen.tail_times.items() if position >= stored.head]
-    return Gap(events, _age(min(times)) if times else 0.0)
-
-
-def _site(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> SiteStatus:
+def _check_role(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
     if name == seen.primary and not (state.role == Role.PRIMARY and state.serving):
         advice = {
-            Role.PRIMARY: "it opens when capture has read the log for it",
+            Role.PRIMARY: "start its capture, which opens it",
             Role.STANDBY: f"finish with `mqtwin failover --to {name}`",
             Role.UNASSIGNED: f"run `mqtwin enable --primary {name}`",
         }.get(state.role, "run `mqtwin failover --to SITE`")
         report.note(Health.HALTED, f"site {name} is not an open primary; {advice}")
     if name != seen.primary and state.role == Role.PRIMARY and state.serving:
         report.note(Health.HALTED, f"site {name} is replaced but takes clients; start its capture")
-    if state.role != Role.STANDBY:
-        return SiteStatus(state.role, str(state.position), state.serving)
+
+
+def _measure_standby(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
+    site = report.sites[name]
+    site.applied_events, site.unknown_removes = state.applied_events, state.unknown_removes
+    site.lag = site.replay = Gap()
     if state.broken:
         report.note(Health.HALTED, f"site {name}: {state.broken}; run `mqtwin reseed`")
-    if state.unknown_removes:
-        unknown = f"site {name} got {state.unknown_removes} acks for messages that it never held"
-        report.note(Health.HEALTHY, f"{unknown}; its broker's log names them")
-    lag = replay = Gap()
+    is_seeding = seen.logged is not None and seen.logged.epoch.is_seeding
+    if is_seeding:
+        report.note(Health.BEHIND, f"site {name} waits for a seed to be copied; run `mqtwin wait`")
     try:
-        if seen.logged is not None and not seen.fault:
-            lag = _gap(seen, seen.logged, name, state.position)
         if seen.stored is not None:
-            replay = _gap(seen, seen.stored, name, state.position)
+            site.replay = gaps.unapplied(seen, seen.stored, name, state.position)
+        if seen.logged is not None and not seen.fault and not is_seeding:
+            site.lag = gaps.unapplied(seen, seen.logged, name, state.position)
+            site.destinations = gaps.by_destination(seen, name, state.position)
     except IntegrityError as error:
         report.note(Health.HALTED, str(error))
     except UnavailableError as error:
         report.note(Health.UNKNOWN, str(error))
-    if seen.logged is not None and seen.logged.epoch.is_seeding:
-        report.note(Health.BEHIND, f"site {name} waits for a seed that is still being copied")
-        lag = Gap()
-    return SiteStatus(
-        state.role,
-        str(state.position),
-        state.serving,
-        lag,
-        replay,
-        state.applied_events,
-        state.unknown_removes,
-    )
 
 
-def _gap(seen: Survey, ledger: Ledger, name: str, applied: Position) -> Gap:
-    legs = [leg for leg in route(ledger, name, applied) if leg.until > leg.after]
-    if not legs:
-        return Gap(0, 0.0)
-    oldest = seen.table.time_of(Position(legs[0].epoch, legs[0].after + 1))
-    oldest = oldest or seen.tail_times.get(Position(legs[0].epoch, legs[0].after))
-    return Gap(sum(leg.until - leg.after for leg in legs), _age(oldest) if oldest else None)
+def _judge_failover(seen: Survey, site: SiteStatus, name: str, state: SiteState) -> None:
+    """Safe is what `failover` would do without --accept-data-loss."""
+    try:
+        obstacle = known_loss(seen.fault, check_promotable(seen, name), name, state)
+    except (RefusedError, IntegrityError, UnavailableError) as error:
+        obstacle = str(error) if seen.logged else "Kafka does not answer"
+    if seen.unread and not seen.fault:
+        site.failover_obstacle = f"{seen.unread:,} records of the log have not been checked"
+    else:
+        site.failover_safe, site.failover_obstacle = not obstacle, obstacle or None
+
+
+def _note_counts(report: GroupStatus) -> None:
+    for name, site in report.sites.items():
+        if site.unknown_removes:
+            unknown = f"site {name} got {site.unknown_removes} acks for messages that it never held"
+            report.note(Health.HEALTHY, f"{unknown}; its broker's log names them")
+    if report.rejects:
+        report.note(Health.HEALTHY, f"{report.rejects} unreadable records are in the rejects view")
+    if report.mixed_commits:
+        mixed = f"{report.mixed_commits} transactions also touched excluded destinations"
+        report.note(Health.HEALTHY, f"{mixed}; a standby has only part of each")
+
+
+def _check_jobs(seen: Survey, report: GroupStatus, max_seconds: float) -> None:
+    """With no traffic nothing falls behind, so only its silence shows that a job is dead."""
+    silences = {}
+    if seen.primary in seen.sites and seen.logged is not None:
+        silences["capture"] = report.sites[str(seen.primary)].capture_silent_seconds
+    if seen.logged is not None:
+        silences["compact"] = report.compact_silent_seconds
+    for name, site in report.sites.items():
+        if site.role == Role.STANDBY:
+            silences[f"replay to {name}"] = site.replay_silent_seconds
+    for stage, seconds in silences.items():
+        if seconds is not None and seconds > max_seconds:
+            silence = f"{stage} is silent for {describe_seconds(seconds)}"
+            report.note(Health.BEHIND, f"{silence}; {_mend_of(stage)}")
 
 
 def _check_bound(report: GroupStatus, max_seconds: float) -> None:
     stages = {"capture": report.exposure, "compact": report.compact}
-    gaps = [report.exposure]
+    totals = [report.exposure]
     for name, site in report.sites.items():
         if site.lag is not None and site.replay is not None:
             stages[f"replay to {name}"] = site.replay
-            gaps.append(site.lag)
-    worst = max(gap.seconds or 0 for gap in gaps)
+            totals.append(site.lag)
+    worst = max(gap.seconds or 0 for gap in totals)
     if worst > max_seconds:
         slowest = max(stages, key=lambda stage: stages[stage].seconds or 0)
         report.note(
             Health.BEHIND,
             f"{slowest} is {describe_seconds(worst)} behind, over the limit of "
-            f"{describe_seconds(max_seconds)}; check that the job runs",
+            f"{describe_seconds(max_seconds)}; {_mend_of(slowest)}",
         )
-    elif any(gap.seconds is None for gap in gaps) and report.health == Health.HEALTHY:
+    elif any(gap.seconds is None for gap in totals) and report.health == Health.HEALTHY:
         report.note(Health.UNKNOWN, "exposure or lag could not be measured; try again")
 
 
-def _age(time_ms: int) -> float:
-    return max(records.now_ms() - time_ms, 0) / 1000
+def _mend_of(stage: str) -> str:
+    return f"check that `mqtwin run {stage.split()[0]}` runs, and read its log"

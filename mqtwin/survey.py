@@ -4,26 +4,42 @@ The parts are read from the end of the pipeline to its start, so none seems ahea
 """
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
 
 from mqtwin.connectors.broker import Site
-from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.storage import Folder
+from mqtwin.connectors.writers import Beat, last_beat
+from mqtwin.jobs.logs import ABANDONED
+from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.settings import Settings
 
+if TYPE_CHECKING:
+    from mqtwin.connectors.delta import EventTable
+
 LOOK_SECONDS = 5.0
+_TAIL_SECONDS = 0.3
+_LAST_RECORDS = 16
+
+T = TypeVar("T")
 
 
 @dataclass
 class Survey:
     group: str
-    table: EventTable
+    table: "EventTable"
     sites: dict[str, SiteState] = field(default_factory=dict)
     """The sites that answered."""
     silent: dict[str, str] = field(default_factory=dict)
@@ -38,6 +54,11 @@ class Survey:
     """What each site had been told that Kafka has, before the log was read."""
     tail_times: dict[Position, int] = field(default_factory=dict)
     """When the event after a position was committed, for some that Delta does not have."""
+    tail: dict[str, tuple[int, int]] | None = None
+    """In a glance: the count and oldest time of each destination's events that Delta lacks."""
+    unread: int = 0
+    """Records that a glance had no time for, and took on trust."""
+    beat: Beat | None = None
 
     @property
     def primary(self) -> str | None:
@@ -65,51 +86,141 @@ class Survey:
         return ledger.contradiction(str(self.primary), state.position, state.hash) if ledger else ""
 
 
-def survey(settings: Settings, group: str) -> Survey:
-    seen = Survey(group, EventTable(settings, group))
-    look_at_sites(settings, seen, list(settings.groups[group].sites))
-    seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
-    try:
-        seen.stored = seen.table.refresh().ledger
-    except UnavailableError as error:
-        seen.storage_error = str(error)
-    try:
-        _read_tail(settings, seen)
-    except UnavailableError as error:
-        seen.log_error = str(error)
+def survey(settings: Settings, group: str, glance_seconds: float | None = None) -> Survey:
+    """A glance gives each part that long to answer, and reads only some of a long log."""
+    patience = glance_seconds or LOOK_SECONDS
+    with (
+        Log(settings, group, max(patience, LOOK_SECONDS)) as kafka,
+        contextlib.ExitStack() as stack,
+    ):
+        greeting = _begin(lambda: kafka.topic_id(patience))
+        stack.callback(greeting.exception)  # the log must not be closed under it
+        asking = _begin(lambda: _ask(settings, group, list(settings.groups[group].sites), patience))
+        from mqtwin.connectors.delta import EventTable  # slow to load, so it loads during the waits
+
+        seen = Survey(group, EventTable(settings, group))
+        table, folder = EventTable(settings, group), Folder(settings, group)
+        deadline = time.monotonic() + patience
+        opening = _begin(lambda: (last_beat(folder), table.refresh()))
+        _record(seen, asking.result())
+        seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
+        try:
+            is_bounded = glance_seconds is not None and folder.local is None
+            left = max(deadline - time.monotonic(), 0) if is_bounded else None
+            seen.beat, _ = opening.result(left)
+            seen.table, seen.stored = table, table.refresh().ledger
+        except UnavailableError as error:
+            seen.storage_error = str(error)
+        except TimeoutError:
+            silence = f"no answer within {describe_seconds(patience)}"
+            seen.storage_error = f"cannot read {folder.location} ({silence}); check `storage`"
+        try:
+            greeting.result()
+            _read_tail(kafka, seen, is_glance=glance_seconds is not None)
+        except UnavailableError as error:
+            seen.log_error = str(error)
     look_at_sites(settings, seen, [name for name, state in seen.sites.items() if state.has_outbox])
     return seen
 
 
 def look_at_sites(settings: Settings, seen: Survey, names: list[str]) -> None:
+    _record(seen, _ask(settings, seen.group, names, LOOK_SECONDS))
+
+
+def _ask(
+    settings: Settings, group: str, names: list[str], seconds: float
+) -> dict[str, SiteState | str]:
     def look(name: str) -> SiteState | str:
-        with Site(settings, seen.group, name, LOOK_SECONDS) as site:
+        with Site(settings, group, name, seconds) as site:
             try:
                 return site.state()
             except UnavailableError as error:
                 return str(error)
 
     with ThreadPoolExecutor(8) as pool:
-        for name, answer in zip(names, pool.map(look, names), strict=True):
-            if isinstance(answer, str):
-                seen.sites.pop(name, None)
-                seen.silent[name] = answer
-            else:
-                seen.silent.pop(name, None)
-                seen.sites[name] = answer
+        return dict(zip(names, pool.map(look, names), strict=True))
 
 
-def _read_tail(settings: Settings, seen: Survey) -> None:
-    ledger = Ledger(seen.group) if seen.stored is None else seen.stored.copy()
+def _record(seen: Survey, answers: dict[str, SiteState | str]) -> None:
+    for name, answer in answers.items():
+        if isinstance(answer, str):
+            seen.sites.pop(name, None)
+            seen.silent[name] = answer
+        else:
+            seen.silent.pop(name, None)
+            seen.sites[name] = answer
+
+
+def _begin(work: Callable[[], T]) -> Future[T]:
+    """On a thread that cannot hold up the exit."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, name=ABANDONED, daemon=True).start()
+    return outcome
+
+
+def _read_tail(kafka: Log, seen: Survey, *, is_glance: bool) -> None:
+    budget = _TAIL_SECONDS if is_glance else math.inf
+    has_start = seen.stored is not None and seen.stored.topic_id
+    ledger = (
+        seen.stored.copy() if seen.stored and has_start else kafka.origin(time.monotonic() + budget)
+    )
+    if ledger is None:
+        seen.logged = _leap(kafka, seen, Ledger(seen.group))
+        return
     wanted = {ledger.head, *(state.position for state in seen.sites.values())}
-    with (
-        Log(settings, seen.group, LOOK_SECONDS) as kafka,
-        contextlib.closing(kafka.follow(ledger)) as tail,
-    ):
+    seen.tail = {} if is_glance else None
+    started = None
+    with contextlib.closing(kafka.follow(ledger)) as tail:
         for verdict, entry in tail:
-            frame = entry.header
+            frame, started = entry.header, started or time.monotonic()
             if verdict == Verdict.ACCEPTED and isinstance(frame, Header):
                 for position in (*wanted, Position(frame.epoch, 0)):
                     if position.epoch == frame.epoch and position.sequence < frame.last:
                         seen.tail_times.setdefault(position, frame.time)
-    seen.logged = ledger
+                _tally(seen, entry.record, is_late=time.monotonic() - started > budget / 2)
+            if time.monotonic() - started > budget:
+                break
+        else:
+            seen.logged = ledger
+            return
+    seen.logged = ledger if ledger.fault else _leap(kafka, seen, ledger)
+
+
+def _tally(seen: Survey, frame: bytes, *, is_late: bool) -> None:
+    if is_late or seen.tail is None:
+        seen.tail = None
+        return
+    for event in records.read_events(frame):
+        count, oldest = seen.tail.get(event["destination"], (0, event["time"]))
+        seen.tail[event["destination"]] = count + 1, oldest
+
+
+def _leap(kafka: Log, seen: Survey, ledger: Ledger) -> Ledger:
+    """Go to the log's end by its last records alone."""
+    extent = kafka.extent()
+    first = max(ledger.offset, extent.low)
+    seen.tail, seen.unread = None, extent.high - first
+    start, step, headers = extent.high, _LAST_RECORDS, list[tuple[int, Header]]()
+    while start > first and all(header.kind != "frame" for _, header in headers):
+        start, end, step = max(first, start - step), start, step * 4  # heartbeats may hide it
+        headers[:0] = [
+            (entry.offset, entry.header)
+            for entry in kafka.read(start, end)
+            if isinstance(entry.header, Header) and not ledger.objection(entry.header)
+        ]
+    if start == first:  # it has all been read after all
+        seen.unread = 0
+        return kafka.advance(ledger if ledger.topic_id else kafka.origin() or ledger)
+    for offset, header in headers:
+        if header.kind == "frame":
+            ledger.leap(header)
+        elif header.epoch == ledger.epoch.number:
+            ledger.admit(offset, header)
+    return ledger

@@ -20,14 +20,14 @@ from duckdb import DuckDBPyConnection
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.scratch import scratch_database
-from mqtwin.jobs.lifecycle import log
+from mqtwin.jobs.logs import log
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import Role
-from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.errors import CannotTellError, RefusedError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import survey
-from mqtwin.wait import CannotTellError, wait
+from mqtwin.wait import wait
 
 # While its clients write, a primary's scan rests this many times as long as it works.
 _REST = 1.5

@@ -7,7 +7,12 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.schemas.errors import Exit, IntegrityError, MqtwinError, UnavailableError
+from mqtwin.schemas.errors import (
+    CannotTellError,
+    IntegrityError,
+    StillBehindError,
+    UnavailableError,
+)
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import LOOK_SECONDS, survey
@@ -15,14 +20,6 @@ from mqtwin.survey import LOOK_SECONDS, survey
 _POLL_SECONDS = 0.05
 # Frames out of order open a hole that closes by itself. One that lasts this long will not.
 _FAULT_SECONDS = 5.0
-
-
-class StillBehindError(MqtwinError):
-    exit_code = Exit.BEHIND
-
-
-class CannotTellError(MqtwinError):
-    exit_code = Exit.UNKNOWN
 
 
 class _Watch:

@@ -4,7 +4,7 @@ import base64
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib.resources import files
 from typing import Any, Self
@@ -75,6 +75,25 @@ class Bookmark:
 
 
 @dataclass(frozen=True)
+class Vitals:
+    """Figures by the site's own clock. Each is None unless the reply has it."""
+
+    capture_silent_seconds: float | None = None
+    replay_silent_seconds: float | None = None
+    outbox_seconds: float | None = None
+    outbox_bytes: int | None = None
+
+    @classmethod
+    def of(cls, fields: Mapping[str, str]) -> Self:
+        capture, replay, outbox = (
+            int(fields[key]) / 1000 if key in fields else None
+            for key in ("capture_silent_ms", "replay_silent_ms", "outbox_ms")
+        )
+        size = int(fields["outbox_bytes"]) if "outbox_bytes" in fields else None
+        return cls(capture, replay, outbox, size)
+
+
+@dataclass(frozen=True)
 class SiteState:
     role: Role
     group: str
@@ -96,6 +115,7 @@ class SiteState:
     """Commits of this epoch that touched both replicated and excluded destinations."""
     applied_events: int
     unknown_removes: int
+    vitals: Vitals = field(default=Vitals(), compare=False)
 
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
@@ -115,6 +135,7 @@ class SiteState:
             serving=fields.get("serving") == "true",
             applied_events=int(fields.get("applied_events", 0)),
             unknown_removes=int(fields.get("unknown_removes", 0)),
+            vitals=Vitals.of(fields),
         )
 
     @property

@@ -34,3 +34,15 @@ class RefusedError(MqtwinError):
 
 class IntegrityError(MqtwinError):
     """Stored data contradicts itself. Going on could lose or double messages."""
+
+
+class StillBehindError(MqtwinError):
+    """An answer, not a fault: something is behind, or differs."""
+
+    exit_code = Exit.BEHIND
+
+
+class CannotTellError(MqtwinError):
+    """A question has no answer, as a part that it needs cannot be seen."""
+
+    exit_code = Exit.UNKNOWN

@@ -137,7 +137,7 @@ class Ledger:
         if self.objection(record) or isinstance(record, Unreadable):
             self.rejected += is_new
             return Verdict.REJECTED if is_new else Verdict.REPEATED
-        if record.kind == "seal":
+        if record.kind == "seal" and "ledger" not in record.attributes:
             return self._seal(offset, record)
         if record.kind == "break" and record.epoch == self.epoch.number:
             self.halt = self.halt or f"break: {record.attributes.get('reason')}"
@@ -150,6 +150,16 @@ class Ledger:
             self.stranded += 1
             return Verdict.STRANDED
         return self._frame(offset, record)
+
+    def leap(self, frame: Header) -> None:
+        """Take a frame on trust, past records that were not read. It serves estimates only."""
+        if Position(frame.epoch, frame.last) <= self.head:
+            return
+        if frame.epoch > self.epoch.number:
+            self.epochs.append(Epoch(frame.epoch, frame.site, True, "", -1))
+        self.epoch.head = frame.last
+        self.epoch.cut = frame.last if frame.whole else self.epoch.cut
+        self.recent = [(frame.last, frame.hash.hex())]
 
     def objection(self, record: Header | Unreadable) -> str:
         """Why a record is rejected, or nothing."""
@@ -205,10 +215,14 @@ class Ledger:
         if seal.epoch > self.epoch.number and not seal.seeded:
             self.halt = self.halt or f"hole: the log lacks the seal that began epoch {seal.epoch}"
             return Verdict.HELD
+        reached, goal = self.cut, Position(seal.epoch, seal.last)
         self.epoch.fault = self.fault
         self.epoch.scope = ""  # only the current one is needed, and it can be long
         self.epochs = [*self.epochs[1 - MAX_EPOCHS :], Epoch.begun_by(seal, offset)]
         self.recent, self.time, self.held_offset, self.lost, self.halt = [], 0, None, "", ""
+        if reached < goal and not seal.seeded:
+            self.epoch.seeded = True  # with a seed that never comes, so that no standby enters it
+            self.halt = f"hole: the log lacks the events after {reached} up to {goal}"
         return Verdict.SEALED
 
     def copy(self) -> Self:

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple, Self
 
+_SEQUENCE_BITS = 44
+PLACE = f"(epoch * {1 << _SEQUENCE_BITS} + sequence)"
+"""A row's position as one number, in SQL."""
+
 
 class Position(NamedTuple):
     """Ordered by epoch, then sequence. Sequence 0 is the start of an epoch, before any event."""
@@ -13,6 +17,14 @@ class Position(NamedTuple):
     def parse(cls, text: str) -> Self:
         epoch, sequence = text.split(":")
         return cls(int(epoch), int(sequence))
+
+    @classmethod
+    def at(cls, place: int) -> Self:
+        return cls(*divmod(place, 1 << _SEQUENCE_BITS))
+
+    @property
+    def place(self) -> int:
+        return (self.epoch << _SEQUENCE_BITS) + self.sequence
 
     def __str__(self) -> str:
         return f"{self.epoch}:{self.sequence}"

@@ -6,6 +6,7 @@ The checksum is tested before anything is decoded, as a few wrong bytes can clai
 import hashlib
 import io
 import json
+import re
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,8 @@ from importlib.resources import files
 from typing import Any
 
 import fastavro
+
+from mqtwin.schemas.positions import Position
 
 MAGIC = b"MQTW\x01"
 HASH_BYTES = 32
@@ -84,10 +87,34 @@ def read_events(record: bytes) -> list[dict[str, Any]]:
     return events
 
 
-def seal(group: str, epoch: int, successor: str, *, seeded: bool, scope: str = "") -> bytes:
-    """The record that ends an epoch. No two are alike, so each begins a chain of its own."""
+def seal(
+    group: str, epoch: int, successor: str, *, seeded: bool, scope: str = "", cut: int = 0
+) -> bytes:
+    """The record that ends an epoch. No two are alike, so each begins a chain of its own.
+
+    `cut` is as far as its writer had read. A reader that comes less far has lost records.
+    """
     attributes = {"seeded": str(seeded).lower(), "scope": scope, "token": uuid.uuid4().hex}
+    header = Header("seal", group, successor, epoch, last=cut, time=now_ms(), attributes=attributes)
+    return encode(header)
+
+
+def restated_seal(group: str, epoch: int, successor: str, ledger: str) -> bytes:
+    """A seal said again before its record is trimmed, with the ledger of all that goes."""
+    attributes = {"seeded": "false", "ledger": ledger}
     return encode(Header("seal", group, successor, epoch, time=now_ms(), attributes=attributes))
+
+
+def heartbeat(group: str, site: str, applied: Sequence[tuple[Position, int]]) -> bytes:
+    """The record that says when a standby reached some positions."""
+    attributes = {"applied": " ".join(f"{position}@{time}" for position, time in applied)}
+    return encode(Header("heartbeat", group, site, 0, time=now_ms(), attributes=attributes))
+
+
+def applied_in(header: Header) -> list[tuple[Position, int]]:
+    number = "([0-9]{1,18})"
+    found = re.findall(f"{number}:{number}@{number}", header.attributes.get("applied", ""))
+    return [(Position(int(epoch), int(at)), int(time)) for epoch, at, time in found]
 
 
 def notice_of_break(group: str, epoch: int, site: str, reason: str) -> bytes:
@@ -97,6 +124,11 @@ def notice_of_break(group: str, epoch: int, site: str, reason: str) -> bytes:
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def age_of(time_ms: int) -> float:
+    """In seconds."""
+    return max(now_ms() - time_ms, 0) / 1000
 
 
 def _decode(record: bytes, schema: Any) -> Any:

@@ -43,6 +43,14 @@ def next_leg(ledger: Ledger, site: str, applied: Position) -> Leg | None:
     return Leg(later[0].number, 0, later[0].cut)
 
 
+def refuse_below(floor: Position, leg: Leg) -> None:
+    if Position(leg.epoch, leg.after) < floor:
+        raise IntegrityError(
+            f"the history is trimmed up to {floor}, and a standby needs it from "
+            f"{Position(leg.epoch, leg.after)}; run `mqtwin reseed`"
+        )
+
+
 def route(ledger: Ledger, site: str, applied: Position) -> list[Leg]:
     legs = []
     while leg := next_leg(ledger, site, applied):

@@ -3,7 +3,7 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -73,6 +73,15 @@ def _property(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+def _switch(value: object) -> object:
+    """`true` stands for a section with its defaults, and `false` for none."""
+    return {"true": {}, "false": None}.get(str(value).lower(), value)
+
+
+def _upper(value: object) -> str:
+    return str(value).upper()
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Addresses = Annotated[list[str], BeforeValidator(_addresses), Field(min_length=1)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
@@ -102,23 +111,51 @@ class Section(BaseModel):
         return given
 
 
-class KafkaSettings(Section):
-    bootstrap: Addresses
-    properties: Properties = Field(default={}, repr=False)
+class TlsSettings(Section):
+    ca_file: Location | None = None
+    cert_file: Location | None = None
+    key_file: Location | None = None
+    key_password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _need_both_halves(self) -> Self:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("give both 'cert_file' and 'key_file', or neither")
+        return self
 
 
-class SiteSettings(Section):
-    endpoints: Addresses
+Tls = Annotated[TlsSettings | None, BeforeValidator(_switch)]
+
+
+class Login(Section):
     user: str = "mqtwin"
     password: SecretStr | None = None
     password_file: Location | None = None
-    timeout: Annotated[Seconds, Field(ge=1)] = 30.0
 
     @model_validator(mode="after")
     def _need_one_password(self) -> Self:
         if (self.password is None) == (self.password_file is None):
             raise ValueError("give either 'password' or 'password_file'")
         return self
+
+
+class SaslSettings(Login):
+    mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)
+    ] = "SCRAM-SHA-512"
+
+
+class KafkaSettings(Section):
+    bootstrap: Addresses
+    tls: Tls = None
+    sasl: SaslSettings | None = None
+    properties: Properties = Field(default={}, repr=False)
+
+
+class SiteSettings(Login):
+    endpoints: Addresses
+    tls: Tls = None
+    timeout: Annotated[Seconds, Field(ge=1)] = 30.0
 
 
 class GroupSettings(Section):
@@ -142,11 +179,27 @@ class CompactSettings(Section):
     kafka: Properties = Field(default={}, repr=False)
 
 
+class MaintainSettings(Section):
+    every: Seconds = 300.0
+    keep_history: Seconds = 7 * 86400.0
+    keep_log: Seconds = 86400.0
+    keep_files: Seconds = 3600.0
+    trim_in_compact: bool = False
+
+
+class S3Settings(Section):
+    endpoint: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
+    region: str | None = None
+
+
 class Settings(Section):
     kafka: KafkaSettings
     storage: Location
     groups: Annotated[dict[Name, GroupSettings], Field(min_length=1)]
     compact: CompactSettings = CompactSettings()
+    maintain: MaintainSettings = MaintainSettings()
+    s3: S3Settings = S3Settings()
+    objective: Seconds = 60.0
     sandbox: bool = False
 
     @model_validator(mode="after")
@@ -157,8 +210,11 @@ class Settings(Section):
                 raise ValueError(f"groups.{name}.topic: each group needs a topic of its own")
         return self
 
+    def folder_of(self, group: str) -> str:
+        return f"{self.storage}/{group}"
+
     def table_of(self, group: str) -> str:
-        return f"{self.storage}/{group}/events"
+        return f"{self.folder_of(group)}/events"
 
     def checkpoints_of(self, group: str) -> str:
         return f"{self.compact.checkpoints or self.storage}/{group}/checkpoints"

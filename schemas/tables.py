@@ -1,12 +1,15 @@
 """The one Delta table of a group, and the questions that it answers.
 
 Each micro-batch is one commit of three partitions. `kept` is what a standby must apply, `dropped`
-is what compaction removed, and `aside` holds rejected and stranded records and the batch's ledger.
+is what compaction removed, and `aside` holds all that is no event, such as the batch's ledger.
 """
 
 from importlib.resources import files
+from typing import NamedTuple, Self
 
+from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import EVENT_FIELDS
+from mqtwin.schemas.route import Leg
 
 COMPACTION_SQL = files(__package__).joinpath("compaction.sql").read_text(encoding="utf-8")
 
@@ -49,7 +52,45 @@ VIEWS = {
     "rejects": "fate = 'aside' and kind = 'rejected'",
     "stranded": "fate = 'aside' and kind = 'stranded'",
     "batches": "fate = 'aside' and kind = 'batch'",
+    "applied": "fate = 'aside' and kind = 'applied'",
 }
+FLOOR_PROPERTY = "mqtwin.floor"
+
+
+class Moment(NamedTuple):
+    """The end of a commit, and when the primary made it, in milliseconds."""
+
+    position: Position = Position(0, 0)
+    time: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        position, _, time = text.partition("@")
+        return cls(Position.parse(position), int(time))
+
+    def __str__(self) -> str:
+        return f"{self.position}@{self.time}"
+
+
+def text(value: str) -> str:
+    """Any text as a constant in a query of the table. In hex, nothing in it can act."""
+    return f"cast(X'{value.encode(errors='replace').hex()}' as varchar)"
+
+
+def up_to(position: Position) -> str:
+    """Written so that the files' statistics can prune by it."""
+    epoch, sequence = position
+    return f"(epoch < {epoch:d} or (epoch = {epoch:d} and sequence <= {sequence:d}))"
+
+
+def after(position: Position) -> str:
+    epoch, sequence = position
+    return f"(epoch > {epoch:d} or (epoch = {epoch:d} and sequence > {sequence:d}))"
+
+
+def events_of(leg: Leg) -> str:
+    span = f"sequence > {leg.after:d} and sequence <= {leg.until:d}"
+    return f"{VIEWS['history']} and epoch = {leg.epoch:d} and {span}"
 
 
 def owed(epoch: int, applied: int, after: int, until: int) -> str:

@@ -1,18 +1,18 @@
 """Verbs that run things on this machine."""
 
 import importlib
+import json
+import shlex
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mqtwin.commands.options import (
-    Config,
-    GroupName,
-)
-from mqtwin.connectors.settings_file import load_settings
-from mqtwin.jobs.lifecycle import Run, run_job
+from mqtwin.commands.options import AsJson, Config, GroupName
+from mqtwin.connectors.settings_file import find_settings, load_settings
+from mqtwin.jobs.logs import LogFormat, log_to_stderr
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where the sandbox keeps its files.")]
 PartName = Annotated[
@@ -24,6 +24,16 @@ class Job(StrEnum):
     CAPTURE = "capture"
     COMPACT = "compact"
     REPLAY = "replay"
+    MAINTAIN = "maintain"
+    AUDIT = "audit"
+
+
+SiteName = Annotated[str | None, typer.Option(metavar="NAME", help="This site only.")]
+Once = Annotated[bool, typer.Option("--once", help="Drain what is there, then exit.")]
+Metrics = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there.")
+]
+Logs = Annotated[LogFormat | None, typer.Option(help="Else MQTWIN_LOG_FORMAT, else text.")]
 
 
 def demo(
@@ -39,13 +49,42 @@ def run(
     job: Job,
     config: Config = None,
     group: GroupName = None,
-    site: Annotated[str | None, typer.Option(metavar="NAME", help="This site only.")] = None,
-    once: Annotated[bool, typer.Option("--once", help="Drain what is there, then exit.")] = False,
+    site: SiteName = None,
+    once: Once = False,
+    metrics: Metrics = None,
+    log_format: Logs = None,
 ) -> None:
     """Run a job, as spark-submit does."""
+    from mqtwin.jobs.lifecycle import Run, run_job
+
+    log_to_stderr(log_format)
     settings = load_settings(config)
     given = Run(settings, settings.choose_groups(group, site), site, once)
-    run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), given)
+    run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), given, metrics)
+
+
+def submit_line(
+    job: Job,
+    master: Annotated[str | None, typer.Option(metavar="URL", help="Spark's master.")] = None,
+    properties_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Spark properties, as in conf/spark.")
+    ] = None,
+    config: Config = None,
+    group: GroupName = None,
+    site: SiteName = None,
+    once: Once = False,
+    metrics: Metrics = None,
+    log_format: Logs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the whole spark-submit command for a job: its jars, code and properties."""
+    from mqtwin.submit import submission
+
+    load_settings(config).choose_groups(group, site)
+    flags = {"--group": group, "--site": site, "--metrics": metrics, "--log-format": log_format}
+    arguments = [f"{flag}={value}" for flag, value in flags.items() if value] + ["--once"] * once
+    planned = submission(job, find_settings(config), arguments, properties_file)
+    print(json.dumps(asdict(planned)) if as_json else shlex.join(planned.command(master)))
 
 
 def sandbox_up(folder: Folder) -> None:

@@ -1,7 +1,9 @@
 """Verbs that look at a group, and change no role."""
 
+import contextlib
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Annotated
 
@@ -16,32 +18,48 @@ def status(
     config: Config = None,
     group: GroupName = None,
     as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Look again every 2 seconds.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Look again every second.")] = False,
     max_lag: Annotated[
-        str | None, typer.Option(metavar="D", help="Exit 3 if exposure or lag is older.")
+        str | None,
+        typer.Option(metavar="D", help="Exit 3 if exposure or lag is older; else `objective`."),
     ] = None,
+    timeout: Annotated[
+        str, typer.Option(metavar="D", help="Give each part this long to answer.")
+    ] = "1s",
 ) -> None:
-    """Show roles, exposure and lag."""
-    from mqtwin import display
+    """Is it working, what would be lost now, is a failover safe, and what next?"""
+    from rich.console import Group
+    from rich.live import Live
+
+    from mqtwin.status import Verdict
     from mqtwin.status import status as group_status
+    from mqtwin.status_view import status_view
+    from mqtwin.terminal import console
 
     bound = None if max_lag is None else seconds_of("--max-lag", max_lag)
+    patience = max(seconds_of("--timeout", timeout), 0.1)
     settings = load_settings(config)
-    out = display.console()
-    while True:
-        reports = {n: group_status(settings, n, bound) for n in settings.choose_groups(group)}
-        health = max((report.health for report in reports.values()), key=lambda each: each.rank)
-        if as_json:
-            groups = {name: asdict(report) for name, report in reports.items()}
-            print(json.dumps({"health": health, "groups": groups}), flush=True)
-        else:
-            if watch:
-                out.clear()
-            for name, report in reports.items():
-                out.print(display.status_view(name, report))
-        if not watch:
-            raise typer.Exit(health.exit_code)
-        time.sleep(2)
+    names, out = settings.choose_groups(group), console()
+    live = Live(console=out, auto_refresh=False)
+    is_live = watch and out.is_terminal and not as_json
+    with ThreadPoolExecutor(len(names)) as pool, live if is_live else contextlib.nullcontext():
+        while True:
+            found = pool.map(lambda name: group_status(settings, name, bound, patience), names)
+            reports = dict(zip(names, found, strict=True))
+            health = max((each.health for each in reports.values()), key=lambda each: each.rank)
+            view = Group(*(status_view(name, report) for name, report in reports.items()))
+            if as_json:
+                verdict = max((each.verdict for each in reports.values()), key=list(Verdict).index)
+                groups = {name: asdict(report) for name, report in reports.items()}
+                whole = {"health": health, "verdict": verdict, "groups": groups}
+                print(json.dumps(whole), flush=True)
+            elif is_live:
+                live.update(view, refresh=True)
+            else:
+                out.print(view)
+            if not watch:
+                raise typer.Exit(health.exit_code)
+            time.sleep(1)
 
 
 def wait(

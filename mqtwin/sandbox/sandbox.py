@@ -17,13 +17,20 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import class_path, java_tool, plugin_jar
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.jobs.lifecycle import RUNNING, log
+from mqtwin.jobs.lifecycle import RUNNING
+from mqtwin.jobs.logs import log
 from mqtwin.reseed import enable
 from mqtwin.sandbox.layout import GROUP, JOBS, PARTS, SITES, Layout
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.schemas.control import Role, SiteState
-from mqtwin.schemas.errors import MqtwinError, SettingsError, UnavailableError
+from mqtwin.schemas.errors import (
+    CannotTellError,
+    MqtwinError,
+    SettingsError,
+    StillBehindError,
+    UnavailableError,
+)
 from mqtwin.schemas.settings import Settings, nearest, split_address
 from mqtwin.wait import wait
 
@@ -47,7 +54,7 @@ class Sandbox:
         """Make the sandbox, or start what is stopped of one that exists."""
         java_tool("java")
         java_tool("javac")
-        find_jars("activemq", "kafka", "spark")
+        find_jars("activemq", "jaas", "kafka", "spark")
         plugin_jar()
         if not self.layout.exists():
             self.layout.write()
@@ -106,11 +113,11 @@ class Sandbox:
 
     def _command(self, part: str) -> list[str]:
         if part in JOBS:
-            config = ["--config", str(self.layout.settings_file)]
+            config = ["--config", str(self.layout.settings_file), "--metrics", "127.0.0.1:0"]
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
         java = [java_tool("java"), "@jvm.options", "-cp"]
         if part in SITES:
-            jars = class_path([plugin_jar(), *find_jars("activemq")])
+            jars = class_path([plugin_jar(), *find_jars("activemq", "jaas")])
             return [*java, jars, "io.mqtwin.sandbox.Launcher", "activemq.xml"]
         java.append(class_path(find_jars("kafka")))
         self._format_kafka(java)
@@ -166,9 +173,7 @@ class Sandbox:
             return True  # after a failover there is nothing to replicate to
         try:
             wait(settings, GROUP, timeout_seconds=1)
-        except MqtwinError as obstacle:
-            if obstacle.exit_code == MqtwinError.exit_code:
-                raise
+        except (StillBehindError, CannotTellError):
             return False
         return True
 

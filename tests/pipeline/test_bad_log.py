@@ -26,7 +26,7 @@ def frames_of_single_sends(pair, jms, queue, count):
 def deliver(pair, records):
     with pair.log() as log:
         end = log.append(records)[-1] + 1
-    eventually(lambda: pair.ledger().offset == end)
+    eventually(lambda: pair.ledger().offset >= end)
 
 
 def depth(pair, queue):
@@ -37,7 +37,7 @@ def depth(pair, queue):
 def assert_halted(pair, cause):
     eventually(lambda: cause in pair.ledger().fault)
     code, report = pair.status()
-    assert (code, report["health"]) == (1, "halted")
+    assert (code, report["health"]) == (3, "halted")
     assert cause in report["problems"][0]
     assert "mqtwin reseed" in report["problems"][0]
     waited = pair.cli("wait", "--timeout", "60s")
@@ -169,7 +169,7 @@ def test_a_restored_primary_halts_as_a_fork_and_the_standby_is_untouched(
     pair.start(pair.primary)
 
     code, report = pair.status()
-    assert (code, report["problems"][0][:4]) == (1, "fork")
+    assert (code, report["problems"][0][:4]) == (3, "fork")
     assert pair.cli("wait").returncode == 1
 
     jms.send(pair.url(), queue, 100, batch=0)

@@ -11,6 +11,7 @@ import paho.mqtt.client as mqtt
 import pytest
 
 from mqtwin.sandbox.client import StompClient
+from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL
 from tests.rig.clients import JmsError
 from tests.rig.furnished import furnished
@@ -186,8 +187,9 @@ def test_acceptance_10_nothing_echoes_from_a_standby(pair, jms, name):
     with pair.log() as log:
         end, quiet_until = log.extent().high, time.monotonic() + 3
         eventually(lambda: time.monotonic() > quiet_until)
-        assert log.extent().high == end
-        assert {entry.header.site for entry in log.read(end - 1, end)} == {pair.primary}
+        assert {entry.header.kind for entry in log.read(end, log.extent().high)} <= {"heartbeat"}
+        recent = [entry.header for entry in log.read(end - 3, end)]
+        assert {each.site for each in recent if each.kind == "frame"} == {pair.primary}
     yield
 
 
@@ -303,7 +305,7 @@ def test_what_is_not_durable_leaves_no_trace(pair, jms, name):
         client.call("send", destination=name, count=3, persistent=False)
         assert client.call("browse", destination=name)[:3] == sent
     pair.wait()
-    since = f"epoch = {before.epoch} and sequence > {before.sequence}"
+    since = f"{tables.VIEWS['history']} and {tables.after(before)}"
     # The broker gives even a temporary queue a mirror topic in its store, for as long as it lives.
     rows = [
         row for rows in pair.table().scan("kind, destination", since) for row in rows.to_pylist()

@@ -90,7 +90,7 @@ def test_a_failover_killed_after_its_seal_is_finished_by_running_it_again(pair, 
         log.append([records.seal(log.group, epoch, pair.standby, seeded=False)])
     eventually(lambda: pair.state(pair.primary).role == Role.FENCED)
     code, report = pair.status()
-    assert code == 1
+    assert (code, report["verdict"]) == (3, "halted")
     assert f"mqtwin failover --to {pair.standby}" in " ".join(report["problems"])
 
     assert pair.fail_over().epoch == epoch + 1

@@ -42,7 +42,7 @@ def test_confirmed_frames_that_the_log_lacks_are_a_hole_while_the_primary_is_idl
         site.fetch(site.state().position, confirm=Bookmark("", 0))
 
     code, report = pair.status()
-    assert (code, report["problems"][0][:21]) == (1, "hole: Kafka confirmed")
+    assert (code, report["problems"][0][:21]) == (3, "hole: Kafka confirmed")
     with pytest.raises(RefusedError, match="--accept-data-loss"):
         pair.fail_over()
     assert pair.state(pair.primary).serving

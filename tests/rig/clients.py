@@ -79,7 +79,7 @@ class Jms:
             client.call("subscribe", destination=topic, subscription=name, selector=selector)
 
     def administer(self, process, queue, name, *arguments):
-        """Call a queue's MBean, or the broker's, inside the broker's JVM."""
+        """Call the MBean of a queue, of the broker, or of that name, inside the broker's JVM."""
         request = {"pid": process.leader().pid, "agent": self._agent, "queue": queue}
         request |= {"name": name, "arguments": arguments}
         return confirmed(self.submit({"client": "", "op": "administer", **request}))

@@ -2,12 +2,16 @@
 
 import contextlib
 import json
+import math
+import re
 import shutil
 import subprocess
 import sys
+import urllib.request
 import uuid
 
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
@@ -28,6 +32,12 @@ MQTWIN = [sys.executable, "-m", "mqtwin"]
 def mqtwin(*arguments, **options):
     options = {"capture_output": True, "text": True, "timeout": 400, "input": "", **options}
     return subprocess.run([*MQTWIN, *map(str, arguments)], **options)
+
+
+def fetch(url):
+    """From a server of the tests' own, so past any proxy."""
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as page:
+        return page.read().decode()
 
 
 class Pair:
@@ -78,7 +88,7 @@ class Pair:
         return mqtwin(*arguments, "--config", config or self.layout.settings_file)
 
     def status(self, *arguments):
-        done = self.cli("status", "--json", *arguments)
+        done = self.cli("status", "--json", "--timeout", "5s", *arguments)
         return done.returncode, json.loads(done.stdout)["groups"][GROUP]
 
     def kill(self, *parts):
@@ -135,6 +145,22 @@ class Pair:
         path.write_text(yaml.safe_dump(values))
         return path
 
+    def settings_plus(self, **sections):
+        """Another settings file, with whole sections replaced."""
+        path = self.layout.folder / f"{uuid.uuid4().hex}.yaml"
+        values = yaml.safe_load(self.layout.settings_file.read_text())
+        path.write_text(yaml.safe_dump(values | sections))
+        return path
+
+    def metrics(self, job):
+        """Each sample of a job, by its name and its labels' values."""
+        url = re.findall(r"metrics are at (\S+)", self.layout.log_of(job).read_text())[-1]
+        return {
+            (sample.name, *sample.labels.values()): sample.value
+            for family in text_string_to_metric_families(fetch(url))
+            for sample in family.samples
+        }
+
     @contextlib.contextmanager
     def editing(self, site, name, edit):
         """Change one of a site's files for its next start."""
@@ -150,7 +176,7 @@ class Pair:
         """Whatever a test has left, make it a primary and a standby that replicate."""
         self.start("kafka", *JOBS, self.primary)
         is_up = self.sandbox.processes[self.standby].leader() is not None
-        if not is_up or status(self.settings, GROUP).health != Health.HEALTHY:
+        if not is_up or status(self.settings, GROUP, math.inf).health != Health.HEALTHY:
             self.kill(self.standby)
             shutil.rmtree(self.store_of(self.standby))
             self.start(self.standby)

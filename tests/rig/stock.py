@@ -32,6 +32,7 @@ class Broker:
         (home / "activemq.xml").write_text(edit(xml))
         self.url = f"tcp://127.0.0.1:{ports['openwire']}"
         self.stomp = f"127.0.0.1:{ports['stomp']}"
+        self.replication = f"127.0.0.1:{ports['replication']}"
         self.process = Process(home, home / "log")
 
     def launch(self):

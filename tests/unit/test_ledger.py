@@ -7,6 +7,7 @@ from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.ledger import MAX_EPOCHS, Ledger, Verdict
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Unreadable, read_header
+from mqtwin.schemas.route import route
 from tests.rig.frames import GROUP, chain, seal
 
 FIRST = seal(0, seeded=True)
@@ -123,3 +124,14 @@ def test_a_ledger_does_not_grow_with_the_log():
 def test_a_ledger_of_a_later_format_is_refused():
     with pytest.raises(IntegrityError, match="upgrade"):
         Ledger.from_json('{"format": 2}')
+
+
+def test_a_seal_does_not_hide_that_records_before_it_were_lost():
+    frames = chain(FIRST, 5)
+    ending = read_header(records.seal(GROUP, 1, "west", seeded=False, cut=5))
+
+    whole, short = (fold([FIRST, *read, ending])[0] for read in (frames, frames[:3]))
+
+    assert (whole.fault, route(whole, "north", Position(1, 3))[-1].end) == ("", Position(2, 0))
+    assert short.fault == "hole: the log lacks the events after 1:3 up to 1:5"
+    assert (short.epoch.site, route(short, "north", Position(1, 3))) == ("west", [])

@@ -80,7 +80,8 @@ public final class Administrator {
           .toList();
     }
     String suffix = queue.isEmpty() ? "" : ",destinationType=Queue,destinationName=" + queue;
-    ObjectName bean = new ObjectName(broker.getBrokerObjectName() + suffix);
+    ObjectName bean =
+        new ObjectName(queue.contains(":") ? queue : broker.getBrokerObjectName() + suffix);
     MBeanServer server = ManagementFactory.getPlatformMBeanServer();
     if (Character.isLowerCase(name.charAt(0))) {
       return server.invoke(bean, name, arguments.toArray(), types.toArray(new String[0]));

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.io.IOException;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicReference;
 
 /** Answers control requests. Every reply carries the site's state as the request left it. */
 final class Control {
@@ -18,8 +19,10 @@ final class Control {
   private final Mirrors mirrors;
   private final Inspector inspector;
   private final Roles roles;
+  private final Vitals vitals;
 
-  Control(Site site, Gate gate, Mirrors mirrors, Inspector inspector) {
+  Control(Site site, Gate gate, Mirrors mirrors, Inspector inspector, Vitals vitals) {
+    this.vitals = vitals;
     this.mirrors = mirrors;
     this.inspector = inspector;
     this.site = site;
@@ -32,9 +35,10 @@ final class Control {
       throw new Refusal(
           "this broker is site '" + site.name + "', not '" + request.text("site") + "'");
     }
+    vitals.heard(request.fields.get("job"));
     switch (request.verb) {
       case "state":
-        return reply("done", List.of());
+        return new Request("done", vitals.describe(state()).fields, List.of());
       case "barrier":
         mirrors.notePolicies();
         site.committer().settle();
@@ -44,8 +48,10 @@ final class Control {
       case "apply":
         return reply(apply(new Part(request)) ? "done" : "stale", List.of());
       case "depths":
-        site.committer().settle();
-        return reply("done", List.of(inspector.depths(new Scope(request.text("scope")))));
+        return depths(new Scope(request.text("scope")));
+      case "restore":
+        new Restorer(site, gate).restore(request.text("queue"), request.records);
+        return reply("done", List.of());
       case "scan":
         return reply(
             "done", List.of(inspector.scan(request.text("destination"), request.number("after"))));
@@ -99,9 +105,22 @@ final class Control {
     return applied.get();
   }
 
+  /** Between two commits, so that the depths are those at the reply's position. */
+  private Request depths(Scope scope) throws IOException {
+    long jobs = site.recorder().role() == Role.UNASSIGNED ? mirrors.scheduledMessages() : 0;
+    AtomicReference<Request> reply = new AtomicReference<>();
+    site.committer().alone(() -> reply.set(reply("done", List.of(inspector.depths(scope, jobs)))));
+    return reply.get();
+  }
+
   private Request reply(String outcome, List<byte[]> records) throws IOException {
-    State state =
-        site.recorder().state().with("serving", gate.isServing()).with("loaded", gate.hasOpened());
-    return new Request(outcome, state.fields, records);
+    return new Request(outcome, state().fields, records);
+  }
+
+  private State state() throws IOException {
+    return site.recorder()
+        .state()
+        .with("serving", gate.isServing())
+        .with("loaded", gate.hasOpened());
   }
 }

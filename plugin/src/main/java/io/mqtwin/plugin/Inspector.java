@@ -58,15 +58,15 @@ final class Inspector {
   }
 
   /** Read from the store, as a standby's destinations are not loaded and have no JMX entry. */
-  byte[] depths(Scope scope) throws IOException {
+  byte[] depths(Scope scope, long unnotedJobs) throws IOException {
     Map<String, String> depths = new TreeMap<>();
     for (String name : site.store.destinations()) {
       if (scope.covers(name)) {
         depths.put(name, Long.toString(site.store.count(name)));
       }
     }
-    if (site.recorder().role() == Role.UNASSIGNED && mirrors.scheduledMessages() > 0) {
-      depths.put(Destinations.SCHEDULED, Long.toString(mirrors.scheduledMessages()));
+    if (unnotedJobs > 0) {
+      depths.put(Destinations.SCHEDULED, Long.toString(unnotedJobs));
     }
     return new AvroWriter(1024).map(depths).toBytes();
   }

@@ -47,6 +47,22 @@ final class Outbox {
     return confirmed;
   }
 
+  synchronized long unconfirmedEvents() {
+    return head.position.sequence - confirmed;
+  }
+
+  /** The age of the oldest frame that Kafka has not confirmed, or 0. */
+  long ageMillis() throws IOException {
+    long after = confirmed();
+    try {
+      return after >= head().position.sequence
+          ? 0
+          : Math.max(System.currentTimeMillis() - frameAt(after + 1).time, 0);
+    } catch (Refusal confirmedMeanwhile) {
+      return 0;
+    }
+  }
+
   /** The state with this outbox's progress in it. */
   synchronized State describe(State state) {
     return state.with(head).with(State.CONFIRMED, confirmed).with(State.BOOKMARK, bookmark);

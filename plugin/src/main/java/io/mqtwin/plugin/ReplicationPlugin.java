@@ -85,7 +85,10 @@ public final class ReplicationPlugin implements BrokerPlugin {
     Mirrors mirrors = new Mirrors(here, new Policies(service), Hooks.watchJobs(next));
     Broker limited = new Limits(next, here, transactions, limits);
     Gate gate = new Gate(limited, here, mirrors, connector, graceSeconds * 1000);
-    Control control = new Control(here, gate, mirrors, new Inspector(here, service, mirrors));
+    Vitals vitals = new Vitals(here, gate);
+    vitals.register(service);
+    Inspector inspector = new Inspector(here, service, mirrors);
+    Control control = new Control(here, gate, mirrors, inspector, vitals);
     connector.leadTo(new ControlChannel(next, control, user, secret));
     return gate;
   }

@@ -58,6 +58,9 @@ public interface Store {
 
   long count(String destination) throws IOException;
 
+  /** The size of a destination's messages in the store. */
+  long bytes(String destination) throws IOException;
+
   /** A subscribe event for each durable subscription of a topic. */
   List<Event> subscriptions(String destination) throws IOException;
 

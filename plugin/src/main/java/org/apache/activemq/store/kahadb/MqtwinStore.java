@@ -208,6 +208,17 @@ public final class MqtwinStore implements Store {
   }
 
   @Override
+  public long bytes(String destination) throws IOException {
+    return query(
+        destination,
+        0L,
+        (tx, stored) -> {
+          var statistics = stored.messageStoreStatistics.get(tx);
+          return statistics == null ? 0 : statistics.getMessageSize().getTotalSize();
+        });
+  }
+
+  @Override
   public List<Event> subscriptions(String destination) throws IOException {
     List<Event> events = new ArrayList<>();
     if (!Destinations.isTopic(destination)) {

@@ -1,0 +1,72 @@
+groups:
+  - name: mqtwin
+    rules:
+      - alert: MqtwinHalted
+        expr: mqtwin_halted == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Group {{ $labels.group }} is halted; run `mqtwin status`"
+
+      - alert: MqtwinExposure
+        expr: mqtwin_exposure_seconds > 10
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A disaster at site {{ $labels.site }} would lose over 10 s of commits; check Kafka and capture"
+
+      - alert: MqtwinNoPrimary
+        expr: count by (group) (mqtwin_halted) unless on (group) (mqtwin_site_role{role="primary"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No capture sees a primary of group {{ $labels.group }}; run `mqtwin status`"
+
+      - alert: MqtwinNoStandby
+        expr: count by (group) (mqtwin_halted) unless on (group) mqtwin_replay_lag_events
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Replay reaches no standby of group {{ $labels.group }}; run `mqtwin status`"
+
+      - alert: MqtwinJobDown
+        expr: up{job="mqtwin"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The job at {{ $labels.instance }} does not answer; start it"
+
+      - alert: MqtwinCompactLag
+        expr: mqtwin_compact_lag_seconds > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Compact is over a minute behind in group {{ $labels.group }}; read its log"
+
+      - alert: MqtwinReplayLag
+        expr: mqtwin_replay_lag_seconds > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} is over a minute behind; read the log of replay"
+
+      - alert: MqtwinErrors
+        expr: rate(mqtwin_errors_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stage }} keeps failing for {{ $labels.worker }}; read its log"
+
+      - alert: MqtwinRejects
+        expr: delta(mqtwin_rejected_records[15m]) > 0
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has new unreadable records; see the rejects view"
+
+      - alert: MqtwinAuditFailed
+        expr: mqtwin_audit_failures > 0
+        for: 0m
+        labels: {severity: critical}
+        annotations:
+          summary: "Group {{ $labels.group }} failed its audit; read the report"

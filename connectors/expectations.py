@@ -1,0 +1,58 @@
+"""Great Expectations, on small frames. It is slow to load, and sends no analytics."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+import yaml
+
+_MAX_EXAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Outcome:
+    suite: str
+    expectation: str
+    passed: bool
+    rows: int
+    failed_rows: int
+    examples: list[dict[str, Any]]
+
+
+def validate(frames: Mapping[str, pd.DataFrame], parameters: Mapping[str, Any]) -> list[Outcome]:
+    """Judge each frame by the suite of its name."""
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    logging.getLogger("great_expectations").setLevel(logging.ERROR)
+    import great_expectations as gx
+    from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+
+    suites = yaml.safe_load(files("mqtwin.schemas").joinpath("expectations.yaml").read_bytes())
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    source = context.data_sources.add_pandas("audit")
+    outcomes = []
+    for name, frame in frames.items():
+        definition = source.add_dataframe_asset(name).add_batch_definition_whole_dataframe(name)
+        batch = definition.get_batch({"dataframe": frame})
+        for written in suites[name]:
+            expectation = ExpectationConfiguration(**written).to_domain_obj()
+            result = batch.validate(
+                expectation, expectation_parameters=dict(parameters), result_format="SUMMARY"
+            )
+            places = result.result.get("partial_unexpected_index_list", [])[:_MAX_EXAMPLES]
+            shown = frame.loc[places].astype(object)
+            outcomes.append(
+                Outcome(
+                    suite=name,
+                    expectation=written["description"],
+                    passed=bool(result.success),
+                    rows=len(frame),
+                    failed_rows=int(result.result.get("unexpected_count", 0)),
+                    examples=shown.where(shown.notna(), None).to_dict("records"),
+                )
+            )
+    return outcomes

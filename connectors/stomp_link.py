@@ -1,0 +1,118 @@
+"""One STOMP connection to a plugin, on which each message sent gets one in reply."""
+
+import contextlib
+import logging
+import queue
+import socket
+import ssl
+import threading
+from typing import Any
+
+import stomp
+import stomp.exception
+
+from mqtwin.connectors.tls import SharedSocket
+from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.settings import split_address
+
+_CHANNEL = "/queue/mqtwin.control"
+_READ_BYTES = 2 << 20
+
+logging.getLogger("stomp.py").setLevel(logging.CRITICAL)  # its failures are raised from here
+
+
+class Link:
+    """stomp.py has no deadline for a login, a send or a reply; this adds them."""
+
+    def __init__(self, endpoint: str, timeout_seconds: float) -> None:
+        self.endpoint = endpoint
+        self._timeout_seconds = timeout_seconds
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._connection = stomp.Connection12(
+            [split_address(endpoint)],
+            prefer_localhost=False,
+            try_loopback_connect=False,
+            reconnect_attempts_max=1,
+            reconnect_sleep_initial=0,
+            timeout=timeout_seconds,
+            auto_decode=False,
+        )
+        # Its reader copies all that it has after each read, so small reads make big replies slow.
+        self._connection.transport._Transport__recv_bytes = _READ_BYTES
+        self._connection.set_listener("mqtwin", self)
+
+    def on_connected(self, frame: Any) -> None:
+        self._inbox.put(frame)
+
+    on_message = on_connected
+
+    def on_error(self, frame: Any) -> None:
+        self._inbox.put(ConnectionError(frame.headers.get("message", "it sent an error")))
+
+    def on_disconnected(self) -> None:
+        self._inbox.put(ConnectionError("it closed the connection"))
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._connection.is_connected()) and self._inbox.empty()
+
+    def log_in(self, user: str, password: str, tls: ssl.SSLContext | None) -> None:
+        transport = self._connection.transport
+        transport.socket = opened = self._open(tls)  # given one, stomp.py opens none
+        transport.current_host_and_port = split_address(self.endpoint)
+        try:
+            self._connection.connect(user, password)
+            self._receive(self._timeout_seconds)
+        except (OSError, stomp.exception.StompException) as failure:
+            if isinstance(opened, SharedSocket) and "password" not in str(failure):
+                raise ConnectionError(
+                    f"{opened.failure or failure}; it may have refused the client certificate"
+                ) from None
+            raise
+        self._connection.subscribe(_CHANNEL, id="replies")
+
+    def _open(self, tls: ssl.SSLContext | None) -> socket.socket | SharedSocket:
+        host, port = split_address(self.endpoint)
+        try:
+            plain = socket.create_connection((host, port), self._timeout_seconds)
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if tls is not None:
+                return SharedSocket(tls.wrap_socket(plain, server_hostname=host))
+        except ConnectionRefusedError:
+            raise ConnectionError("nothing accepts a connection there") from None
+        except TimeoutError:
+            raise self._silence(self._timeout_seconds) from None
+        except ssl.SSLCertVerificationError as failure:
+            raise ConnectionError(f"its certificate is refused: {failure.verify_message}") from None
+        except ssl.SSLError as failure:
+            raise ConnectionError(f"TLS failed with {failure.reason}; is it stomp+ssl?") from None
+        plain.settimeout(None)
+        return plain
+
+    def exchange(self, body: bytes, timeout_seconds: float) -> bytes:
+        # Only closing the socket ends a send to a peer that has stopped reading.
+        watchdog = threading.Timer(timeout_seconds + 1, self.close)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            self._connection.send(_CHANNEL, body)
+            return bytes(self._receive(timeout_seconds).body)
+        finally:
+            watchdog.cancel()
+
+    def close(self) -> None:
+        with contextlib.suppress(AttributeError):  # its reader may be clearing the socket too
+            self._connection.transport.disconnect_socket()
+
+    def _receive(self, timeout_seconds: float) -> Any:
+        try:
+            frame = self._inbox.get(timeout=timeout_seconds)
+        except queue.Empty:
+            raise self._silence(timeout_seconds) from None
+        if isinstance(frame, Exception):
+            raise frame
+        return frame
+
+    @staticmethod
+    def _silence(seconds: float) -> TimeoutError:
+        return TimeoutError(f"no answer within {describe_seconds(seconds)}")

@@ -1,0 +1,65 @@
+"""Every Prometheus metric of the jobs. A figure that is not known is absent, never zero."""
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics, start_http_server
+
+from mqtwin.schemas.errors import SettingsError
+from mqtwin.schemas.settings import split_address
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_GROUP = ["group"]
+_SITE = ["group", "site"]
+_MAX_DESTINATIONS = 1000
+
+ERRORS = Counter("mqtwin_errors", "Failures after which a worker began again", ["stage", "worker"])
+
+ROLE = Gauge("mqtwin_site_role", "1 for the role that the site has", [*_SITE, "role"])
+EXPOSURE_EVENTS = Gauge("mqtwin_exposure_events", "Events that Kafka has not confirmed", _SITE)
+EXPOSURE_SECONDS = Gauge("mqtwin_exposure_seconds", "The age of the oldest of them", _SITE)
+OUTBOX_BYTES = Gauge("mqtwin_outbox_bytes", "The size of the outbox in the site's store", _SITE)
+CAPTURED_EVENTS = Counter("mqtwin_captured_events", "Events that Kafka has confirmed", _SITE)
+CAPTURED_BYTES = Counter("mqtwin_captured_bytes", "Their frames, before compression", _SITE)
+
+HALTED = Gauge("mqtwin_halted", "1 while a hole, fork or break holds the group", _GROUP)
+REJECTS = Gauge("mqtwin_rejected_records", "Records that could not be read", _GROUP)
+BACKLOG = Gauge("mqtwin_compact_backlog_records", "Records in Kafka and not in Delta", _GROUP)
+COMPACT_SECONDS = Gauge("mqtwin_compact_lag_seconds", "The age of the oldest of them", _GROUP)
+BATCHES = Histogram(
+    "mqtwin_batch_seconds",
+    "The time of a micro-batch",
+    _GROUP,
+    buckets=(0.25, 0.5, 1, 2, 5, 10, 30, 120),
+)
+
+REPLAY_EVENTS = Gauge("mqtwin_replay_lag_events", "Events in Delta and not on the standby", _SITE)
+REPLAY_SECONDS = Gauge("mqtwin_replay_lag_seconds", "The age of the oldest of them", _SITE)
+_REPLAYED = Counter("mqtwin_replayed_events", "Events sent to a standby", [*_SITE, "destination"])
+
+MAINTAINED = Gauge("mqtwin_maintained_timestamp_seconds", "When maintenance last ended", _GROUP)
+FILES = Gauge("mqtwin_table_files", "The Delta table's files after it", _GROUP)
+AUDIT_FAILURES = Gauge("mqtwin_audit_failures", "Expectations that the last audit failed", _GROUP)
+
+_named: set[str] = set()
+
+
+def count_replayed(group: str, site: str, destination: str, events: int) -> None:
+    """Destinations past the first thousand share the label `other`."""
+    if len(_named) < _MAX_DESTINATIONS:
+        _named.add(destination)
+    _REPLAYED.labels(group, site, destination if destination in _named else "other").inc(events)
+
+
+def forget(group: str, site: str, *gauges: Gauge) -> None:
+    for gauge in gauges:
+        gauge.remove(group, site)
+
+
+def serve(address: str) -> str:
+    """Returns the URL. Port 0 takes a free one."""
+    try:
+        is_any = address.endswith(":0")
+        host, port = split_address(f"{address[:-1]}1" if is_any else address)
+        server, _ = start_http_server(0 if is_any else port, host)
+    except (ValueError, OSError) as wrong:
+        raise SettingsError(f"--metrics {address}: {wrong}") from None
+    return f"http://{address.rpartition(':')[0]}:{server.server_port}/metrics"

@@ -1,0 +1,96 @@
+"""The spark-submit command that runs a job. It holds no secret: the job reads the settings."""
+
+import hashlib
+import os
+import sys
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from mqtwin.connectors.jars import cache_folder, find_jars
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.connectors.spark import REQUIRED, is_secret, jar_sets, properties
+from mqtwin.schemas.errors import SettingsError
+
+_PACKAGES = ("schemas", "connectors", "jobs")
+
+
+@dataclass(frozen=True)
+class Submission:
+    """The fields are named as Airflow's SparkSubmitOperator names them."""
+
+    spark_binary: str
+    name: str
+    jars: str | None
+    py_files: str
+    properties_file: str | None
+    conf: dict[str, str]
+    application: str
+    application_args: list[str]
+
+    def command(self, master: str | None = None) -> list[str]:
+        flags = {
+            "--master": master,
+            "--name": self.name,
+            "--properties-file": self.properties_file,
+            "--jars": self.jars,
+            "--py-files": self.py_files,
+        }
+        words = [word for flag, value in flags.items() if value for word in (flag, value)]
+        for key, value in self.conf.items():
+            if not (master and key == "spark.master"):
+                words += ["--conf", f"{key}={value}"]
+        return [self.spark_binary, *words, self.application, *self.application_args]
+
+
+def submission(
+    job: str, config: Path, arguments: Sequence[str] = (), properties_file: Path | None = None
+) -> Submission:
+    """For client mode on this machine. A properties file comes before `compact.spark`."""
+    settings = load_settings(config)
+    given = set() if properties_file is None else _keys_of(properties_file)
+    conf, jars = {"spark.pyspark.driver.python": sys.executable}, []
+    if job == "compact":
+        conf |= {**REQUIRED, **properties(settings)}
+        jars = find_jars(*jar_sets(settings))
+    home = os.environ.get("SPARK_HOME") or str(files("pyspark"))
+    return Submission(
+        spark_binary=str(Path(home, "bin", "spark-submit")),
+        name=f"mqtwin-{job}",
+        jars=",".join(jar.as_uri() for jar in jars) or None,
+        py_files=_code().as_uri(),
+        properties_file=str(properties_file.absolute()) if properties_file else None,
+        conf={key: v for key, v in conf.items() if key not in given and not is_secret(key, v)},
+        application=str(files("mqtwin.jobs").joinpath(f"{job}.py")),
+        application_args=["--config", str(config.absolute()), *arguments],
+    )
+
+
+def _keys_of(path: Path) -> set[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as unreadable:
+        raise SettingsError(f"--properties-file cannot be read: {unreadable}") from None
+    return {line.replace("=", " ").split()[0] for line in lines if line.strip("= \t")}
+
+
+def _code() -> Path:
+    """The jobs and what they import, as a zip: Spark's Python cannot import from a wheel."""
+    sources = {"mqtwin/__init__.py": files("mqtwin").joinpath("__init__.py").read_bytes()}
+    for package in _PACKAGES:
+        for file in sorted(files(f"mqtwin.{package}").iterdir(), key=lambda each: each.name):
+            if file.is_file():
+                sources[f"mqtwin/{package}/{file.name}"] = file.read_bytes()
+    digest = hashlib.sha256(b"".join(sources.values())).hexdigest()
+    path = cache_folder() / "built" / f"mqtwin-{digest[:16]}.zip"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            with zipfile.ZipFile(Path(scratch, path.name), "w", zipfile.ZIP_DEFLATED) as archive:
+                for name, content in sources.items():
+                    archive.writestr(name, content)
+            Path(scratch, path.name).replace(path)
+    return path

@@ -1,0 +1,108 @@
+"""A message's life, from the history."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mqtwin.connectors.delta import EventTable
+from mqtwin.schemas import tables
+from mqtwin.schemas.durations import describe_time
+from mqtwin.schemas.errors import MqtwinError, SettingsError
+from mqtwin.schemas.positions import Position
+
+MAX_MESSAGES = 1000
+_SEARCHED_CHARS = 1024  # the plugin cuts an id there
+_HISTORY = tables.VIEWS["history"]
+_COLUMNS = (
+    *("epoch", "sequence", "time", "kind", "destination", "key", "message_id", "correlation_id"),
+    *("holders", "subscription", "unmatched", "gone", "retroactive", "died"),
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    time: str
+    position: str
+    event: str
+    destination: str
+    message_id: str
+    correlation_id: str
+    subscriptions: list[str]
+    compacted: bool
+    """Spark saved the standbys from applying it."""
+
+
+def trace(table: EventTable, identifier: str) -> list[Step]:
+    """Every event of the messages that have a message or correlation id, in order."""
+    if not identifier:
+        raise SettingsError("the id is empty; give a message id or a correlation id")
+    wanted = tables.text(identifier[:_SEARCHED_CHARS])
+    matches = f'message_id = {wanted} or correlation_id = {wanted} or "key" = {wanted}'
+    found = table.query(
+        f"select distinct \"key\" from events where {_HISTORY} and kind = 'add' and ({matches}) "
+        f"limit {MAX_MESSAGES + 1}"
+    )
+    keys = [key for batch in found for key in batch["key"].to_pylist()]
+    if not keys:
+        floor = table.floor
+        since = f", which is trimmed up to {describe_time(floor.time)}" if floor.time else ""
+        raise MqtwinError(
+            f"no message has the id or correlation id {identifier[:200]!r} in the history{since}; "
+            "check the id, and that `mqtwin status` shows no lag"
+        )
+    if len(keys) > MAX_MESSAGES:
+        raise SettingsError(f"over {MAX_MESSAGES} messages have that id; trace one message id")
+    rows = _rows(table, f'"key" in ({", ".join(map(tables.text, keys))})')
+    places = ", ".join(map(tables.text, {row["destination"] for row in rows}))
+    rows += _rows(
+        table,
+        f"destination in ({places}) and "
+        "(kind in ('delete', 'unsubscribe') or (kind = 'subscribe' and retroactive))",
+    )
+    rows += _rows(table, "fate = 'kept' and kind in ('seed', 'seeded')")
+    return _told(sorted(rows, key=lambda row: (row["epoch"], row["sequence"])))
+
+
+def _rows(table: EventTable, condition: str) -> list[dict[str, Any]]:
+    batches = table.read(_COLUMNS, f"{_HISTORY} and piece = 0 and {condition}")
+    return [row for batch in batches for row in batch.to_pylist()]
+
+
+def _told(rows: list[dict[str, Any]]) -> list[Step]:
+    held: dict[tuple[str, str], dict[str, Any]] = {}
+    steps: list[Step] = []
+    seed_epoch = None
+
+    def tell(row: dict[str, Any], add: dict[str, Any], event: str, names: list[str]) -> None:
+        when = describe_time(row["time"]), str(Position(row["epoch"], row["sequence"]))
+        ids = add["message_id"], add["correlation_id"]
+        steps.append(Step(*when, event, row["destination"], *ids, names, row["died"] is not None))
+
+    for row in rows:
+        kind, where, name = row["kind"], (row["destination"], row["key"]), row["subscription"]
+        if kind in ("seed", "seeded"):
+            seed_epoch = row["epoch"] if kind == "seed" else None
+        elif kind == "add":
+            held[where] = {**row, "holders": set(row["holders"])}
+            tell(row, row, "in a seed" if row["epoch"] == seed_epoch else "stored", row["holders"])
+        elif kind == "update" and where in held:
+            tell(row, held[where], "updated", [])
+        elif kind == "remove" and where in held:
+            event = "not selected" if row["unmatched"] else "removed"
+            tell(row, held[where], event, [name] if name else [])
+            held[where]["holders"].discard(name)
+            if row["gone"]:
+                del held[where]
+        elif not row["key"]:
+            for where, add in list(held.items()):
+                if where[0] != row["destination"]:
+                    continue
+                if kind == "delete":
+                    tell(row, add, "destination deleted", [])
+                    del held[where]
+                elif kind == "subscribe" and add["holders"]:
+                    add["holders"].add(name)
+                    tell(row, add, "subscribed", [name])
+                elif name in add["holders"]:
+                    add["holders"].remove(name)
+                    tell(row, add, "unsubscribed", [name])
+    return steps

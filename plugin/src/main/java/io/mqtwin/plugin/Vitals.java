@@ -1,0 +1,96 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.concurrent.TimeUnit;
+import javax.management.ObjectName;
+import org.apache.activemq.broker.BrokerService;
+
+/** The site's figures for {@code status} and JMX. None of them is stored. */
+final class Vitals implements SiteMXBean {
+  private final Site site;
+  private final Gate gate;
+  private volatile long captureHeardAt = System.nanoTime();
+  private volatile long replayHeardAt = System.nanoTime();
+
+  Vitals(Site site, Gate gate) {
+    this.site = site;
+    this.gate = gate;
+  }
+
+  /** The broker takes the bean away again when it stops. */
+  void register(BrokerService service) throws Exception {
+    if (service.isUseJmx()) {
+      ObjectName name = new ObjectName("io.mqtwin:type=Site,name=" + ObjectName.quote(site.name));
+      service.getManagementContext().registerMBean(this, name);
+    }
+  }
+
+  void heard(String job) {
+    if ("capture".equals(job)) {
+      captureHeardAt = System.nanoTime();
+    } else if ("replay".equals(job)) {
+      replayHeardAt = System.nanoTime();
+    }
+  }
+
+  State describe(State state) throws IOException {
+    return state
+        .with("capture_silent_ms", getCaptureSilentMillis())
+        .with("replay_silent_ms", getReplaySilentMillis())
+        .with("outbox_bytes", getOutboxBytes())
+        .with("outbox_ms", getOutboxMillis());
+  }
+
+  @Override
+  public String getRole() throws IOException {
+    return site.recorder().role().word;
+  }
+
+  @Override
+  public boolean isServing() {
+    return gate.isServing();
+  }
+
+  @Override
+  public long getEpoch() throws IOException {
+    return site.recorder().state().position(State.POSITION).epoch;
+  }
+
+  @Override
+  public long getSequence() throws IOException {
+    return site.recorder().state().position(State.POSITION).sequence;
+  }
+
+  @Override
+  public String getBroken() throws IOException {
+    return site.recorder().state().text(State.BROKEN);
+  }
+
+  @Override
+  public long getOutboxEvents() throws IOException {
+    Outbox outbox = site.recorder().outbox();
+    return outbox == null ? 0 : outbox.unconfirmedEvents();
+  }
+
+  @Override
+  public long getOutboxBytes() throws IOException {
+    Outbox outbox = site.recorder().outbox();
+    return outbox == null ? 0 : site.store.bytes(Destinations.OUTBOX + outbox.epoch);
+  }
+
+  @Override
+  public long getOutboxMillis() throws IOException {
+    Outbox outbox = site.recorder().outbox();
+    return outbox == null ? 0 : outbox.ageMillis();
+  }
+
+  @Override
+  public long getCaptureSilentMillis() {
+    return TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - captureHeardAt);
+  }
+
+  @Override
+  public long getReplaySilentMillis() {
+    return TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - replayHeardAt);
+  }
+}

@@ -1,0 +1,108 @@
+"""Maintenance under traffic, and tables that are written or restored from outside."""
+
+import subprocess
+from concurrent.futures import wait
+
+from deltalake import DeltaTable
+
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.history import History
+from mqtwin.jobs.audit import audit_group
+from mqtwin.jobs.maintain import maintain_group
+from mqtwin.sandbox.layout import GROUP
+from mqtwin.schemas import tables
+from mqtwin.schemas.control import Role
+from tests.rig.clients import confirmed
+from tests.rig.pair import MQTWIN
+from tests.rig.waiting import eventually
+
+KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
+
+
+def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, queue):
+    config = pair.settings_plus(maintain=KEEP_NOTHING, objective="1h")
+    settings, rounds = load_settings(config), []
+    with (
+        jms.connect(pair.url(), transacted=True) as producer,
+        jms.connect(pair.url(), transacted=True) as consumer,
+    ):
+        sending = producer.begin("send", destination=queue, count=6000, batch=20, rate=300)
+        taking = consumer.begin("receive", destination=queue, count=3000, batch=20, rate=150)
+        while not sending.done() or len(rounds) < 6:
+            if len(rounds) == 3:
+                pair.kill("replay")
+            rounds.append(maintain_group(settings, GROUP))
+            wait([sending], timeout=0.5)
+        sent, consumed = confirmed(sending), confirmed(taking)
+    assert pair.table().floor.position <= pair.state(pair.standby).position
+    assert sum(each.merged_files > 0 for each in rounds) >= 3
+    pair.start("replay")
+    pair.wait()
+
+    last = maintain_group(settings, GROUP)
+
+    assert last.trimmed_records > 0
+    assert last.files <= 8
+    own = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind != 'create'"
+    assert pair.table().count(own) == len(History(config).pending(queue)) == 3000
+    assert audit_group(settings, GROUP).exit_code == 0
+    refused = pair.cli("restore", queue, "--at", "10s ago", "--into", "x", "--yes")
+    assert (refused.returncode, "is trimmed up to" in refused.stderr) == (2, True)
+    pair.kill(pair.standby)
+    assert pair.cli("maintain", config=config).returncode == 5
+    pair.start(pair.standby)
+    pair.disaster()
+    assert consumed + jms.drain(pair.url(), queue) == sent
+
+
+def test_an_old_primary_finds_its_seal_after_the_log_was_trimmed(pair, jms, queue):
+    pair.disaster()
+    sealed_at = eventually(
+        lambda: (e := pair.ledger().epoch).site == pair.primary and e
+    ).seal_offset
+    jms.send(pair.url(), queue, 5)
+    pair.await_delta()
+    pair.kill("capture")
+    pair.start(pair.standby)
+
+    maintain_group(load_settings(pair.settings_plus(maintain=KEEP_NOTHING)), GROUP)
+
+    with pair.log() as log:
+        assert log.extent().low > sealed_at
+    pair.start("capture")
+    eventually(lambda: pair.state(pair.standby).role == Role.FENCED)
+    assert not pair.state(pair.standby).serving
+
+
+def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_nothing(
+    pair, jms, queue
+):
+    location, first = pair.settings.table_of(GROUP), pair.sandbox.processes["compact"]
+    pair.kill("replay")
+    sent = jms.send(pair.url(), queue, 50)
+    pair.await_delta()
+    version = DeltaTable(location).version()
+    sent += jms.send(pair.url(), queue, 50)
+    pair.await_delta()
+
+    DeltaTable(location).restore(version)
+
+    sent += jms.send(pair.url(), queue, 50)
+    pair.await_delta()
+    with subprocess.Popen(
+        [*MQTWIN, "run", "compact", "--config", pair.layout.settings_file]
+    ) as second:
+        try:
+            while first.leader() is not None and second.poll() is None:
+                sent += jms.send(pair.url(), queue, 5, batch=0, rate=10)
+            pair.await_delta()
+        finally:
+            second.terminate()
+    assert "another compact job now writes" in pair.layout.log_of("compact").read_text()[-2000:]
+    own = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind = 'add'"
+    assert pair.table().count(own) == len(sent)
+
+    DeltaTable(location).delete(f"{own} and sequence % 2 = 0")
+    assert "changed from outside" in pair.cli("run", "replay", "--once").stderr
+    pair.disaster()  # which takes from Kafka what Delta lacks
+    assert jms.drain(pair.url(), queue) == sent

@@ -1,0 +1,128 @@
+"""The jobs as a data team runs them: on a Spark cluster, on S3, and under Airflow."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from mqtwin.jobs.lifecycle import RUNNING
+from mqtwin.reseed import reseed
+from mqtwin.sandbox.layout import GROUP
+from mqtwin.schemas import tables
+from tests.rig.clients import confirmed
+from tests.rig.platform import CONF, S3_LOGIN, program, running, s3_server, spark_cluster
+from tests.rig.waiting import eventually
+
+pytestmark = [pytest.mark.platform, pytest.mark.timeout(1200)]
+
+
+def submitted(pair, home, *flags):
+    line = pair.cli("submit-line", "compact", *flags).stdout
+    return running(home, shlex.split(line), f"compact {RUNNING}")
+
+
+def test_on_a_cluster_it_survives_a_killed_executor_and_a_killed_driver(pair, jms, queue, tmp_path):
+    def executors():
+        return [each for worker in workers for each in worker.family()[1:] if each.name() == "java"]
+
+    pair.kill("compact")
+    with spark_cluster(tmp_path) as (url, workers), jms.connect(pair.url(), True) as producer:
+        flags = ("--master", url, "--properties-file", CONF / "spark" / "standalone.properties")
+        with submitted(pair, tmp_path / "driver", *flags) as driver:
+            sent = jms.send(pair.url(), queue, 1000)
+            pair.wait()
+            for victim in eventually(lambda: len(found := executors()) == 2 and found):
+                sending = producer.begin("send", destination=queue, count=2000, batch=20, rate=300)
+                consumed = jms.receive(pair.url(), queue, 500)
+                victim.kill()
+                sent = sent[len(consumed) :] + confirmed(sending)
+                pair.wait()
+            sent += jms.send(pair.url(), queue, 1000)
+            driver.end()
+        sent += jms.send(pair.url(), queue, 1000)
+        with submitted(pair, tmp_path / "driver", *flags):
+            pair.wait()
+    assert "Lost executor" in (tmp_path / "driver" / "log").read_text()
+    adds = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind = 'add'"
+    assert pair.table().count(adds) == 7000
+    pair.disaster()
+    assert jms.drain(pair.url(), queue) == sent
+
+
+def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypatch):
+    for name, value in S3_LOGIN.items():
+        monkeypatch.setenv(name, value)
+    nothing = {"keep_history": "0s", "keep_files": "0s"}
+
+    def on_s3(text):
+        sections = {"storage": "s3://lake/mqtwin", "s3": {"endpoint": endpoint, "region": "local"}}
+        maintain = {"every": "5s", "trim_in_compact": True, **nothing}
+        values = yaml.safe_load(text) | sections | {"maintain": maintain, "objective": "10m"}
+        del values["compact"]["spark"]["spark.sql.streaming.checkpointFileManagerClass"]
+        return yaml.safe_dump(values)
+
+    pair.kill("compact", "replay")
+    with s3_server(tmp_path / "s3") as endpoint, pair.editing(".", "mqtwin.yaml", on_s3):
+        local = ("--properties-file", CONF / "spark" / "local.properties")
+        with submitted(pair, tmp_path / "driver", *local) as driver:
+            reseed(pair.settings, GROUP)
+            pair.start("replay")
+            sent = jms.send(pair.url(), queue, 3000, batch=20, rate=100)
+            jms.receive(pair.url(), queue, 1000)
+            pair.wait()
+            own = f"destination = 'queue://{queue}' and kind != 'create'"
+            eventually(lambda: pair.table().count(own) == 2000)
+            assert list(tmp_path.glob("s3/data/lake/mqtwin/sandbox/checkpoints/*/commits"))
+            assert pair.status()[1]["verdict"] == "replicating"
+            assert pair.cli("audit").returncode == 0
+            refused = pair.cli("maintain")
+            assert (refused.returncode, "takes one writer" in refused.stderr) == (4, True)
+            assert S3_LOGIN["AWS_SECRET_ACCESS_KEY"] not in driver.output()
+            driver.end()
+        assert pair.cli("maintain").returncode == 0
+        sent += jms.send(pair.url(), queue, 10)
+        pair.start("compact")
+        pair.wait()
+        pair.disaster()
+        pair.kill("compact", "replay")
+    assert jms.drain(pair.url(), queue) == sent[1000:]
+
+
+def test_airflow_runs_each_dag(pair, jms, queue, tmp_path):
+    environment = {
+        **os.environ,
+        "AIRFLOW_HOME": str(tmp_path),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(CONF / "airflow"),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[2]"}),
+        "MQTWIN_COMMAND": str(Path(sys.executable).with_name("mqtwin")),
+        "MQTWIN_CONFIG": str(pair.settings_plus(objective="1h")),
+        "MQTWIN_MAX_LAG": "20s",
+        "MQTWIN_LAG_PATIENCE_SECONDS": "2",
+    }
+
+    def airflow(*arguments):
+        command = [os.environ.get("AIRFLOW_COMMAND") or program("airflow"), *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
+        print(done.stdout[-6000:], done.stderr[-2000:])
+        return done.returncode
+
+    assert airflow("db", "migrate") == 0
+    pair.kill("compact", "replay")
+    sent = jms.send(pair.url(), queue, 500)
+    eventually(lambda: pair.status("--max-lag", "20s")[0] == 3)
+    assert airflow("dags", "test", "mqtwin_lag") != 0
+
+    assert airflow("dags", "test", "mqtwin_catch_up") == 0
+    assert pair.depths(pair.standby)[f"queue://{queue}"] == len(sent)
+
+    pair.start("compact", "replay")
+    for dag in ("lag", "maintain", "audit"):
+        assert airflow("dags", "test", f"mqtwin_{dag}") == 0
+    assert len(pair.table().version.file_uris()) < 10
+    assert (pair.layout.folder / "delta" / GROUP / "audit" / "report.html").exists()

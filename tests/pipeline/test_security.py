@@ -1,0 +1,133 @@
+"""Real TLS listeners, SASL, and ActiveMQ's own authentication and authorisation."""
+
+import json
+
+import pytest
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.sandbox.layout import GROUP, JOBS, PARTS
+from mqtwin.schemas.errors import MqtwinError
+from tests.rig.clients import JmsError
+from tests.rig.pair import fetch
+from tests.rig.secured import KAFKA_PASSWORD, LOGIN, Certificates, secured
+from tests.rig.stock import Broker
+from tests.rig.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="module")
+def ports(shared_pair, certificates):
+    shared_pair.heal()
+    with secured(shared_pair, certificates) as found:
+        yield found
+
+
+@pytest.fixture
+def pair(shared_pair, ports):
+    return shared_pair
+
+
+def connections(pair):
+    """Of the jobs to the brokers, and of capture to Kafka."""
+    sites = pair.settings.groups[GROUP].sites.values()
+    wanted = {site.endpoints[0] for site in sites} | set(pair.settings.kafka.bootstrap)
+    return {
+        each.laddr
+        for job in ("capture", "replay")
+        for each in pair.sandbox.processes[job].leader().net_connections()
+        if each.raddr and f"{each.raddr.ip}:{each.raddr.port}" in wanted
+    }
+
+
+@pytest.mark.parametrize("pause", [2, pytest.param(45, marks=pytest.mark.campaign)])
+def test_sparse_traffic_needs_no_new_connection(pair, jms, queue, pause):
+    jms.send(pair.url() + LOGIN, queue, 1)
+    pair.wait()
+    since = pair.ledger().offset
+    eventually(lambda: pair.ledger().offset > since)  # replay's heartbeat has its connections too
+    before, errors = connections(pair), pair.metrics("capture")
+
+    jms.send(pair.url() + LOGIN, queue, 5, batch=0, rate=1 / pause)
+    pair.wait()
+
+    assert connections(pair) <= before
+    after = pair.metrics("capture")
+    assert [after[key] - count for key, count in errors.items() if "errors" in key[0]] == [0, 0]
+
+
+def test_a_bad_password_or_certificate_is_named(pair, ports, certificates, tmp_path):
+    def site_error(**changes):
+        settings = load_settings(pair.settings_with("east", **changes))
+        with pytest.raises(MqtwinError) as raised, Site(settings, GROUP, "east") as site:
+            site.state()
+        return str(raised.value)
+
+    def kafka_error(port, password, host="127.0.0.1"):
+        kafka = {"bootstrap": f"{host}:{port}", "sasl": {"password": password}}
+        settings = load_settings(pair.settings_plus(kafka={**kafka, "tls": certificates.client}))
+        with pytest.raises(MqtwinError) as raised, Log(settings, GROUP, 2) as log:
+            log.extent()
+        return str(raised.value)
+
+    address = pair.settings.groups[GROUP].sites["east"].endpoints[0]
+    assert "Hostname mismatch" in site_error(endpoints=[address.replace("127.0.0.1", "localhost")])
+    assert "refused the client certificate" in site_error(tls=certificates.trusted)
+    assert "its certificate is refused" in site_error(tls=True)
+    assert "key_password" in site_error(tls={**certificates.client, "key_password": "wrong"})
+    assert "refused the login" in site_error(password_file=certificates.client["ca_file"])
+    assert "sites.east.tls" in site_error(tls=False, timeout="2s")
+    assert "Kafka refused the login" in kafka_error(ports["server"], "wrong")
+    assert "certificate verify failed" in kafka_error(ports["expired"], KAFKA_PASSWORD)
+    stale = Broker(tmp_path / "stale", edit=lambda xml: certificates.broker_xml(xml, "expired"))
+    with stale.running():
+        assert "certificate has expired" in site_error(endpoints=[stale.replication])
+
+
+def test_no_secret_is_in_an_argument_a_log_or_a_page_of_spark(pair, ports, jms, queue):
+    jms.send(pair.url() + LOGIN, queue, 1)
+    pair.wait()
+    root = f"http://127.0.0.1:{ports['pages']}"
+    (application,) = json.loads(fetch(f"{root}/api/v1/applications"))
+    api = f"{root}/api/v1/applications/{application['id']}"
+    executions = json.loads(fetch(f"{api}/sql?planDescription=true"))
+    pages = ["environment", "jobs", "stages", "storage", "SQL", "StreamingQuery"]
+    pages += [f"SQL/execution/?id={each['id']}" for each in executions[-6:]]
+    texts = {page: fetch(f"{root}/{page}") for page in pages}
+    texts |= {"api": fetch(f"{api}/environment"), "plans": json.dumps(executions)}
+    texts |= {part: pair.layout.log_of(part).read_text() for part in PARTS}
+    for job in JOBS:
+        texts[f"{job} arguments"] = str([p.cmdline() for p in pair.sandbox.processes[job].family()])
+    texts["submit-line"] = pair.cli("submit-line", "compact").stdout
+    files = [each for each in pair.layout.folder.glob("delta/*/checkpoints/**/*") if each.is_file()]
+    texts["checkpoints"] = "".join(each.read_text(errors="replace") for each in files[:5])
+
+    secrets = ("s3cret", "PRIVATE KEY", (pair.layout.folder / "password").read_text())
+    assert "Kafka" in texts["plans"]
+    assert [name for name, text in texts.items() if any(each in text for each in secrets)] == []
+
+
+def test_all_goes_over_tls_and_no_user_of_the_broker_reaches_the_plugins_queues(pair, jms, queue):
+    with pytest.raises(JmsError, match="password is invalid"):
+        jms.connect(pair.url())
+    sent = jms.send(pair.url() + LOGIN, queue, 300)
+    sent += jms.send(pair.url() + LOGIN, queue, 1, size=5_000_000)
+    for op in ("send", "subscribe"):
+        with jms.connect(pair.url() + LOGIN) as client, pytest.raises(JmsError, match="reserved"):
+            client.call(op, destination="mqtwin.internal.local.state", count=1)
+    with jms.connect(pair.url() + LOGIN) as client:
+        client.call("delete", destination="mqtwin.internal.policies")
+    assert jms.rest(pair.url() + LOGIN, "mqtwin.>") == []
+    restored = pair.cli("restore", queue, "--at", "now", "--into", f"{queue}.copy", "--yes")
+    assert restored.returncode == 0, restored.stderr
+    pair.wait()
+    assert pair.depths(pair.standby)["queue://mqtwin.internal.policies"] == 1
+    pair.disaster()
+
+    assert jms.drain(pair.url() + LOGIN, queue) == sent
+    assert jms.drain(pair.url() + LOGIN, f"{queue}.copy") == sent

@@ -1,0 +1,81 @@
+"""A Spark cluster and an S3 server, on the loopback address."""
+
+import contextlib
+import json
+import os
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+from mqtwin.sandbox.layout import free_ports
+from mqtwin.sandbox.process import Process
+from tests.rig.pair import fetch
+from tests.rig.waiting import eventually
+
+CONF = Path(__file__).parents[2] / "conf"
+S3_LOGIN = {
+    "AWS_ACCESS_KEY_ID": "tester",
+    "AWS_SECRET_ACCESS_KEY": "s3-s3cret-word",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def program(name):
+    found = shutil.which(name)
+    assert found, f"{name} is not on PATH; install it from Debian or conda-forge"
+    return found
+
+
+@contextlib.contextmanager
+def running(home, command, ready, **environment):
+    """`ready` is what the process writes when it is up."""
+    home.mkdir(parents=True, exist_ok=True)
+    process = Process(home, home / "log")
+    process.start([str(each) for each in command], {"SPARK_LOCAL_IP": "127.0.0.1", **environment})
+    try:
+        eventually(lambda: ready in process.output() or not process.leader(), 180)
+        assert ready in process.output(), process.output()[-3000:]
+        yield process
+    finally:
+        process.end(30)
+
+
+@contextlib.contextmanager
+def spark_cluster(folder):
+    """A master and two workers of one core. Gives the master's URL, and the workers."""
+    port, pages, *others = free_ports(4)
+    url, launcher = f"spark://127.0.0.1:{port}", Path(str(files("pyspark")), "bin", "spark-class")
+    small = {
+        "SPARK_DAEMON_MEMORY": "256m",
+        "SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false",
+    }
+
+    def daemon(home, name, ready, *arguments):
+        command = [launcher, f"org.apache.spark.deploy.{name}", "--host", "127.0.0.1", *arguments]
+        return stack.enter_context(running(folder / home, command, ready, **small))
+
+    with contextlib.ExitStack() as stack:
+        daemon("master", "master.Master", "ALIVE", "--port", port, "--webui-port", pages)
+        workers = []
+        for own in others:
+            options = ["--cores", 1, "--memory", "1g", "--webui-port", own, "--work-dir", ".", url]
+            workers.append(daemon(f"worker{own}", "worker.Worker", "Successfully reg", *options))
+        assert json.loads(fetch(f"http://127.0.0.1:{pages}/json/"))["aliveworkers"] == 2
+        yield url, workers
+
+
+@contextlib.contextmanager
+def s3_server(folder):
+    """Gives its endpoint. It has the bucket `lake`."""
+    (port,) = free_ports(1)
+    (folder / "data" / "lake").mkdir(parents=True)
+    environment = {
+        "MINIO_ROOT_USER": S3_LOGIN["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": S3_LOGIN["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+        "HOME": os.fspath(folder),
+    }
+    command = [program("minio"), "server", "data", "--address", f"127.0.0.1:{port}"]
+    with running(folder, command, "API:", **environment):
+        yield f"http://127.0.0.1:{port}"
