@@ -11,8 +11,10 @@ from benchmarks import (
     destinations,
     history,
     memory,
+    roles,
     seed,
     small_batches,
+    synchronous,
     throughput,
 )
 from mqtwin.sandbox.reaper import reaping
@@ -26,6 +28,8 @@ BENCHMARKS = {
     "memory": memory.measure,
     "seed": seed.measure,
     "destinations": destinations.measure,
+    "roles": roles.measure,
+    "synchronous": synchronous.measure,
     "history": history.measure,
     "small-batches": small_batches.measure,
 }

@@ -4,7 +4,10 @@ A request that fails with UnavailableError may or may not have taken effect. Eac
 """
 
 import base64
-from collections.abc import Sequence
+import contextlib
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import stomp.exception
@@ -19,6 +22,7 @@ from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 
 MAX_FETCH_BYTES = 2 << 20
+_RESTART_SECONDS = 120
 
 
 class Site:
@@ -38,6 +42,7 @@ class Site:
         self._password = password_of(name, self._settings)
         self._timeout_seconds = min(self._settings.timeout, timeout_seconds or float("inf"))
         self._job = job
+        self.rules: dict[str, Any] = settings.groups[group].rules
         self._key = f"groups.{group}.sites.{name}"
         tls = self._settings.tls
         self._tls = client_context(tls, f"{self._key}.tls") if tls else None
@@ -92,6 +97,7 @@ class Site:
         confirm: Bookmark | None = None,
         wait_seconds: float = 0,
         max_bytes: int = MAX_FETCH_BYTES,
+        since: str = "",
     ) -> tuple[SiteState, Sequence[bytes]]:
         """The frames that follow a position. With `confirm`, the site may forget those before."""
         reply = self._request(
@@ -103,6 +109,7 @@ class Site:
             bookmark=confirm or "",
             max_bytes=max_bytes,
             wait_ms=int(wait_seconds * 1000),
+            unsealed_since=since,
         )
         return SiteState.of(reply.fields), reply.records
 
@@ -113,8 +120,14 @@ class Site:
         fields: dict[str, Any] = {"group": self.group, "from": start, "to": end, "until": until}
         return self._request("apply", records, **fields).verb == "done"
 
-    def promote(self, epoch: Epoch, topic_id: str, at: Position) -> SiteState:
-        """Make the site the primary of an epoch. It returns when the site takes clients."""
+    def promote(
+        self, epoch: Epoch, topic_id: str, at: Position, since: str = "", owed_seal: bytes = b""
+    ) -> SiteState:
+        """Make the site the primary of an epoch. It returns when the site takes clients.
+
+        `since`, here and elsewhere, is its clock from before a read of the log that found no seal.
+        """
+        extras = {"lease_ms": epoch.lease_ms, "owed_seal": base64.b64encode(owed_seal).decode()}
         return self._ask(
             "promote",
             extra_seconds=self._settings.timeout * 4,  # it loads every destination
@@ -125,7 +138,48 @@ class Site:
             seeded=str(epoch.seeded).lower(),
             hash=base64.b64encode(bytes.fromhex(epoch.seal_hash)).decode(),
             bookmark=Bookmark(topic_id, epoch.seal_offset + 1),
+            unsealed_since=since,
+            **{key: value for key, value in extras.items() if value},
+            **self.rules,
         )
+
+    def follow_rules(self) -> SiteState:
+        return self._ask("rules", **self.rules)
+
+    def pace(self, per_second: int, seconds: float) -> None:
+        """Slow the site's producers for a time."""
+        self._ask("pace", per_second=per_second, millis=round(seconds * 1000))
+
+    def purge_outbox(self) -> SiteState:
+        return self._ask("purge")
+
+    def merged_through(self, epoch: int) -> int:
+        """The last sequence of an ended epoch that the site has merged or parked."""
+        return int(self._request("merged", epoch=epoch).fields["through"])
+
+    def merge(self, end: Position, parts: Iterable[bytes], park: str = "") -> tuple[str, str]:
+        """One stranded commit. Returns `merged`, `parked` or `earlier`; and why it was parked."""
+        token = uuid.uuid4().hex
+        numbered = list(enumerate(parts))
+        for number, part in numbered:
+            more = str(number < len(numbered) - 1).lower()
+            fields: dict[str, Any] = {"end": end, "token": token, "part": number, "more": more}
+            reply = self._request("merge", [part], park=park, **fields)
+        return reply.fields["outcome"], reply.fields.get("reason", "")
+
+    def stand_down(self, at: Position) -> SiteState:
+        """Make a fenced site a standby where it is. A broker that has served restarts."""
+        return self._ask("stand-down", group=self.group, at=at)
+
+    def await_state(self, condition: Callable[[SiteState], bool], wanted: str) -> SiteState:
+        """Across a restart of the broker."""
+        deadline = time.monotonic() + _RESTART_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(UnavailableError):
+                if condition(state := self.state()):
+                    return state
+            time.sleep(0.05)
+        raise UnavailableError(f"site {self.name} has not restarted {wanted}; start its broker")
 
     def stand_by(self) -> SiteState:
         """Make the site a standby that awaits a seed. A broker that has served restarts."""
@@ -137,10 +191,11 @@ class Site:
         return self._ask("release", extra_seconds=extra, force=str(force).lower())
 
     def fence(self, epoch: int, *, sealed: bool) -> SiteState:
-        return self._ask("fence", epoch=epoch, sealed=str(sealed).lower())
+        return self._ask("fence", extra_seconds=5, epoch=epoch, sealed=str(sealed).lower())
 
-    def vouch(self, epoch: int) -> SiteState:
-        return self._ask("vouch", extra_seconds=self._settings.timeout * 4, epoch=epoch)
+    def vouch(self, epoch: int, since: str = "") -> SiteState:
+        extra = self._settings.timeout * 4
+        return self._ask("vouch", extra_seconds=extra, epoch=epoch, unsealed_since=since)
 
     def _ask(self, verb: str, **fields: Any) -> SiteState:
         state = SiteState.of(self._request(verb, **fields).fields)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from mqtwin.connectors.storage import storage_options
+from mqtwin.connectors.storage import cause_of, storage_options
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import CannotTellError, IntegrityError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
@@ -220,6 +220,7 @@ class EventTable:
         except (DeltaError, OSError, pa.ArrowException) as failure:
             self.reopen()
             self._failure = (
-                f"cannot {action} the Delta table {self.location} ({failure}); check `storage`"
+                f"cannot {action} the Delta table {self.location} ({cause_of(failure)}); "
+                "check `storage`"
             )
             raise UnavailableError(self._failure) from None

@@ -61,6 +61,7 @@ class Log:
     def __init__(self, settings: Settings, group: str, timeout_seconds: float = 10) -> None:
         self.group = group
         self.topic = settings.groups[group].topic
+        self._lease_ms = settings.groups[group].lease_ms
         self._bootstrap = ",".join(settings.kafka.bootstrap)
         self._timeout_seconds = timeout_seconds
         self._last_error = ""
@@ -199,10 +200,12 @@ class Log:
             pass
         return advanced
 
-    def seal(self, ledger: Ledger, ended: int, to: str, *, seeded: bool, scope: str) -> Ledger:
+    def seal(
+        self, ledger: Ledger, ended: int, to: str, *, seeded: bool, scope: str, cut: int = 0
+    ) -> Ledger:
         """Append a seal, and read up to it. The result's epoch says whether it won."""
-        cut = ledger.epoch.cut if ended == ledger.epoch.number else 0
-        self.append([records.seal(self.group, ended, to, seeded=seeded, scope=scope, cut=cut)])
+        terms: dict[str, Any] = {"scope": scope, "cut": cut, "lease_ms": self._lease_ms}
+        self.append([records.seal(self.group, ended, to, seeded=seeded, **terms)])
         return self.advance(ledger)
 
     def trim(self, ledger: Ledger) -> None:

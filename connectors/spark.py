@@ -75,7 +75,10 @@ def properties(settings: Settings) -> dict[str, str]:
     if settings.s3.region:
         s3["endpoint.region"] = settings.s3.region
     hadoop = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3.items()}
-    return {**hadoop, **settings.compact.spark}
+    own = settings.compact.spark
+    if "s3" in jar_sets(settings):  # S3A cannot buffer on the sandbox's quick local file system
+        own = {key: value for key, value in own.items() if not value.endswith("RawLocalFileSystem")}
+    return {**hadoop, **own}
 
 
 def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",)) -> SparkSession:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from deltalake._internal import DeltaFileSystemHandler
 from deltalake.exceptions import DeltaError
 
 from mqtwin.schemas.errors import UnavailableError
@@ -36,6 +38,11 @@ def storage_options(settings: Settings) -> dict[str, str] | None:
         options["aws_endpoint_url"] = settings.s3.endpoint
         options["allow_http"] = str(settings.s3.endpoint.startswith("http:")).lower()
     return options
+
+
+def cause_of(failure: Exception) -> str:
+    """On one line, without deltalake's colours."""
+    return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(failure)).split())[-400:]
 
 
 class Folder:
@@ -68,11 +75,12 @@ class Folder:
         """When each file of a folder was written, by its own name."""
         from pyarrow import fs
 
-        system, path = self._remote if self.local is None else fs.LocalFileSystem(), folder
-        if self.local is not None:
-            path = str(self.local / folder)
         with self._trying("list", folder):
-            listed = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+            if self.local is None:
+                listed = self._remote.get_file_info_selector(folder, True, False)
+            else:
+                selector = fs.FileSelector(str(self.local / folder), allow_not_found=True)
+                listed = fs.LocalFileSystem().get_file_info(selector)
         return {each.base_name: each.mtime.timestamp() for each in listed if each.is_file}
 
     def delete(self, name: str) -> None:
@@ -86,21 +94,20 @@ class Folder:
 
     @cached_property
     def _remote(self) -> Any:
-        from deltalake.fs import DeltaStorageHandler
-        from pyarrow import fs
-
-        return fs.PyFileSystem(DeltaStorageHandler(self.location, self._options))
+        """deltalake's own client, as its wrapper for pyarrow cannot write."""
+        return DeltaFileSystemHandler(self.location, self._options)
 
     def _reading(self, name: str) -> Any:
         if self.local is None:
-            return self._remote.open_input_file(name)
+            return contextlib.closing(self._remote.open_input_file(name))
         return (self.local / name).open("rb")
 
     @contextlib.contextmanager
     def _writing(self, name: str) -> Iterator[Any]:
         if self.local is None:
-            with self._remote.open_output_stream(name, compression=None) as file:
-                yield file
+            stream = self._remote.open_output_stream(name)
+            yield stream
+            stream.close()  # which makes it appear
             return
         path = self.local / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -120,5 +127,5 @@ class Folder:
             yield
         except (DeltaError, OSError) as failure:
             raise UnavailableError(
-                f"cannot {action} {self.location}/{name} ({failure}); check `storage`"
+                f"cannot {action} {self.location}/{name} ({cause_of(failure)}); check `storage`"
             ) from None

@@ -8,7 +8,7 @@ For each handful of frames:
 4. confirm them with the next fetch, which lets the site forget them.
 
 A crash before step 4 repeats frames, which every reader drops. A seal found in step 3 fences the
-site, and its frames stay in its outbox.
+site, and its frames stay in its outbox. Finding none renews its lease, from before step 1.
 """
 
 import time
@@ -19,6 +19,7 @@ from mqtwin.connectors.kafka import Log
 from mqtwin.jobs import metrics
 from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
 from mqtwin.jobs.logs import log
+from mqtwin.jobs.pacing import pacing
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role, SiteState
 from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
@@ -39,12 +40,15 @@ class Shipment:
         self._site = site
         self._kafka = kafka
         self._bookmark = state.bookmark
+        self._unsealed_since = ""
         self.state = state
         self.confirmed = Position(state.position.epoch, state.confirmed)
         self.is_over = False
 
     def begin(self) -> None:
         """Read the log to its end. Only then can the site be told that it is still the primary."""
+        if self.state.owed_seal and not self.state.confirmed:
+            self._kafka.append([self.state.owed_seal])
         self._look_for_seal()
         if self.is_over:
             return
@@ -58,7 +62,10 @@ class Shipment:
     def step(self, wait_seconds: float) -> None:
         was_broken = self.state.broken
         self.state, frames = self._site.fetch(
-            self.confirmed, confirm=self._bookmark, wait_seconds=wait_seconds
+            self.confirmed,
+            confirm=self._bookmark,
+            wait_seconds=wait_seconds,
+            since=self._unsealed_since,
         )
         if not self.state.has_led(self.confirmed.epoch) or self.state.broken != was_broken:
             self.is_over = True
@@ -89,6 +96,7 @@ class Shipment:
             self._look_for_seal()
         else:
             self._bookmark = Bookmark(self._bookmark.topic_id, offsets[-1] + 1)
+            self._unsealed_since = self.state.clock
         if not self.is_over:
             labels = self._site.group, self._site.name
             metrics.CAPTURED_EVENTS.labels(*labels).inc(newest.last - self.confirmed.sequence)
@@ -101,17 +109,23 @@ class Shipment:
         if self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= extent.high:
             start = extent.low
         epoch, newest, has_frames = self.confirmed.epoch, None, False
+        owed = records.read_header(self.state.owed_seal) if not self.state.confirmed else None
         for entry in self._kafka.read(start, extent.high):
             header = entry.header
             if not isinstance(header, Header) or header.group != self._site.group:
                 continue
             begun = {"seal": header.epoch + 1, "frame": header.epoch}.get(header.kind, 0)
+            if isinstance(owed, Header) and header.kind == "seal" and begun == epoch:
+                if header.site != owed.site:  # without the log, two can be given one epoch
+                    newest = Epoch.begun_by(header, entry.offset)
+                owed = None
             if begun > epoch:
                 epoch, has_frames = begun, False
                 newest = Epoch.begun_by(header, entry.offset)
             has_frames |= header.kind == "frame" and begun == epoch
         if newest is None:
             self._bookmark = Bookmark(extent.topic_id, extent.high)
+            self._unsealed_since = self.state.clock
         else:
             self._end(newest, has_frames, extent.topic_id)
 
@@ -124,7 +138,7 @@ class Shipment:
             site.fence(self.confirmed.epoch, sealed=True)
             log.warning("site %s is fenced: site %s has taken over", site.name, newest.site)
         elif newest.seeded and not has_frames:
-            site.promote(newest, topic_id, state.position)  # the reseed may have been killed
+            site.promote(newest, topic_id, state.position, self.state.clock)  # a reseed was killed
         else:
             raise IntegrityError(
                 f"fork: site {site.name} is in epoch {self.confirmed.epoch}, and the log has "
@@ -136,8 +150,8 @@ class Shipment:
 
     def _vouch(self) -> None:
         if self._is_closed():
-            self.state = self._site.vouch(self.confirmed.epoch)
-            log.info("site %s is still the primary, and takes clients", self._site.name)
+            self.state = self._site.vouch(self.confirmed.epoch, self._unsealed_since)
+            log.info("the log has no seal for site %s", self._site.name)
 
 
 def _measure(site: Site) -> SiteState:
@@ -146,13 +160,15 @@ def _measure(site: Site) -> SiteState:
     try:
         state = site.state()
     except MqtwinError:
-        metrics.forget(*labels, *gauges)
+        metrics.forget(*labels, *gauges, metrics.STALLED, metrics.SLOWED)
         for role in Role:
             metrics.ROLE.remove(*labels, role)
         raise
     for role in Role:
         metrics.ROLE.labels(*labels, role).set(role == state.role)
     vitals = state.vitals
+    metrics.STALLED.labels(*labels).set(vitals.stalled)
+    metrics.SLOWED.labels(*labels).set(vitals.paced or vitals.blocking)
     values = state.position.sequence - state.confirmed, vitals.outbox_seconds, vitals.outbox_bytes
     for gauge, value in zip(gauges, values, strict=True):
         if value is None or state.role != Role.PRIMARY:
@@ -165,23 +181,34 @@ def _measure(site: Site) -> SiteState:
 def capture_site(run: Run, group: str, name: str) -> None:
     with Site(run.settings, group, name, job="capture") as site, Log(run.settings, group) as kafka:
         while not run.stopping.is_set():
-            state, measured_at = _measure(site), time.monotonic()
+            state = _measure(site)
+            if state.role == Role.PRIMARY and state.rules != site.rules:
+                state = site.follow_rules()
             if state.has_outbox and not state.sealed:
                 shipment = Shipment(site, kafka, state)
                 log.info("capturing site %s from %s", name, shipment.confirmed)
                 shipment.begin()
                 if run.once:
                     shipment.drain()
-                while not (run.once or shipment.is_over or run.stopping.is_set()):
-                    started = time.monotonic()
-                    if started - measured_at > _MEASURE_SECONDS:
-                        _measure(site)
-                        measured_at = started
-                    shipment.step(_IDLE_SECONDS)
-                    time.sleep(max(started + _GATHER_SECONDS - time.monotonic(), 0))
+                else:
+                    _keep_shipping(run, site, shipment)
             if run.once:
                 return
             run.stopping.wait(_IDLE_SECONDS)
+
+
+def _keep_shipping(run: Run, site: Site, shipment: Shipment) -> None:
+    is_awaited = run.settings.groups[site.group].synchronous is not None
+    measured_at = time.monotonic()
+    with pacing(run.settings, site.group, site.name):
+        while not (shipment.is_over or run.stopping.is_set()):
+            started = time.monotonic()
+            if started - measured_at > _MEASURE_SECONDS:
+                _measure(site)
+                measured_at = started
+            shipment.step(_IDLE_SECONDS)
+            if not is_awaited:
+                time.sleep(max(started + _GATHER_SECONDS - time.monotonic(), 0))
 
 
 def capture(run: Run) -> None:

@@ -63,9 +63,9 @@ def _maintain(settings: Settings, group: str, writer: Writer, *, trim: bool) -> 
             done.merged_files = len(merged)
         if trim:
             try:
-                applied = trimming.slowest_standby(settings, group, table.refresh().ledger.cut)
-                done.trimmed_records = trimming.trim_log(settings, table, applied)
-                done.trimmed_events = trimming.trim_history(settings, table, files, applied)
+                in_log, in_history = trimming.needs(settings, group, table.refresh().ledger)
+                done.trimmed_records = trimming.trim_log(settings, table, in_log)
+                done.trimmed_events = trimming.trim_history(settings, table, files, in_history)
             except UnavailableError as error:
                 done.not_trimmed = str(error)
         done.deleted_files = files.vacuum(settings.maintain.keep_files)

@@ -17,6 +17,8 @@ ROLE = Gauge("mqtwin_site_role", "1 for the role that the site has", [*_SITE, "r
 EXPOSURE_EVENTS = Gauge("mqtwin_exposure_events", "Events that Kafka has not confirmed", _SITE)
 EXPOSURE_SECONDS = Gauge("mqtwin_exposure_seconds", "The age of the oldest of them", _SITE)
 OUTBOX_BYTES = Gauge("mqtwin_outbox_bytes", "The size of the outbox in the site's store", _SITE)
+STALLED = Gauge("mqtwin_synchronous_stalled", "1 from a timeout until Kafka has caught up", _SITE)
+SLOWED = Gauge("mqtwin_producers_slowed", "1 under flow control, or a full outbox", _SITE)
 CAPTURED_EVENTS = Counter("mqtwin_captured_events", "Events that Kafka has confirmed", _SITE)
 CAPTURED_BYTES = Counter("mqtwin_captured_bytes", "Their frames, before compression", _SITE)
 

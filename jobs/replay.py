@@ -10,6 +10,8 @@ from collections.abc import Iterable
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
+from mqtwin.connectors.sightings import Lookout
+from mqtwin.connectors.storage import Folder
 from mqtwin.jobs import metrics
 from mqtwin.jobs.heartbeats import Heartbeats
 from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
@@ -51,11 +53,13 @@ def replay_site(run: Run, group: str, name: str) -> None:
 
 def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> None:
     table = EventTable(run.settings, site.group)
+    lookout = Lookout(Folder(run.settings, site.group), site.name)
     applied: Position | None = None
     idle_polls = 0
     while not run.stopping.is_set():
         if applied is None or idle_polls % _POLLS_PER_LOOK == _POLLS_PER_LOOK - 1:
             state = site.state()
+            lookout.saw(state.role, state.position)
             if state.role != Role.STANDBY:
                 applied = None
                 metrics.forget(site.group, site.name, *_GAUGES)
@@ -72,6 +76,7 @@ def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> N
             applied = send(site, applied, leg, _counted(run, site, planner.parts(table, leg)))
             if applied is not None:
                 heartbeats.note(applied)
+                lookout.saw(Role.STANDBY, applied)
             idle_polls = 0
         elif run.once:
             if ledger.fault:

@@ -1,8 +1,8 @@
 """Retention: what may go from the log and from the history.
 
-Nothing goes that a standby in the settings has not applied, so one that does not answer stops all
-trimming. The log goes only below a ledger that Delta holds. The history keeps what is pending at
-its floor. The floor is raised first, and the rows go in one commit, so a crash changes no answer.
+Nothing goes that a site in the settings may need; one that does not answer counts as last seen.
+The log goes only below a ledger that Delta holds. The history keeps what is pending at its floor.
+The floor is raised first, and the rows go in one commit, so a crash changes no answer.
 """
 
 from functools import partial
@@ -15,12 +15,16 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable, places_of
 from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.scratch import scratch_database
+from mqtwin.connectors.sightings import last_sighting
+from mqtwin.connectors.storage import Folder
 from mqtwin.connectors.table_files import TableFiles
 from mqtwin.jobs import lifetimes
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import Role
+from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import PLACE, Position
+from mqtwin.schemas.roles import inherited
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
 
@@ -28,15 +32,30 @@ _HISTORY = tables.VIEWS["history"]
 _PROGRESS = ("batch", "applied")
 
 
-def slowest_standby(settings: Settings, group: str, cut: Position) -> Position:
-    """Raises UnavailableError if a site does not answer, as it may be a standby."""
-    positions = [cut]
+def needs(settings: Settings, group: str, ledger: Ledger) -> tuple[Position, Position]:
+    """From where a standby needs the log; and a standby or an old primary the history."""
+    in_log, in_history = [ledger.cut], []
     for name in settings.groups[group].sites:
+        role, position = _whereabouts(settings, group, name)
+        kept = inherited(ledger, name, position.epoch)
+        if role == Role.STANDBY:
+            in_log.append(position)
+        elif kept is not None and position.epoch < ledger.epoch.number:
+            in_history.append(Position(position.epoch, kept))  # `rejoin` reads from there
+    return min(in_log), min(*in_log, *in_history, ledger.cut)
+
+
+def _whereabouts(settings: Settings, group: str, name: str) -> tuple[Role, Position]:
+    """Raises UnavailableError for a site that neither answers nor has been seen in a role."""
+    try:
         with Site(settings, group, name) as site:
             state = site.state()
-        if state.role == Role.STANDBY:
-            positions.append(state.position)
-    return min(positions)
+    except UnavailableError:
+        seen = last_sighting(Folder(settings, group), name)
+        if seen is None or seen.role == Role.UNASSIGNED:
+            raise
+        return seen.role, seen.position
+    return state.role, state.position
 
 
 def trim_log(settings: Settings, table: EventTable, applied: Position) -> int:

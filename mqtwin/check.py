@@ -12,7 +12,7 @@ from mqtwin.connectors.kafka import Log
 from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
-from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.settings import GroupSettings, Settings
 from mqtwin.schemas.topic import weaknesses
 from mqtwin.survey import LOOK_SECONDS
 from mqtwin.wait import wait
@@ -50,6 +50,7 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     yield from links
     reference = primary or next(iter(facts), None)
     if reference is not None:
+        yield from _terms(settings.groups[group], states[reference])
         yield from _scope(scope, states[reference], facts[reference])
         for name in facts.keys() - {reference}:
             yield from _drift(reference, facts[reference], name, facts[name])
@@ -63,7 +64,7 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
         yield Finding(Level.FAILED, "canary", "no site is a primary; see `mqtwin status`")
     else:
         standbys = [name for name, state in states.items() if state.role == Role.STANDBY]
-        yield _canary(settings, group, primary, standbys, timeout_seconds)
+        yield send_canary(settings, group, primary, standbys, timeout_seconds)
 
 
 def _topic(settings: Settings, group: str, is_enabled: bool) -> list[Finding]:
@@ -90,6 +91,15 @@ def _storage(settings: Settings, group: str) -> Finding:
     if not checkpoint.batch:
         return Finding(Level.WARNING, "storage", f"compact has written nothing to {table.location}")
     return Finding(Level.OK, "storage", f"{table.location} reaches {checkpoint.ledger.head}")
+
+
+def _terms(wanted: GroupSettings, state: SiteState) -> Iterator[Finding]:
+    if state.role == Role.PRIMARY and state.lease_ms != wanted.lease_ms:
+        text = "it has changed, and takes effect with the next switchover, failover or reseed"
+        yield Finding(Level.WARNING, "lease", text)
+    if state.role == Role.PRIMARY and state.rules != wanted.rules:
+        text = "`synchronous` or `outbox` is not in force; restart capture with these settings"
+        yield Finding(Level.FAILED, "rules", text)
 
 
 def _scope(scope: str, state: SiteState, facts: Facts) -> Iterator[Finding]:
@@ -122,7 +132,7 @@ def _unlike(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
     return sorted(key for key in {*one, *other} if one.get(key) != other.get(key))
 
 
-def _canary(
+def send_canary(
     settings: Settings, group: str, primary: str, standbys: list[str], timeout_seconds: float
 ) -> Finding:
     def held(name: str) -> list[int]:

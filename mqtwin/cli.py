@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mqtwin.commands import history, local, looking, roles, starting
+from mqtwin.commands import history, local, looking, promoting, roles, starting
 from mqtwin.jobs.logs import exit_with, leave, log_to_stderr
 from mqtwin.schemas.errors import MqtwinError
 
@@ -19,17 +19,27 @@ def _verbs(*functions: Callable[..., None]) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for function in functions:
-        group.command(function.__name__.removeprefix("sandbox_").replace("_", "-"))(function)
+        group.command(function.__name__.removeprefix("sandbox_").strip("_").replace("_", "-"))(
+            function
+        )
     return group
 
 
 app = _verbs(
     *(local.demo, starting.init, starting.plugin, looking.check, roles.enable, local.run),
-    *(looking.status, looking.wait, looking.verify, roles.failover, roles.reseed, roles.disable),
+    *(looking.status, looking.wait, looking.verify, roles.reseed, roles.disable),
+    *(promoting.switchover, promoting.failover, roles.rejoin, promoting.drill),
+    *(roles.open_, roles.purge_outbox),
     *(local.submit_line, history.audit, history.maintain, history.trace, history.restore),
 )
 app.add_typer(
-    _verbs(local.sandbox_up, local.sandbox_kill, local.sandbox_start, local.sandbox_down),
+    _verbs(
+        local.sandbox_up,
+        local.sandbox_kill,
+        local.sandbox_start,
+        local.sandbox_traffic,
+        local.sandbox_down,
+    ),
     name="sandbox",
     help="Real brokers, Kafka and the jobs on this machine.",
 )

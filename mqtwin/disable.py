@@ -1,7 +1,5 @@
 """Makes a site an ordinary broker again. It keeps every message that it holds."""
 
-import time
-
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.logs import log
@@ -9,8 +7,6 @@ from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.settings import Settings
-
-_RESTART_SECONDS = 120
 
 
 def disable(settings: Settings, group: str, name: str, accept_data_loss: bool = False) -> None:
@@ -24,16 +20,8 @@ def disable(settings: Settings, group: str, name: str, accept_data_loss: bool = 
             )
         if state.role == Role.PRIMARY:
             _tell_log(settings, site, state.position.epoch)
-        serving = site.release(force=accept_data_loss).serving
-        deadline = time.monotonic() + _RESTART_SECONDS
-        while not serving:
-            if time.monotonic() > deadline:
-                raise UnavailableError(f"site {name} is disabled, and has not restarted; start it")
-            time.sleep(0.1)
-            try:
-                serving = site.state().serving
-            except UnavailableError:
-                continue
+        if not site.release(force=accept_data_loss).serving:
+            site.await_state(lambda now: now.serving, "as an ordinary broker")
 
 
 def _tell_log(settings: Settings, site: Site, epoch: int) -> None:

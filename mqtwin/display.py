@@ -3,36 +3,11 @@
 from rich.text import Text
 
 from mqtwin.check import Finding, Level
-from mqtwin.failover import Failover
+from mqtwin.role_views import failover_lines as failover_lines
 from mqtwin.status_view import status_view as status_view
 from mqtwin.terminal import console as console
 from mqtwin.terminal import printable
 from mqtwin.verify import Verification
-
-
-def failover_lines(done: Failover) -> list[str]:
-    lines = [f"Site {done.primary} is the primary of epoch {done.epoch}, and takes clients."]
-    if done.old_primary is None:
-        return lines
-    old = f"Site {done.old_primary}"
-    if done.given_up:
-        lines.append(f"Data after {done.cut} was given up: {done.given_up}.")
-    else:
-        lines.append(f"It has all that Kafka had from site {done.old_primary}, up to {done.cut}.")
-    if not done.fenced:
-        lines.append(
-            f"{old} did not answer, so it is NOT known to be fenced. If it still runs, it closes "
-            "when its capture reads the log."
-        )
-    else:
-        lines.append(f"{old} is closed to clients.")
-    if done.stranded_events is None:
-        lines.append("What it committed after that is unknown, and stays in its store.")
-    elif done.stranded_events:
-        lines.append(f"{done.stranded_events} events that it committed later stay in its store.")
-    elif not done.given_up:
-        lines.append("Nothing was lost.")
-    return lines
 
 
 def finding_line(finding: Finding) -> Text:

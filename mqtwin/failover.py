@@ -1,29 +1,30 @@
-"""Promotes a standby with all that the log has.
+"""Makes a standby the primary: in a disaster with all that the log has, or as planned with all.
 
-1. Look at everything, and refuse if data that is known to exist would be given up.
-2. If the old primary still answers, close it to clients and move its last frames to the log.
+1. Refuse if data that is known to exist would be given up.
+2. If the old primary answers, close it to clients and move its last frames to the log.
 3. Append a seal, and read the log up to it. The first seal for an epoch wins.
-4. Bring the standby to the cut.
-5. Promote it.
+4. Bring the standby to the cut. If the old primary is silent, wait until its lease has ended.
+5. Promote the standby. In a switchover, the old primary then becomes a standby where it is.
 
 Step 3 decides. After a crash at any step, the same command goes on from where the log says it is.
 """
 
-import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.kafka import Log
-from mqtwin.jobs.capture import Shipment
-from mqtwin.jobs.catch_up import catch_up
-from mqtwin.jobs.logs import log
-from mqtwin.promotion import check_promotable, known_loss, reaches_cut
-from mqtwin.schemas.control import SiteState
-from mqtwin.schemas.errors import RefusedError, UnavailableError
-from mqtwin.schemas.ledger import Ledger
+from mqtwin import gaps
+from mqtwin.gaps import LastExposure
+from mqtwin.handover import Handover, view_for
+from mqtwin.schemas import roles
+from mqtwin.schemas.control import Role
+from mqtwin.schemas.durations import describe_seconds, describe_time
+from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.records import now_ms
+from mqtwin.schemas.roles import Action, Intent, Step, View
 from mqtwin.schemas.settings import Settings
-from mqtwin.survey import LOOK_SECONDS, Survey, survey
+from mqtwin.survey import Survey, survey
 
 
 @dataclass(frozen=True)
@@ -38,99 +39,113 @@ class Failover:
     stranded_events: int | None
     """What the old primary committed after the cut; None if it cannot be asked."""
     given_up: str | None
+    last_exposure: LastExposure | None = None
+    """If it cannot be asked: what it had beyond the cut when it was last seen."""
+    old_role: Role | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A look at the group, in which the change was not refused."""
+
+    seen: Survey
+    intent: Intent
+    steps: list[str]
+    fault: str = ""
 
 
 def failover(settings: Settings, group: str, to: str, accept_data_loss: bool = False) -> Failover:
+    return carry_out(settings, plan(settings, group, to, accept_data_loss=accept_data_loss))
+
+
+def switchover(settings: Settings, group: str, to: str) -> Failover:
+    return carry_out(settings, plan(settings, group, to, planned=True))
+
+
+def plan(
+    settings: Settings,
+    group: str,
+    to: str,
+    *,
+    planned: bool = False,
+    accept_data_loss: bool = False,
+    decided_at: int | None = None,
+) -> Plan:
+    """Changes nothing. `decided_at` is when the operator gave the command, in milliseconds."""
     seen = survey(settings, group)
-    ledger = check_promotable(seen, to)
-    with Site(settings, group, to) as site, Log(settings, group) as kafka:
-        if ledger.epoch.site != to:
-            _refuse_loss(known_loss(seen.fault, ledger, to, seen.sites[to]), accept_data_loss)
-            committed = _drain_old_primary(settings, seen, kafka, ledger)
-            state = site.state()  # before the log, or replay could take it past what is read
-            ended, ledger = ledger.epoch.number, kafka.advance(ledger)
-            if ledger.epoch.number == ended:
-                _refuse_loss(known_loss(ledger.fault, ledger, to, state), accept_data_loss)
-                _refuse_to_strand(ledger, committed, accept_data_loss)
-                ledger = _seal(kafka, ledger, to, state)
-            if ledger.epoch.site != to:
-                raise RefusedError(
-                    f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} first; "
-                    "see `mqtwin status`"
-                )
-        state = site.state()
-        if not state.has_led(ledger.epoch.number):
-            table = seen.table if seen.stored is not None else None
-            at = catch_up(site, kafka, table, ledger)
-            log.info("promoting site %s at %s", to, at)
-            site.promote(ledger.epoch, ledger.topic_id, at)
-        elif not state.serving:
-            site.vouch(ledger.epoch.number)
-    return _report(settings, seen, ledger)
-
-
-def _refuse_loss(loss: str, accept_data_loss: bool) -> None:
-    if loss and not accept_data_loss:
+    view = view_for(seen, to)
+    epoch = view.ledger.epoch
+    # A seal from after `now` is another machine's clock, and would refuse every command.
+    if decided_at is not None and epoch.site != to and decided_at < epoch.began <= now_ms():
         raise RefusedError(
-            f"{loss}. If the primary lives, `mqtwin reseed` mends this and loses nothing; "
-            "otherwise add --accept-data-loss"
+            f"site {epoch.site} was given epoch {epoch.number} at {describe_time(epoch.began)}, "
+            "after this command began; see `mqtwin status`"
         )
+    intent = Intent(to, epoch.number, planned, accept_data_loss)
+    return Plan(seen, intent, _describe(view, intent, roles.next_step(intent, view)), view.fault)
 
 
-def _refuse_to_strand(ledger: Ledger, committed: Position | None, accept_data_loss: bool) -> None:
-    if committed is not None and committed > ledger.cut and not accept_data_loss:
-        raise RefusedError(
-            f"site {ledger.epoch.site} is now closed to clients, and has commits up to {committed} "
-            f"while the log ends at {ledger.cut}. Run this again, or add --accept-data-loss"
-        )
+def carry_out(
+    settings: Settings, chosen: Plan, before_step: Callable[[Step], None] = lambda _: None
+) -> Failover:
+    with Handover(settings, chosen.seen, chosen.intent) as handover:
+        view = handover.run(before_step)
+    return _report(settings, chosen, handover, view)
 
 
-def _drain_old_primary(
-    settings: Settings, seen: Survey, kafka: Log, ledger: Ledger
-) -> Position | None:
-    """Returns its last position, if it could be fenced."""
-    name, epoch = ledger.epoch.site, ledger.epoch.number
-    if name not in seen.sites or not seen.sites[name].has_led(epoch):
-        return None
-    log.info("site %s still answers: closing it to clients, and taking its last events", name)
-    committed = None
-    try:
-        with Site(settings, seen.group, name) as old:
-            state = old.fence(epoch, sealed=False)
-            committed = state.position
-            if not seen.fault:  # or they would leave its outbox, only to be held in the log
-                shipment = Shipment(old, kafka, state)
-                shipment.begin()
-                shipment.drain()
-    except UnavailableError as error:
-        log.warning("%s", error)
-    return committed
-
-
-def _seal(kafka: Log, ledger: Ledger, to: str, state: SiteState) -> Ledger:
-    # A successor that is not exactly at the cut must give the other standbys a new start.
-    seeded = not reaches_cut(ledger, to, state)
-    ended = max(ledger.epoch.number, state.position.epoch)  # the log may have lost its seals
-    log.info("sealing epoch %d at %s", ended, ledger.cut)
-    return kafka.seal(ledger, ended, to, seeded=seeded, scope=state.scope)
-
-
-def _report(settings: Settings, seen: Survey, ledger: Ledger) -> Failover:
-    new, old = ledger.epoch, ledger.epochs[-2]
-    if old.site in ("", new.site) or old.site not in settings.groups[seen.group].sites:
+def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) -> Failover:
+    ledger, new = view.ledger, view.ledger.epoch
+    # A site that was named and never promoted is not the one that the operator must hear of.
+    replaced = roles.replaced_epochs(ledger)
+    if not replaced or replaced[-1].site not in settings.groups[ledger.group].sites:
         return Failover(new.site, new.number, None, None, None, None, None)
-    fenced, stranded = False, None
-    if old.site in seen.sites:
-        with (
-            contextlib.suppress(UnavailableError),
-            Site(settings, seen.group, old.site, LOOK_SECONDS) as site,
-        ):
-            state = site.state()
-            if state.has_led(old.number):
-                state = site.fence(old.number, sealed=True)
-                stranded = max(state.position.sequence - old.cut, 0)
-            fenced = not state.serving
-    given_up = old.fault or ("a seed that was not whole" if old.is_seeding else None)
-    held = next((e for e in reversed(ledger.epochs[:-1]) if not e.is_seeding), old)
-    cut = str(Position(held.number, held.cut))
-    return Failover(new.site, new.number, old.site, cut, fenced, stranded, given_up)
+    old = replaced[-1]
+    whole = [each for each in ledger.epochs if each.number <= old.number and not each.is_seeding]
+    held = whole[-1] if whole else old
+    last, stranded = handover.last_states.get(old.site), None
+    state = view.sites.get(old.site)
+    given_up = old.fault or chosen.fault or ("a seed that was not whole" if old.is_seeding else "")
+    if last is not None and last.role == Role.FENCED and last.has_led(old.number):
+        given_up = given_up or last.broken
+        stranded = None if last.broken else max(last.position.sequence - old.cut, 0)
+    elif state is not None and state.role == Role.STANDBY and not new.seeded:
+        stranded = 0 if state.position.epoch >= old.number else None
+
+    def is_closed(epoch: Epoch) -> bool:
+        if epoch.site in view.sites:
+            return not view.sites[epoch.site].serving
+        known = handover.last_states.get(epoch.site)
+        has_lapsed = bool(epoch.lease_ms) and not view.sites[new.site].owed_seal  # it was outwaited
+        return has_lapsed or (known is not None and known.role == Role.FENCED)
+
+    return Failover(
+        *(new.site, new.number, old.site, str(Position(held.number, held.cut))),
+        fenced=all(map(is_closed, replaced)),
+        stranded_events=stranded,
+        given_up=given_up or None,
+        last_exposure=gaps.last_exposure(settings, ledger.group, old) if stranded is None else None,
+        old_role=state.role if state is not None else None,
+    )
+
+
+def _describe(view: View, intent: Intent, first: Step | None) -> list[str]:
+    ledger, to = view.ledger, intent.to
+    name = ledger.epoch.site
+    if first is None:
+        return [f"Nothing: site {to} is the primary already."]
+    if first.action not in (Action.FENCE, Action.DRAIN, Action.SEAL):
+        return [f"Finish the change to site {to}, which was given epoch {ledger.epoch.number}."]
+    old, lease = view.sites.get(name), ledger.epoch.lease_ms / 1000
+    steps = []
+    if old is not None and old.has_led(ledger.epoch.number):
+        steps.append(f"Close site {name} to clients, and move its last commits to Kafka.")
+    if loss := roles.known_loss(view, to):
+        steps.append(f"GIVE UP DATA: {loss}.")
+    steps.append(f"Seal epoch {ledger.epoch.number}, which Kafka now has up to {ledger.cut}.")
+    steps.append(f"Bring site {to} there, from {view.sites[to].position}.")
+    if old is None and lease:
+        steps.append(f"Wait {describe_seconds(lease)}, until the lease of site {name} has ended.")
+    elif old is None:
+        steps.append(f"Go on although site {name} does not answer, and may still take clients.")
+    steps.append(f"Open site {to} to clients.")
+    return steps + [f"Restart site {name} as a standby."] * (intent.planned and name != to)

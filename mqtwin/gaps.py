@@ -4,10 +4,12 @@ import contextlib
 from dataclasses import dataclass
 
 from mqtwin.connectors.broker import Site
+from mqtwin.connectors.sightings import last_sighting
+from mqtwin.connectors.storage import Folder
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import INTERNAL
 from mqtwin.schemas.errors import RefusedError, UnavailableError
-from mqtwin.schemas.ledger import Ledger
+from mqtwin.schemas.ledger import Epoch, Ledger
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import age_of
 from mqtwin.schemas.route import Leg, refuse_below, route
@@ -23,6 +25,21 @@ class Gap:
 
     events: int | None = None
     seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class LastExposure:
+    """What a silent primary had beyond the log when replay last saw it, and how long ago."""
+
+    events: int
+    age_seconds: float
+
+
+def last_exposure(settings: Settings, group: str, epoch: Epoch) -> LastExposure | None:
+    seen = last_sighting(Folder(settings, group), epoch.site)
+    if seen is None or seen.position.epoch != epoch.number:
+        return None
+    return LastExposure(max(seen.position.sequence - epoch.cut, 0), age_of(seen.time))
 
 
 def exposure(settings: Settings, seen: Survey, logged: Ledger) -> Gap:

@@ -20,7 +20,6 @@ from mqtwin.wait import wait
 
 _LOG_SECONDS = 5.0
 _STALL_SECONDS = 45.0
-_JOBS = {"in Kafka": "capture", "in Delta": "compact"}
 
 
 def await_seed(settings: Settings, group: str, timeout_seconds: float) -> Position:
@@ -83,10 +82,14 @@ def _counts(settings: Settings, table: EventTable) -> tuple[int, dict[str, int]]
 
 
 def _slowest(counts: dict[str, int]) -> tuple[str, int]:
-    """The first job that has nothing yet; or else replay, with all that the later stages have."""
-    for stage, job in _JOBS.items():
-        if not counts.get(stage):
-            return job, 0
-    return "replay", sum(
-        count for stage, count in counts.items() if stage not in ("copied", "in Kafka")
-    )
+    """The first job for which much is waiting, and a count that grows while it works."""
+    copied, logged, stored, *applied = *counts.values(), *[0] * (4 - len(counts))
+    passed = {"capture": logged, "compact": stored, "replay": min(applied)}
+    waiting = {
+        "capture": copied - logged,
+        "compact": logged - stored,
+        "replay": stored - min(applied),
+    }
+    # Replay begins only when the whole seed is in Delta, so it is blamed last.
+    job = next((job for job in passed if waiting[job] > passed[job] // 10), "replay")
+    return job, passed[job] if job != "replay" else stored + min(applied)

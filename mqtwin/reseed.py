@@ -11,9 +11,10 @@ After a crash at any step, run it again: a seed that is under way goes on.
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.logs import log
-from mqtwin.schemas.control import CANARY, POLICIES, Role
+from mqtwin.schemas.control import CANARY, MERGED, POLICIES, Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
+from mqtwin.schemas.roles import inherited
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import Survey, survey
 
@@ -38,15 +39,26 @@ def enable(
 
 
 def reseed(
-    settings: Settings, group: str, accept_data_loss: bool = False, first_primary: str | None = None
+    settings: Settings,
+    group: str,
+    accept_data_loss: bool = False,
+    first_primary: str | None = None,
+    *,
+    recovered: str | None = None,
 ) -> int:
-    """Returns the seed's epoch. If no site is a primary, `first_primary` becomes one."""
-    seen, ledger = _look(settings, group)
+    """Returns the seed's epoch. If no site is a primary, `first_primary` becomes one.
+
+    With `recovered`, only that site is made a standby: what it holds has been merged.
+    """
+    seen, ledger = _look(settings, group, needs_all=recovered is None)
     primary = _choose_primary(seen, first_primary)
-    others = [name for name in seen.sites if name != primary]
+    others = [recovered] if recovered else [name for name in seen.sites if name != primary]
+    if recovered in seen.silent:
+        raise UnavailableError(seen.silent[recovered])
 
     def refuse_losses(names: list[str]) -> None:
-        losses = [loss for name in names if (loss := _loss(settings, seen, primary, name))]
+        found = (_loss(settings, seen, primary, name) for name in names if name != recovered)
+        losses = list(filter(None, found))
         if losses and not accept_data_loss:
             raise RefusedError(f"{'; '.join(losses)}. To give them up, add --accept-data-loss")
 
@@ -67,9 +79,9 @@ def reseed(
     return ledger.epoch.number
 
 
-def _look(settings: Settings, group: str) -> tuple[Survey, Ledger]:
+def _look(settings: Settings, group: str, needs_all: bool = True) -> tuple[Survey, Ledger]:
     seen = survey(settings, group)
-    if seen.logged is None or seen.silent:
+    if seen.logged is None or (seen.silent and needs_all) or seen.primary in seen.silent:
         causes = "; ".join(filter(None, [seen.log_error, *seen.silent.values()]))
         raise UnavailableError(f"{causes}. Nothing was changed")
     return seen, seen.logged
@@ -118,9 +130,12 @@ def _choose_primary(seen: Survey, first_primary: str | None) -> str:
 def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
     state = seen.sites[name]
     if state.has_outbox:
-        ended = seen.logged.find(state.position.epoch) if seen.logged else None
-        if ended is None or state.position.sequence > ended.cut:
-            return f"site {name} has commits up to {state.position} that no other site got"
+        kept = inherited(seen.logged, name, state.position.epoch) if seen.logged else None
+        if kept is None or state.position.sequence > kept or state.broken:
+            return (
+                f"site {name} has commits up to {state.position} that no other site got, which "
+                f"`mqtwin rejoin {name}` recovers"
+            )
     scope = settings.groups[seen.group].scope
     counts = _messages(settings, seen.group, name, scope)
     held = sum(counts.values())
@@ -144,7 +159,9 @@ def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
 def _messages(settings: Settings, group: str, name: str, scope: str) -> dict[str, int]:
     with Site(settings, group, name) as site:
         depths = site.depths(scope)
-    return {queue: count for queue, count in depths.items() if queue not in (CANARY, POLICIES)}
+    return {
+        queue: count for queue, count in depths.items() if queue not in (CANARY, MERGED, POLICIES)
+    }
 
 
 def _begin(settings: Settings, seen: Survey, ledger: Ledger, primary: str) -> Ledger:
@@ -157,6 +174,9 @@ def _begin(settings: Settings, seen: Survey, ledger: Ledger, primary: str) -> Le
                 f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} meanwhile; "
                 "see `mqtwin status`"
             )
+        if (rule := settings.groups[seen.group].synchronous) and rule.on_timeout == "fail":
+            log.warning("synchronous destinations wait, and may time out, until the seed is whole")
         log.info("site %s begins epoch %d with a seed", primary, ledger.epoch.number)
-        site.promote(ledger.epoch, ledger.topic_id, seen.sites[primary].position)
+        state = seen.sites[primary]
+        site.promote(ledger.epoch, ledger.topic_id, state.position, state.clock)
     return ledger

@@ -3,10 +3,10 @@
 kafka:
   # Kafka belongs outside the primary's region.
   bootstrap: kafka-1.example.com:9092,kafka-2.example.com:9092
-  # properties:                # for librdkafka
-  #   security.protocol: SSL
+  # tls: {ca_file: ca.pem}
+  # sasl: {user: mqtwin, password_file: kafka.password}
 
-# The folder of the Delta tables. Compact and replay must both see it.
+# The folder, or s3:// URL, of the Delta tables. Compact and replay must both see it.
 storage: delta
 
 groups:
@@ -19,13 +19,23 @@ groups:
       east:
         endpoints: [broker.east.example.com:61620]
         password_file: east.password
+        # tls: {ca_file: ca.pem, cert_file: mqtwin.pem, key_file: mqtwin.key}
       west:
         endpoints: [broker.west.example.com:61620]
         password_file: west.password
     # With no `include`, every destination is replicated. `exclude` wins.
     # include: ["orders.>", "queue://ActiveMQ.DLQ"]
     # exclude: ["orders.*.scratch"]
+    # Sends and commits to these return only when Kafka has them.
+    # synchronous: {destinations: ["payments.>"], timeout: 5s, on_timeout: fail}
+    # A primary that cannot reach Kafka for this long closes.
+    # lease: 10s
 
 compact:
   # The time between Spark's micro-batches. A longer one compacts more, and adds lag.
   trigger: 500ms
+
+maintain:
+  # Without this, schedule `mqtwin maintain`, or Kafka and the history grow for ever.
+  trim_in_compact: true
+  keep_history: 7d

@@ -3,16 +3,18 @@
 The dataclasses are the JSON that docs/monitoring.md promises: add keys, and change none.
 """
 
+import itertools
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from mqtwin import gaps
 from mqtwin.gaps import Gap as Gap
-from mqtwin.promotion import check_promotable, known_loss
+from mqtwin.gaps import LastExposure
 from mqtwin.schemas.control import Role, SiteState
-from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.durations import describe_seconds, describe_time
 from mqtwin.schemas.errors import Exit, IntegrityError, RefusedError, UnavailableError
 from mqtwin.schemas.records import age_of
+from mqtwin.schemas.roles import check_promotable, known_loss
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import LOOK_SECONDS, Survey, survey
 
@@ -57,6 +59,15 @@ class Outbox:
     seconds: float | None = None
 
 
+@dataclass(frozen=True)
+class RoleChange:
+    time: str | None
+    epoch: int
+    old_primary: str
+    primary: str
+    cut: str
+
+
 @dataclass
 class SiteStatus:
     role: Role | None = None
@@ -92,6 +103,8 @@ class GroupStatus:
     next_step: str | None = None
     outbox: Outbox = Outbox()
     compact_silent_seconds: float | None = None
+    last_exposure: LastExposure | None = None
+    role_changes: list[RoleChange] = field(default_factory=list)
 
     def note(self, health: Health, problem: str) -> None:
         """A problem ends with its mend, after a semicolon. The first of the worst is next."""
@@ -122,11 +135,15 @@ def status(
     _measure_group(settings, seen, report)
     for name, state in seen.sites.items():
         _check_role(seen, report, name, state)
+        _check_alarms(report, name, state)
         if state.role == Role.STANDBY:
             _measure_standby(seen, report, name, state)
-            _judge_failover(seen, report.sites[name], name, state)
+            _judge_failover(seen, report.sites[name], name)
     if not seen.silent and all(state.role != Role.STANDBY for state in seen.sites.values()):
-        mend = "reseed" if seen.primary else "enable"
+        former = [
+            f"rejoin {n}" for n, s in seen.sites.items() if s.has_outbox and n != seen.primary
+        ]
+        mend = next(iter(former), "reseed") if seen.primary else "enable"
         report.note(Health.BEHIND, f"the group has no standby; run `mqtwin {mend}`")
         report.verdict = Verdict.HALTED
     _note_counts(report)
@@ -164,6 +181,17 @@ def _measure_group(settings: Settings, seen: Survey, report: GroupStatus) -> Non
         report.exposure = gaps.exposure(settings, seen, seen.logged)
         if seen.stored is not None:
             report.compact = gaps.uncompacted(seen, seen.stored, seen.logged)
+    if ledger := seen.logged or seen.stored:
+        report.role_changes = [
+            RoleChange(
+                describe_time(new.began) if new.began else None,
+                *(new.number, old.site, new.site, f"{old.number}:{old.cut}"),
+            )
+            for old, new in itertools.pairwise(ledger.epochs)
+            if old.site not in ("", new.site)
+        ]
+        if ledger.epoch.site in seen.silent and not seen.storage_error:
+            report.last_exposure = gaps.last_exposure(settings, seen.group, ledger.epoch)
     state = seen.sites.get(seen.primary or "")
     if state is not None and state.has_outbox:
         report.mixed_commits = state.mixed_commits
@@ -174,13 +202,30 @@ def _measure_group(settings: Settings, seen: Survey, report: GroupStatus) -> Non
 def _check_role(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
     if name == seen.primary and not (state.role == Role.PRIMARY and state.serving):
         advice = {
-            Role.PRIMARY: "start its capture, which opens it",
+            Role.PRIMARY: f"start its capture, or run `mqtwin open {name}`",
             Role.STANDBY: f"finish with `mqtwin failover --to {name}`",
             Role.UNASSIGNED: f"run `mqtwin enable --primary {name}`",
-        }.get(state.role, "run `mqtwin failover --to SITE`")
+        }.get(state.role, f"run `mqtwin switchover --to SITE`, which may be {name} again")
         report.note(Health.HALTED, f"site {name} is not an open primary; {advice}")
     if name != seen.primary and state.role == Role.PRIMARY and state.serving:
-        report.note(Health.HALTED, f"site {name} is replaced but takes clients; start its capture")
+        mend = f"run `mqtwin rejoin {name}`"
+        report.note(Health.HALTED, f"site {name} is replaced but takes clients; {mend}")
+    elif name != seen.primary and state.has_outbox:
+        report.note(Health.HEALTHY, f"site {name} is an old primary; run `mqtwin rejoin {name}`")
+
+
+def _check_alarms(report: GroupStatus, name: str, state: SiteState) -> None:
+    vitals, mend = state.vitals, _mend_of("capture")
+    if vitals.stalled:
+        report.note(Health.BEHIND, f"synchronous destinations of {name} are NOT confirmed; {mend}")
+    if vitals.blocking:
+        report.note(Health.BEHIND, f"the outbox of {name} is full, and its producers wait; {mend}")
+    if vitals.paced:
+        report.note(
+            Health.BEHIND, f"flow control slows the producers of {name}; {_mend_of('replay')}"
+        )
+    if vitals.shortage and state.role == Role.STANDBY:
+        report.note(Health.BEHIND, f"site {name}: {vitals.shortage}; free some space there")
 
 
 def _measure_standby(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
@@ -204,12 +249,16 @@ def _measure_standby(seen: Survey, report: GroupStatus, name: str, state: SiteSt
         report.note(Health.UNKNOWN, str(error))
 
 
-def _judge_failover(seen: Survey, site: SiteStatus, name: str, state: SiteState) -> None:
+def _judge_failover(seen: Survey, site: SiteStatus, name: str) -> None:
     """Safe is what `failover` would do without --accept-data-loss."""
+    obstacle = "Kafka does not answer"
     try:
-        obstacle = known_loss(seen.fault, check_promotable(seen, name), name, state)
-    except (RefusedError, IntegrityError, UnavailableError) as error:
-        obstacle = str(error) if seen.logged else "Kafka does not answer"
+        if seen.logged is not None:
+            view = seen.view(seen.logged)
+            check_promotable(view, name)
+            obstacle = known_loss(view, name)
+    except (RefusedError, IntegrityError) as error:
+        obstacle = str(error)
     if seen.unread and not seen.fault:
         site.failover_obstacle = f"{seen.unread:,} records of the log have not been checked"
     else:

@@ -17,6 +17,7 @@ from mqtwin.terminal import printable
 
 _COLOURS = {Verdict.REPLICATING: "green", Verdict.HALTED: "red"}
 _SHOWN_DESTINATIONS = 5
+_SHOWN_CHANGES = 3
 
 
 def status_view(group: str, report: GroupStatus) -> RenderableType:
@@ -50,6 +51,9 @@ def _rows(report: GroupStatus) -> Iterator[tuple[str | None, ...]]:
 
 def _answers(report: GroupStatus) -> Iterator[str]:
     yield f"Exposure, which a disaster would lose now: {_gap(report.exposure)}"
+    if last := report.last_exposure:
+        age = describe_seconds(last.age_seconds)
+        yield f"  {age} ago the primary had {last.events:,} events that Kafka lacks"
     outbox = report.outbox
     size = "" if outbox.bytes is None else f" ({decimal(outbox.bytes)} in the store)"
     rejects = "unknown" if report.rejects is None else f"{report.rejects:,}"
@@ -66,6 +70,9 @@ def _answers(report: GroupStatus) -> Iterator[str]:
         safety = {True: "safe", False: "NOT safe", None: "unknown"}[site.failover_safe]
         obstacle = f" ({printable(site.failover_obstacle)})" if site.failover_obstacle else ""
         yield f"Failover to {name}: {safety}{obstacle}"
+    for change in report.role_changes[-_SHOWN_CHANGES:]:
+        sites = f"from {change.old_primary} to {change.primary}"
+        yield f"Changed {sites} at {change.cut}, {change.time or 'at an unknown time'}"
 
 
 def _role(site: SiteStatus) -> str:

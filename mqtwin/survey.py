@@ -24,6 +24,7 @@ from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
+from mqtwin.schemas.roles import View, was_replaced
 from mqtwin.schemas.settings import Settings
 
 if TYPE_CHECKING:
@@ -84,6 +85,19 @@ class Survey:
         if self.logged is not None and confirmed > self.logged.head:
             return f"hole: Kafka confirmed up to {confirmed}, and has only up to {self.logged.head}"
         return ledger.contradiction(str(self.primary), state.position, state.hash) if ledger else ""
+
+    def shows_replaced(self, name: str, state: SiteState) -> bool:
+        """By any part that could be seen."""
+        ledgers = [each for each in (self.logged, self.stored) if each is not None]
+        is_passed = any(each.position.epoch > state.position.epoch for each in self.sites.values())
+        return is_passed or any(was_replaced(name, state, each) for each in ledgers)
+
+    def view(self, logged: Ledger) -> View:
+        try:
+            floor = self.table.floor.position
+        except UnavailableError:
+            floor = Position(0, 0)
+        return View(logged, dict(self.sites), self.fault, floor)
 
 
 def survey(settings: Settings, group: str, glance_seconds: float | None = None) -> Survey:

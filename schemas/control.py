@@ -32,6 +32,8 @@ _SCAN = fastavro.parse_schema(
 INTERNAL = "queue://mqtwin.internal."
 CANARY = f"{INTERNAL}canary"
 POLICIES = f"{INTERNAL}policies"
+MERGED = f"{INTERNAL}merged"
+PARKED = "queue://mqtwin.parked"
 
 
 class Role(StrEnum):
@@ -82,6 +84,11 @@ class Vitals:
     replay_silent_seconds: float | None = None
     outbox_seconds: float | None = None
     outbox_bytes: int | None = None
+    paced: bool = False
+    blocking: bool = False
+    stalled: bool = False
+    """A synchronous request has timed out, and Kafka still lacks it."""
+    shortage: str = ""
 
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
@@ -90,7 +97,12 @@ class Vitals:
             for key in ("capture_silent_ms", "replay_silent_ms", "outbox_ms")
         )
         size = int(fields["outbox_bytes"]) if "outbox_bytes" in fields else None
-        return cls(capture, replay, outbox, size)
+        paced, blocking, stalled = (
+            fields.get(k) == "true" for k in ("paced", "blocking", "stalled")
+        )
+        return cls(
+            capture, replay, outbox, size, paced, blocking, stalled, fields.get("shortage", "")
+        )
 
 
 @dataclass(frozen=True)
@@ -116,6 +128,14 @@ class SiteState:
     applied_events: int
     unknown_removes: int
     vitals: Vitals = field(default=Vitals(), compare=False)
+    loaded: bool = False
+    """Its broker has opened since it started. As a standby, it is about to restart."""
+    clock: str = field(default="", compare=False)
+    """Handed back after a read of the log that found no seal, it renews the site's lease."""
+    lease_ms: int = 0
+    rules: Mapping[str, str] = field(default_factory=dict, hash=False)
+    owed_seal: bytes = b""
+    """The seal that began its epoch, if that was done without the log."""
 
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
@@ -136,6 +156,11 @@ class SiteState:
             applied_events=int(fields.get("applied_events", 0)),
             unknown_removes=int(fields.get("unknown_removes", 0)),
             vitals=Vitals.of(fields),
+            loaded=fields.get("loaded") == "true",
+            clock=fields.get("clock", ""),
+            lease_ms=int(fields.get("lease_ms", 0)),
+            rules={key: value for key, value in fields.items() if key.startswith("rule.")},
+            owed_seal=base64.b64decode(fields.get("owed_seal", "")),
         )
 
     @property

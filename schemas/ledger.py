@@ -46,11 +46,23 @@ class Epoch:
     """Why events after the cut were given up, once the epoch has ended."""
     scope: str = ""
     """The destinations that it replicates; empty for all."""
+    began: int = 0
+    """The time of its seal, in milliseconds."""
+    base: int = 0
+    """If it is seeded: how much of the epoch before it the seed stands on; 0 if that is unknown."""
+    lease_ms: int = 0
 
     @classmethod
     def begun_by(cls, seal: Header, offset: int) -> Self:
         scope = seal.attributes.get("scope", "")
-        return cls(seal.epoch + 1, seal.site, seal.seeded, seal.hash.hex(), offset, scope=scope)
+        lease = seal.attributes.get("lease_ms", "")
+        return cls(
+            *(seal.epoch + 1, seal.site, seal.seeded, seal.hash.hex(), offset),
+            scope=scope,
+            began=seal.time,
+            base=seal.last,
+            lease_ms=int(lease) if lease.isdecimal() and len(lease) < 10 else 0,
+        )
 
     @property
     def is_seeding(self) -> bool:

@@ -88,13 +88,21 @@ def read_events(record: bytes) -> list[dict[str, Any]]:
 
 
 def seal(
-    group: str, epoch: int, successor: str, *, seeded: bool, scope: str = "", cut: int = 0
+    group: str,
+    epoch: int,
+    successor: str,
+    *,
+    seeded: bool,
+    scope: str = "",
+    cut: int = 0,
+    lease_ms: int = 0,
 ) -> bytes:
     """The record that ends an epoch. No two are alike, so each begins a chain of its own.
 
-    `cut` is as far as its writer had read. A reader that comes less far has lost records.
+    The successor has the epoch at least up to `cut`. A reader that comes less far has lost records.
     """
     attributes = {"seeded": str(seeded).lower(), "scope": scope, "token": uuid.uuid4().hex}
+    attributes |= {"lease_ms": str(lease_ms)} if lease_ms else {}
     header = Header("seal", group, successor, epoch, last=cut, time=now_ms(), attributes=attributes)
     return encode(header)
 

@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     SecretStr,
@@ -80,6 +81,16 @@ def _switch(value: object) -> object:
 
 def _upper(value: object) -> str:
     return str(value).upper()
+
+
+def _lower(value: object) -> str:
+    return str(value).lower()
+
+
+def _roomy(size: int) -> int:
+    if not 32_000_000 <= size < 1 << 60:
+        raise ValueError("it must be at least 32MB, which a seed needs")
+    return size
 
 
 Name = Annotated[str, AfterValidator(_name)]
@@ -158,11 +169,56 @@ class SiteSettings(Login):
     timeout: Annotated[Seconds, Field(ge=1)] = 30.0
 
 
+class SynchronousSettings(Section):
+    destinations: Annotated[Patterns, Field(min_length=1)]
+    timeout: Annotated[Seconds, Field(ge=0.1)] = 5.0
+    on_timeout: Annotated[Literal["fail", "continue"], BeforeValidator(_lower)] = "fail"
+
+
+class OutboxSettings(Section):
+    max_size: Annotated[ByteSize, AfterValidator(_roomy)] | None = None
+    when_full: Annotated[Literal["break", "block"], BeforeValidator(_lower)] = "break"
+
+
+class FlowControlSettings(Section):
+    max_lag: Seconds | None = None
+    max_events: Annotated[int, Field(ge=1)] | None = None
+    rate: Annotated[int, Field(ge=1, le=1_000_000)] = 100
+
+    @model_validator(mode="after")
+    def _need_a_limit(self) -> Self:
+        if self.max_lag is None and self.max_events is None:
+            raise ValueError("give 'max_lag' or 'max_events'")
+        return self
+
+
 class GroupSettings(Section):
     topic: Name
     sites: Annotated[dict[Name, SiteSettings], Field(min_length=2)]
     include: Patterns = Field(default=[])
     exclude: Patterns = Field(default=[])
+    lease: Annotated[Seconds, Field(ge=2, le=3600)] | None = None
+    synchronous: SynchronousSettings | None = None
+    outbox: OutboxSettings = OutboxSettings()
+    flow_control: FlowControlSettings | None = None
+
+    @property
+    def lease_ms(self) -> int:
+        return round((self.lease or 0) * 1000)
+
+    @property
+    def rules(self) -> dict[str, str]:
+        """What a primary's plugin is told, and keeps with its state."""
+        rules = {}
+        if self.synchronous is not None:
+            rules["synchronous"] = "\n".join(f"+{each}" for each in self.synchronous.destinations)
+            rules["timeout_ms"] = str(round(self.synchronous.timeout * 1000))
+            rules["on_timeout"] = self.synchronous.on_timeout
+        if self.outbox.max_size is not None:
+            rules["max_outbox_bytes"] = str(int(self.outbox.max_size))
+        if self.outbox.when_full == "block":
+            rules["when_full"] = "block"
+        return {f"rule.{key}": value for key, value in rules.items()}
 
     @property
     def scope(self) -> str:

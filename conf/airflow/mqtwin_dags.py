@@ -51,3 +51,6 @@ with DAG("mqtwin_lag", schedule=timedelta(minutes=5), **ONE_AT_A_TIME):
         poke_interval=min(15, LAG_PATIENCE_SECONDS),
         timeout=LAG_PATIENCE_SECONDS,
     )
+
+with DAG("mqtwin_drill", schedule=None, **ONE_AT_A_TIME):
+    mqtwin("drill", "drill", "--yes")

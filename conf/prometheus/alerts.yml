@@ -70,3 +70,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Group {{ $labels.group }} failed its audit; read the report"
+
+      - alert: MqtwinSynchronousStalled
+        expr: mqtwin_synchronous_stalled == 1
+        for: 0m
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka does not confirm the synchronous destinations of site {{ $labels.site }}"
+
+      - alert: MqtwinProducersSlowed
+        expr: mqtwin_producers_slowed == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} slows its producers; run `mqtwin status`"

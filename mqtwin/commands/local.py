@@ -10,13 +10,16 @@ from typing import Annotated
 
 import typer
 
-from mqtwin.commands.options import AsJson, Config, GroupName
+from mqtwin.commands.options import AsJson, Config, GroupName, seconds_of
 from mqtwin.connectors.settings_file import find_settings, load_settings
 from mqtwin.jobs.logs import LogFormat, log_to_stderr
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where the sandbox keeps its files.")]
 PartName = Annotated[
-    str, typer.Argument(metavar="PART", help="east, west, kafka, capture, compact or replay.")
+    str,
+    typer.Argument(
+        metavar="PART", help="A site such as east; or kafka, capture, compact or replay."
+    ),
 ]
 
 
@@ -87,12 +90,15 @@ def submit_line(
     print(json.dumps(asdict(planned)) if as_json else shlex.join(planned.command(master)))
 
 
-def sandbox_up(folder: Folder) -> None:
+def sandbox_up(
+    folder: Folder,
+    standbys: Annotated[int, typer.Option(min=1, max=4, help="west, north, south, central.")] = 1,
+) -> None:
     """Start every part on free loopback ports, and return when they replicate."""
     from mqtwin.sandbox.sandbox import Sandbox
 
     sandbox = Sandbox(folder)
-    sandbox.up()
+    sandbox.up(standbys)
     print(f"settings: {sandbox.layout.settings_file}")
     for name, site in sandbox.layout.endpoints()["sites"].items():
         print(f"{name}: OpenWire {site['openwire']}, STOMP {site['stomp']}")
@@ -110,6 +116,18 @@ def sandbox_start(folder: Folder, part: PartName) -> None:
     from mqtwin.sandbox.sandbox import Sandbox
 
     Sandbox(folder).start(part)
+
+
+def sandbox_traffic(
+    folder: Folder,
+    duration: Annotated[str, typer.Option("--for", metavar="D", help="How long.")] = "30s",
+    rate: Annotated[int, typer.Option(min=1, max=10_000, help="Messages a second.")] = 300,
+) -> None:
+    """Send and consume some messages on the primary."""
+    from mqtwin.sandbox.sandbox import Sandbox
+    from mqtwin.sandbox.traffic import make_traffic
+
+    print(f"{make_traffic(Sandbox(folder), seconds_of('--for', duration), rate):,} messages sent")
 
 
 def sandbox_down(folder: Folder) -> None:

@@ -29,6 +29,17 @@ def seconds_of(flag: str, text: str) -> float:
         raise SettingsError(f"{flag}: {wrong}") from None
 
 
+def confirm_site(question: str, site: str, yes: bool) -> None:
+    """A promotion takes the site's name, typed at a terminal."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise RefusedError("there is no terminal to confirm at, so nothing was changed; add --yes")
+    print(f"{question} Type {site} to go on: ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip() != site:
+        raise RefusedError(f"not confirmed, so nothing was changed; type {site}, or add --yes")
+
+
 def confirm(question: str, yes: bool) -> None:
     if not yes:
         print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""Verbs that change a role or a store."""
+"""Verbs that begin, mend and end replication."""
 
 import json
 from dataclasses import asdict
@@ -17,28 +17,12 @@ from mqtwin.commands.options import (
     seconds_of,
 )
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.jobs.logs import log
+from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.settings import Settings
 
+SiteArgument = Annotated[str, typer.Argument(metavar="SITE")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the seed has begun.")]
-
-
-def failover(
-    to: Annotated[str, typer.Option(metavar="SITE", help="The standby to promote.")],
-    config: Config = None,
-    group: GroupName = None,
-    yes: Yes = False,
-    accept_data_loss: AcceptDataLoss = False,
-    as_json: AsJson = False,
-) -> None:
-    """The primary is gone: promote a standby with all that Kafka has."""
-    from mqtwin import display
-    from mqtwin.failover import failover as fail_over
-
-    settings = load_settings(config)
-    name = settings.choose_group(group, to)
-    confirm(f"Make site {to} the primary of group {name}, and fence the present one?", yes)
-    done = fail_over(settings, name, to, accept_data_loss)
-    print(json.dumps(asdict(done)) if as_json else "\n".join(display.failover_lines(done)))
 
 
 def enable(
@@ -84,7 +68,7 @@ def reseed(
 
 
 def disable(
-    site: Annotated[str, typer.Argument(metavar="SITE")],
+    site: SiteArgument,
     config: Config = None,
     group: GroupName = None,
     yes: Yes = False,
@@ -98,6 +82,63 @@ def disable(
     confirm(f"End replication on site {site}, and open it to clients with what it holds?", yes)
     disable_site(settings, name, site, accept_data_loss)
     print(f"Site {site} is an ordinary broker. Other sites may hold copies of its messages.")
+
+
+def rejoin(
+    site: SiteArgument,
+    config: Config = None,
+    group: GroupName = None,
+    yes: Yes = False,
+    _: Annotated[bool, typer.Option("--accept-data-loss", help="Accepted; it loses none.")] = False,
+    timeout: Timeout = "12h",
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Bring an old primary back as a standby, and recover what was stranded."""
+    from mqtwin.progress import await_seed
+    from mqtwin.rejoin import rejoin as rejoin_site
+    from mqtwin.role_views import rejoin_lines
+
+    seconds = seconds_of("--timeout", timeout)
+    settings = load_settings(config)
+    name = settings.choose_group(group, site)
+    confirm(f"Merge what site {site} has stranded into the primary, and make it a standby?", yes)
+    done = rejoin_site(settings, name, site, min(seconds, 300))
+    print(json.dumps(asdict(done)) if as_json else "\n".join(rejoin_lines(done)), flush=True)
+    if not no_wait:
+        log.info("site %s is a standby at %s", site, await_seed(settings, name, seconds))
+
+
+def open_(
+    site: SiteArgument, config: Config = None, group: GroupName = None, yes: Yes = False
+) -> None:
+    """Open a primary that has started closed, without waiting for its capture."""
+    from mqtwin.emergency import open_site
+
+    settings = load_settings(config)
+    name = settings.choose_group(group, site)
+    confirm(f"Open site {site}? Without Kafka, nothing shows that it was not replaced.", yes)
+    doubt = "" if open_site(settings, name, site) else " The log could NOT confirm its epoch."
+    print(f"Site {site} takes clients.{doubt}")
+
+
+def purge_outbox(
+    site: SiteArgument,
+    config: Config = None,
+    group: GroupName = None,
+    yes: Yes = False,
+    accept_data_loss: AcceptDataLoss = False,
+) -> None:
+    """Free a primary's store of what Kafka lacks. This breaks replication until a reseed."""
+    from mqtwin.emergency import purge_outbox as purge
+
+    settings = load_settings(config)
+    name = settings.choose_group(group, site)
+    if not accept_data_loss:
+        raise RefusedError("a purge gives up events that no standby has; add --accept-data-loss")
+    confirm(f"Purge the outbox of site {site}, and leave its standbys stale?", yes)
+    events = purge(settings, name, site)
+    print(f"{events:,} events were given up, and replication is broken; run `mqtwin reseed`.")
 
 
 def _see_seed_through(settings: Settings, group: str, seconds: float | None) -> None:

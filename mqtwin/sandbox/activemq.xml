@@ -12,7 +12,7 @@
     </managementContext>
 
     <persistenceAdapter>
-      <kahaDB directory="data/kahadb"/>
+      <kahaDB directory="data/kahadb" indexWriteBatchSize="10000"/>
     </persistenceAdapter>
 
     <plugins>

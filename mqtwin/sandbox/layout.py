@@ -4,6 +4,7 @@ import json
 import random
 import secrets
 import socket
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -17,6 +18,7 @@ GROUP = "sandbox"
 SITES = ("east", "west")
 JOBS = ("capture", "compact", "replay")
 PARTS = (*SITES, "kafka", *JOBS)
+MORE_SITES = ("north", "south", "central")
 
 _LOG_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -53,6 +55,14 @@ class Layout:
     def endpoints(self) -> Any:
         return json.loads(self.endpoints_file.read_text(encoding="utf-8"))
 
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(self.endpoints()["sites"]) if self.exists() else SITES
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (*self.sites, "kafka", *JOBS)
+
     def home_of(self, part: str) -> Path:
         return self.folder / part
 
@@ -60,7 +70,11 @@ class Layout:
         return self.folder / "logs" / f"{part}.log"
 
     def write(self) -> None:
-        taken = [name for name in (*PARTS, "mqtwin.yaml", "delta") if (self.folder / name).exists()]
+        taken = [
+            name
+            for name in (*PARTS, *MORE_SITES, "mqtwin.yaml", "delta")
+            if (self.folder / name).exists()
+        ]
         if taken:
             raise SettingsError(
                 f"{self.folder} is not a sandbox, and already holds {taken[0]}; name a new folder"
@@ -76,32 +90,46 @@ class Layout:
         password = self.folder / "password"
         password.touch(mode=0o600)
         password.write_text(secrets.token_hex(16), encoding="utf-8")
-        ports = iter(free_ports(2 + 3 * len(SITES)))
-        client = next(ports)
-        self._fill("kafka", "kafka.properties", client=client, controller=next(ports))
+        client, controller, *ports = free_ports(2 + 3 * len(SITES))
+        self._fill("kafka", "kafka.properties", client=client, controller=controller)
         self._write_options("kafka", _KAFKA_OPTIONS)
-        sites, endpoints = {}, {}
-        for site in SITES:
-            own = {name: next(ports) for name in ("openwire", "stomp", "replication")}
-            self._fill(site, "activemq.xml", site=site, **own)
-            self._write_options(site, BROKER_OPTIONS)
-            sites[site] = {
-                "endpoints": [f"127.0.0.1:{own['replication']}"],
-                "password_file": "password",
-            }
-            endpoints[site] = {
-                "openwire": f"tcp://127.0.0.1:{own['openwire']}",
-                "stomp": f"127.0.0.1:{own['stomp']}",
-            }
         settings = {
             "sandbox": True,
             "kafka": {"bootstrap": f"127.0.0.1:{client}"},
             "storage": "delta",
-            "groups": {GROUP: {"topic": f"mqtwin.{GROUP}", "sites": sites}},
+            "groups": {GROUP: {"topic": f"mqtwin.{GROUP}", "sites": {}}},
             "compact": {"trigger": "500ms", "spark": SPARK_PROPERTIES},
         }
+        self._write_sites(SITES, ports, settings, {"sites": {}, "kafka": f"127.0.0.1:{client}"})
+
+    def grow(self, standbys: int) -> list[str]:
+        """Add sites until there are that many beside the primary. Returns the new ones."""
+        names = [name for name in MORE_SITES[: standbys - 1] if name not in self.sites]
+        if names:
+            settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
+            written = "".join(each.read_text() for each in self.folder.glob("*/activemq.xml"))
+            written += (self.home_of("kafka") / "kafka.properties").read_text()
+            ports = [port for port in free_ports(3 * len(names) + 20) if str(port) not in written]
+            self._write_sites(names, ports, settings, self.endpoints())
+        return names
+
+    def _write_sites(
+        self, names: Sequence[str], ports: list[int], settings: Any, listing: Any
+    ) -> None:
+        for site in names:
+            own = {name: ports.pop() for name in ("openwire", "stomp", "replication")}
+            self.home_of(site).mkdir(exist_ok=True)
+            self._fill(site, "activemq.xml", site=site, **own)
+            self._write_options(site, BROKER_OPTIONS)
+            settings["groups"][GROUP]["sites"][site] = {
+                "endpoints": [f"127.0.0.1:{own['replication']}"],
+                "password_file": "password",
+            }
+            listing["sites"][site] = {
+                "openwire": f"tcp://127.0.0.1:{own['openwire']}",
+                "stomp": f"127.0.0.1:{own['stomp']}",
+            }
         self.settings_file.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
-        listing = {"sites": endpoints, "kafka": f"127.0.0.1:{client}"}
         self.endpoints_file.write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 
     def _fill(self, part: str, name: str, **values: object) -> None:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mqtwin.sandbox.layout import PARTS, Layout
+from mqtwin.sandbox.layout import Layout
 from mqtwin.sandbox.process import Process
 
 
@@ -33,7 +33,7 @@ def reaping(folder: Path, *, temporary: bool) -> Iterator[None]:
 
 if __name__ == "__main__" and sys.stdin.read() != "keep":
     _layout = Layout(Path(sys.argv[1]))
-    for _part in PARTS:
+    for _part in _layout.parts:
         Process(_layout.home_of(_part), _layout.log_of(_part)).end()
     if sys.argv[2:] == ["delete"]:
         shutil.rmtree(_layout.folder, ignore_errors=True)

@@ -2,13 +2,13 @@
 
 import base64
 import contextlib
-import socket
 import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,7 +20,7 @@ from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs.lifecycle import RUNNING
 from mqtwin.jobs.logs import log
 from mqtwin.reseed import enable
-from mqtwin.sandbox.layout import GROUP, JOBS, PARTS, SITES, Layout
+from mqtwin.sandbox.layout import GROUP, JOBS, Layout
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.schemas.control import Role, SiteState
@@ -31,7 +31,7 @@ from mqtwin.schemas.errors import (
     StillBehindError,
     UnavailableError,
 )
-from mqtwin.schemas.settings import Settings, nearest, split_address
+from mqtwin.schemas.settings import Settings, nearest
 from mqtwin.wait import wait
 
 _START_SECONDS = 180.0
@@ -42,15 +42,18 @@ _STOP_SECONDS = 15.0
 class Sandbox:
     def __init__(self, folder: Path) -> None:
         self.layout = Layout(folder)
-        self.processes = {
-            part: Process(self.layout.home_of(part), self.layout.log_of(part)) for part in PARTS
-        }
+        self.processes = self._processes({})
+
+    def _processes(self, known: dict[str, Process]) -> dict[str, Process]:
+        layout = self.layout
+        new = {part: Process(layout.home_of(part), layout.log_of(part)) for part in layout.parts}
+        return new | known
 
     @property
     def settings(self) -> Settings:
         return load_settings(self.layout.settings_file)
 
-    def up(self) -> None:
+    def up(self, standbys: int = 1) -> None:
         """Make the sandbox, or start what is stopped of one that exists."""
         java_tool("java")
         java_tool("javac")
@@ -58,14 +61,18 @@ class Sandbox:
         plugin_jar()
         if not self.layout.exists():
             self.layout.write()
-        settings = self.settings
+        added = self.layout.grow(standbys)
+        self.processes = self._processes(self.processes)
+        settings, sites = self.settings, self.layout.sites
         with self._lock(), reaping(self.layout.folder, temporary=False):
-            log.info("starting Kafka, two brokers and Spark in %s", self.layout.folder)
-            self._start_all("kafka", *SITES, "compact", awaited=3)
-            if all(self._state(site).role == Role.UNASSIGNED for site in SITES):
+            log.info("starting Kafka, %d brokers and Spark in %s", len(sites), self.layout.folder)
+            for job in ("capture", "replay") if added else ():
+                self.processes[job].end(_STOP_SECONDS)  # they read the sites as they start
+            self._start_all(["kafka", *sites], unawaited=["compact"])
+            if added or all(self._state(site).role == Role.UNASSIGNED for site in sites):
                 self._assign_roles(settings)
-            self._start_all("capture", "replay", awaited=2)
-            for site in SITES:
+            self._start_all(["capture", "replay"])
+            for site in sites:
                 self._await_vouch(site)
             log.info("waiting for the first events to pass through Spark")
             self._await("compact", lambda: self._replicates(settings))
@@ -74,11 +81,11 @@ class Sandbox:
         self._check(part)
         with self._lock():
             try:
-                self._start_all(part, awaited=1)
+                self._start_all([part])
             except BaseException:
                 self.processes[part].end()
                 raise
-        if part in SITES:
+        if part in self.layout.sites:
             self._await_vouch(part)
 
     def kill(self, part: str) -> None:
@@ -86,8 +93,8 @@ class Sandbox:
         self.processes[part].end()
 
     def down(self) -> None:
-        self._check(PARTS[0])
-        for parts in (JOBS, (*SITES, "kafka")):
+        self._check("kafka")
+        for parts in (JOBS, (*self.layout.sites, "kafka")):
             with ThreadPoolExecutor(len(parts)) as pool:
                 list(pool.map(lambda part: self.processes[part].end(_STOP_SECONDS), parts))
 
@@ -96,27 +103,27 @@ class Sandbox:
             raise SettingsError(
                 f"{self.layout.folder} is not a sandbox; make one with `mqtwin sandbox up DIR`"
             )
-        if part not in PARTS:
-            raise SettingsError(f"a sandbox has no part {part!r}; {nearest(part, list(PARTS))}")
+        if part not in (parts := list(self.layout.parts)):
+            raise SettingsError(f"this sandbox has no part {part!r}; {nearest(part, parts)}")
 
     def _lock(self) -> FileLock:
         return FileLock(self.layout.folder / "logs" / ".lock")
 
-    def _start_all(self, *parts: str, awaited: int) -> None:
-        """Launch those that do not run, and wait for the first few of them to be up."""
-        stopped = [part for part in parts if self.processes[part].leader() is None]
+    def _start_all(self, parts: Sequence[str], unawaited: Sequence[str] = ()) -> None:
+        """Launch those that do not run, and wait until they are up."""
+        stopped = [part for part in (*parts, *unawaited) if self.processes[part].leader() is None]
         for part in stopped:
             self.processes[part].start(self._command(part), {"SPARK_LOCAL_IP": "127.0.0.1"})
-        for part in parts[:awaited]:
+        for part in parts:
             if part in stopped:
-                self._await(part, lambda part=part: self._is_up(part))  # type: ignore[misc]
+                self._await(part, partial(self._is_up, part))
 
     def _command(self, part: str) -> list[str]:
         if part in JOBS:
             config = ["--config", str(self.layout.settings_file), "--metrics", "127.0.0.1:0"]
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
         java = [java_tool("java"), "@jvm.options", "-cp"]
-        if part in SITES:
+        if part in self.layout.sites:
             jars = class_path([plugin_jar(), *find_jars("activemq", "jaas")])
             return [*java, jars, "io.mqtwin.sandbox.Launcher", "activemq.xml"]
         java.append(class_path(find_jars("kafka")))
@@ -138,7 +145,7 @@ class Sandbox:
             )
 
     def _is_up(self, part: str) -> bool:
-        if part in SITES:
+        if part in self.layout.sites:
             return self._state(part) is not None
         started = "Kafka Server started" if part == "kafka" else f"{part} {RUNNING}"
         return started in self.processes[part].output()
@@ -148,13 +155,14 @@ class Sandbox:
             return site.state()
 
     def _assign_roles(self, settings: Settings) -> None:
-        enable(settings, GROUP, SITES[0])
-        self._await(SITES[1], lambda: not self._accepts_clients(SITES[1]))
+        enable(settings, GROUP)
+        for site in self.layout.sites:
+            self._await(site, partial(self._is_settled, site))
 
-    def _accepts_clients(self, site: str) -> bool:
-        with socket.socket() as probe:
-            address = split_address(self.layout.endpoints()["sites"][site]["stomp"])
-            return probe.connect_ex(address) == 0
+    def _is_settled(self, site: str) -> bool:
+        """A new standby has restarted."""
+        state = self._state(site)
+        return state.role != Role.STANDBY or not state.loaded
 
     def _await_vouch(self, name: str) -> None:
         """A primary starts closed. With capture and Kafka up, it is opened or fenced at once."""
@@ -169,7 +177,7 @@ class Sandbox:
         self._await(name, is_settled)
 
     def _replicates(self, settings: Settings) -> bool:
-        if all(self._state(site).role != Role.STANDBY for site in SITES):
+        if all(self._state(site).role != Role.STANDBY for site in self.layout.sites):
             return True  # after a failover there is nothing to replicate to
         try:
             wait(settings, GROUP, timeout_seconds=1)

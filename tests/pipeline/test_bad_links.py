@@ -6,10 +6,6 @@ from mqtwin.sandbox.layout import GROUP
 from tests.rig.proxy import Proxy
 
 
-def endpoint_of(pair, site):
-    return pair.settings.groups[GROUP].sites[site].endpoints[0]
-
-
 def test_a_port_that_accepts_and_never_answers_times_out_clearly(pair, jms, queue):
     pair.kill("capture")
     sent = jms.send(pair.url(), queue, 20)
@@ -35,14 +31,14 @@ def test_a_link_that_delivers_one_byte_at_a_time_loses_nothing(pair, jms, queue)
     pair.kill("capture", "replay")
     sent = jms.send(pair.url(), queue, 20)
     for job, site in (("capture", pair.primary), ("replay", pair.standby)):
-        with Proxy(endpoint_of(pair, site), chunk=1) as proxy:
+        with Proxy(pair.endpoint(site), chunk=1) as proxy:
             config = pair.settings_with(site, endpoints=[proxy.address])
             assert pair.cli("run", job, "--once", config=config).returncode == 0
         pair.await_delta()
     pair.wait(1)
 
     sent += jms.send(pair.url(), queue, 2000)
-    with Proxy(endpoint_of(pair, pair.primary), chunk=1) as proxy:
+    with Proxy(pair.endpoint(pair.primary), chunk=1) as proxy:
         config = pair.settings_with(pair.primary, endpoints=[proxy.address], timeout="1s")
         too_slow = pair.cli("run", "capture", "--once", config=config)
     assert too_slow.returncode == 1
@@ -60,7 +56,7 @@ def test_a_wrong_password_or_a_swapped_address_is_named(pair, tmp_path):
     assert done.returncode == 2
     assert f"password in groups.{GROUP}.sites.{pair.standby}" in done.stderr
 
-    config = pair.settings_with(pair.standby, endpoints=[endpoint_of(pair, pair.primary)])
+    config = pair.settings_with(pair.standby, endpoints=[pair.endpoint(pair.primary)])
     done = pair.cli("failover", "--to", pair.standby, "--yes", config=config)
     assert done.returncode == 4
     assert f"this broker is site '{pair.primary}'" in done.stderr

@@ -15,6 +15,7 @@ from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.records import now_ms
+from tests.rig.pair import mqtwin
 from tests.rig.waiting import eventually
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -121,6 +122,7 @@ def test_the_notebooks_run_and_draw(pair, jms, queue, monkeypatch):
     name, started = f"$x^{{$ {queue}", time.time()
     jms.send(pair.url(), name, 50)
     jms.receive(pair.url(), name, 20)
+    assert mqtwin("sandbox", "traffic", pair.layout.folder, "--for", "1s").returncode == 0
     pair.wait()
     history = History(pair.layout.settings_file)
 

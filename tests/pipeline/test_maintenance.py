@@ -11,10 +11,8 @@ from mqtwin.jobs.audit import audit_group
 from mqtwin.jobs.maintain import maintain_group
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
-from mqtwin.schemas.control import Role
 from tests.rig.clients import confirmed
 from tests.rig.pair import MQTWIN
-from tests.rig.waiting import eventually
 
 KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
 
@@ -49,29 +47,14 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
     refused = pair.cli("restore", queue, "--at", "10s ago", "--into", "x", "--yes")
     assert (refused.returncode, "is trimmed up to" in refused.stderr) == (2, True)
     pair.kill(pair.standby)
-    assert pair.cli("maintain", config=config).returncode == 5
+    stopped_at = pair.table().floor.position
+    sent += jms.send(pair.url(), queue, 10)
+    pair.await_delta()
+    assert pair.cli("maintain", config=config).returncode == 0
+    assert pair.table().floor.position == stopped_at
     pair.start(pair.standby)
     pair.disaster()
     assert consumed + jms.drain(pair.url(), queue) == sent
-
-
-def test_an_old_primary_finds_its_seal_after_the_log_was_trimmed(pair, jms, queue):
-    pair.disaster()
-    sealed_at = eventually(
-        lambda: (e := pair.ledger().epoch).site == pair.primary and e
-    ).seal_offset
-    jms.send(pair.url(), queue, 5)
-    pair.await_delta()
-    pair.kill("capture")
-    pair.start(pair.standby)
-
-    maintain_group(load_settings(pair.settings_plus(maintain=KEEP_NOTHING)), GROUP)
-
-    with pair.log() as log:
-        assert log.extent().low > sealed_at
-    pair.start("capture")
-    eventually(lambda: pair.state(pair.standby).role == Role.FENCED)
-    assert not pair.state(pair.standby).serving
 
 
 def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_nothing(

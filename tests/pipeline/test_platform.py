@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,7 @@ def test_on_a_cluster_it_survives_a_killed_executor_and_a_killed_driver(pair, jm
     assert jms.drain(pair.url(), queue) == sent
 
 
-def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypatch):
+def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypatch, request):
     for name, value in S3_LOGIN.items():
         monkeypatch.setenv(name, value)
     nothing = {"keep_history": "0s", "keep_files": "0s"}
@@ -63,15 +64,16 @@ def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypa
         sections = {"storage": "s3://lake/mqtwin", "s3": {"endpoint": endpoint, "region": "local"}}
         maintain = {"every": "5s", "trim_in_compact": True, **nothing}
         values = yaml.safe_load(text) | sections | {"maintain": maintain, "objective": "10m"}
-        del values["compact"]["spark"]["spark.sql.streaming.checkpointFileManagerClass"]
         return yaml.safe_dump(values)
 
+    request.addfinalizer(partial(pair.kill, "compact", "replay"))
     pair.kill("compact", "replay")
     with s3_server(tmp_path / "s3") as endpoint, pair.editing(".", "mqtwin.yaml", on_s3):
         local = ("--properties-file", CONF / "spark" / "local.properties")
         with submitted(pair, tmp_path / "driver", *local) as driver:
             reseed(pair.settings, GROUP)
             pair.start("replay")
+            pair.wait(90)
             sent = jms.send(pair.url(), queue, 3000, batch=20, rate=100)
             jms.receive(pair.url(), queue, 1000)
             pair.wait()
@@ -89,7 +91,6 @@ def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypa
         pair.start("compact")
         pair.wait()
         pair.disaster()
-        pair.kill("compact", "replay")
     assert jms.drain(pair.url(), queue) == sent[1000:]
 
 
@@ -122,7 +123,7 @@ def test_airflow_runs_each_dag(pair, jms, queue, tmp_path):
     assert pair.depths(pair.standby)[f"queue://{queue}"] == len(sent)
 
     pair.start("compact", "replay")
-    for dag in ("lag", "maintain", "audit"):
+    for dag in ("lag", "audit", "drill", "maintain"):
         assert airflow("dags", "test", f"mqtwin_{dag}") == 0
     assert len(pair.table().version.file_uris()) < 10
     assert (pair.layout.folder / "delta" / GROUP / "audit" / "report.html").exists()

@@ -13,7 +13,7 @@ from pathlib import Path
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import build_jar, class_path, java_tool
 
-DEADLINE_SECONDS = 400
+DEADLINE_SECONDS = 240
 JAR_SETS = ("activemq", "amqp-client")
 
 

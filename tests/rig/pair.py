@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
-from mqtwin.failover import failover
+from mqtwin.failover import failover, switchover
 from mqtwin.reseed import reseed
 from mqtwin.sandbox.layout import GROUP, JOBS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
@@ -99,7 +99,7 @@ class Pair:
         for part in parts:
             self.sandbox.start(part)
 
-    def wait(self, seconds=240):
+    def wait(self, seconds=180):
         return wait(self.settings, GROUP, seconds)
 
     def await_capture(self):
@@ -172,13 +172,44 @@ class Pair:
         finally:
             path.write_text(original)
 
+    @contextlib.contextmanager
+    def configured(self, **changes):
+        """Change the group's settings, and restart capture with them."""
+
+        def edit(text):
+            values = yaml.safe_load(text)
+            values["groups"][GROUP].update(changes)
+            return yaml.safe_dump(values)
+
+        with self.editing(".", "mqtwin.yaml", edit):
+            self.kill("capture")
+            self.start("capture")
+            rules = self.settings.groups[GROUP].rules
+            eventually(lambda: self.state(self.primary).rules == rules)
+            try:
+                yield
+            finally:
+                self.kill("capture")
+
+    def switch_over(self):
+        done = switchover(self.settings, GROUP, self.standby)
+        self.swap()
+        return done
+
+    def both(self):
+        """The URL of a client that moves by itself."""
+        return f"failover:({self.url('east')},{self.url('west')})?maxReconnectDelay=50"
+
+    def endpoint(self, site):
+        return self.settings.groups[GROUP].sites[site].endpoints[0]
+
     def heal(self):
         """Whatever a test has left, make it a primary and a standby that replicate."""
         self.start("kafka", *JOBS, self.primary)
         is_up = self.sandbox.processes[self.standby].leader() is not None
         if not is_up or status(self.settings, GROUP, math.inf).health != Health.HEALTHY:
             self.kill(self.standby)
-            shutil.rmtree(self.store_of(self.standby))
+            shutil.rmtree(self.store_of(self.standby), ignore_errors=True)
             self.start(self.standby)
             reseed(self.settings, GROUP, first_primary=self.primary)
         self.wait()

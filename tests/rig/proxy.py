@@ -17,6 +17,7 @@ class Proxy:
         self._server = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._server]
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
+        self.connections = 0
         self.muted = threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -24,6 +25,9 @@ class Proxy:
         return self
 
     def __exit__(self, *_):
+        self.cut()
+
+    def cut(self):
         for each in self._sockets:
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
@@ -35,6 +39,7 @@ class Proxy:
                 near, _ = self._server.accept()
                 far = socket.create_connection(self._target)
                 self._sockets += [near, far]
+                self.connections += 1
                 for pair in ((near, far, False), (far, near, True)):
                     threading.Thread(target=self._pump, args=pair, daemon=True).start()
 

@@ -40,11 +40,16 @@ class Broker:
         main = ["io.mqtwin.sandbox.Launcher", "activemq.xml"]
         self.process.start([java_tool("java"), *BROKER_OPTIONS, "-cp", jars, *main])
 
+    def _has_plugins_port(self):
+        is_stock = "ReplicationPlugin" not in (self.home / "activemq.xml").read_text()
+        return is_stock or "Connector mqtwin started" in self.process.output()
+
     @contextlib.contextmanager
     def running(self):
         self.launch()
         try:
             eventually(lambda: "For help or more information" in self.process.output())
+            eventually(self._has_plugins_port)
             yield self
         finally:
             self.process.end()

@@ -56,6 +56,8 @@ def test_promtool_accepts_the_rules_and_the_queries_and_the_right_alerts_fire(tm
         "MqtwinReplayLag": {"mqtwin_replay_lag_seconds": "0+60x20"},
         "MqtwinErrors": {"mqtwin_errors_total": "0+30x20"},
         "MqtwinRejects": {"mqtwin_rejected_records": "0 0 1x18"},
+        "MqtwinSynchronousStalled": {"mqtwin_synchronous_stalled": "1x20"},
+        "MqtwinProducersSlowed": {"mqtwin_producers_slowed": "1x20"},
         "MqtwinAuditFailed": {"mqtwin_audit_failures": "1x20"},
     }
     firing = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "10m"}

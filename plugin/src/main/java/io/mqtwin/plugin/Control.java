@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.IOException;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
 
@@ -20,13 +21,27 @@ final class Control {
   private final Inspector inspector;
   private final Roles roles;
   private final Vitals vitals;
+  private final Valve valve;
+  private final Lease lease;
+  private final Merger merger;
 
-  Control(Site site, Gate gate, Mirrors mirrors, Inspector inspector, Vitals vitals) {
-    this.vitals = vitals;
-    this.mirrors = mirrors;
-    this.inspector = inspector;
+  Control(
+      Site site,
+      Gate gate,
+      Mirrors mirrors,
+      Inspector inspector,
+      Vitals vitals,
+      Valve valve,
+      Lease lease,
+      Merger merger) {
     this.site = site;
     this.gate = gate;
+    this.mirrors = mirrors;
+    this.inspector = inspector;
+    this.vitals = vitals;
+    this.valve = valve;
+    this.lease = lease;
+    this.merger = merger;
     roles = new Roles(site, gate, mirrors);
   }
 
@@ -36,6 +51,7 @@ final class Control {
           "this broker is site '" + site.name + "', not '" + request.text("site") + "'");
     }
     vitals.heard(request.fields.get("job"));
+    lease.renew(request.fields.get("unsealed_since"));
     switch (request.verb) {
       case "state":
         return new Request("done", vitals.describe(state()).fields, List.of());
@@ -46,11 +62,15 @@ final class Control {
       case "fetch":
         return reply("done", fetch(request));
       case "apply":
+        String shortage = vitals.shortageOfDisk();
+        if (!shortage.isEmpty()) {
+          return new Request("failed", Map.of("reason", shortage), List.of());
+        }
         return reply(apply(new Part(request)) ? "done" : "stale", List.of());
       case "depths":
         return depths(new Scope(request.text("scope")));
       case "restore":
-        new Restorer(site, gate).restore(request.text("queue"), request.records);
+        Restorer.restore(site, gate, request.text("queue"), request.records);
         return reply("done", List.of());
       case "scan":
         return reply(
@@ -63,16 +83,30 @@ final class Control {
       case "release":
         return reply(roles.release(request) ? RESTARTING : "done", List.of());
       case "promote":
-        roles.promote(request);
+        return reply(roles.promote(request) ? RESTARTING : "done", List.of());
+      case "stand-down":
+        return reply(roles.standDown(request) ? RESTARTING : "done", List.of());
+      case "rules":
+        site.committer().alone(() -> site.recorder().follow(request));
         return reply("done", List.of());
+      case "pace":
+        valve.pace(request.number("per_second"), request.number("millis"));
+        return reply("done", List.of());
+      case "purge":
+        site.purgeOutbox("an operator purged it");
+        return reply("done", List.of());
+      case "merged":
+        String through = Long.toString(merger.through(request.number("epoch")));
+        return new Request("done", Map.of("through", through), List.of());
+      case "merge":
+        return new Request("done", merger.take(request), List.of());
       case "stand-by":
         return reply(roles.standBy(request) ? RESTARTING : "done", List.of());
       case "fence":
         roles.fence(request);
         return reply("done", List.of());
       case "vouch":
-        roles.vouch(request);
-        return reply("done", List.of());
+        return reply(roles.vouch(request) ? RESTARTING : "done", List.of());
       default:
         throw new Refusal(
             "this plugin does not know the request '" + request.verb + "'; upgrade it");
@@ -120,6 +154,7 @@ final class Control {
   private State state() throws IOException {
     return site.recorder()
         .state()
+        .with("clock", lease.clock())
         .with("serving", gate.isServing())
         .with("loaded", gate.hasOpened());
   }

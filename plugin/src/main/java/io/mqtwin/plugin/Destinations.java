@@ -25,7 +25,11 @@ public final class Destinations {
   static final String PREPARED = RESERVED + "prepared";
   static final String SCHEDULED = RESERVED + "scheduled";
   static final String POLICIES = RESERVED + "policies";
+  static final String MERGED = RESERVED + "merged";
   static final String CANARY = RESERVED + "canary";
+
+  /** An ordinary queue, but in every scope. */
+  static final String PARKED = QUEUE + "mqtwin.parked";
 
   private Destinations() {}
 

@@ -29,8 +29,10 @@ import org.slf4j.LoggerFactory;
  */
 final class Gate extends BrokerFilter {
   private static final Logger LOG = LoggerFactory.getLogger(Gate.class);
+  private static final long CLOSE_MILLIS = 3000;
 
   private final Site site;
+  private final Valve valve;
   private final Mirrors mirrors;
   private final ReplicationConnector replication;
   private final long graceMillis;
@@ -43,9 +45,9 @@ final class Gate extends BrokerFilter {
   private boolean closed;
 
   /** A negative grace is endless. */
-  Gate(
-      Broker next, Site site, Mirrors mirrors, ReplicationConnector replication, long graceMillis) {
+  Gate(Valve next, Site site, Mirrors mirrors, ReplicationConnector replication, long graceMillis) {
     super(next);
+    valve = next;
     this.mirrors = mirrors;
     this.site = site;
     this.replication = replication;
@@ -148,14 +150,26 @@ final class Gate extends BrokerFilter {
     if (opened && !closed) {
       closed = true;
       serving = false;
-      stopScheduler();
-      // Only a closed connection moves a failover client; an exception does not.
-      HeldConnectors.stopAll(getBrokerService());
+      stopScheduler(); // it deletes a due job even when the job's send is refused
+      valve.shut();
+      // Only a closed connection moves a failover client. One that is stuck must not delay a fence.
+      Thread closing = new Thread(this::closeConnectors, "mqtwin-close");
+      closing.setDaemon(true);
+      closing.start();
+      closing.join(CLOSE_MILLIS);
       LOG.warn("mqtwin: site {} is closed to clients", site.name);
     }
   }
 
-  void stopScheduler() throws Exception {
+  private void closeConnectors() {
+    try {
+      HeldConnectors.stopAll(getBrokerService());
+    } catch (Exception failure) {
+      LOG.error("mqtwin: a connector of site {} did not close", site.name, failure);
+    }
+  }
+
+  private void stopScheduler() throws Exception {
     Broker scheduler = getAdaptor(SchedulerBroker.class);
     if (opened && scheduler != null && !mirrors.stopFiring()) {
       ((SchedulerBroker) scheduler).getJobScheduler().stopDispatching();
@@ -196,7 +210,9 @@ final class Gate extends BrokerFilter {
 
   @Override
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
-    refuseUnlessOpen();
+    if (!starting && !opened) {
+      throw closedToClients();
+    }
     super.send(exchange, message);
   }
 
@@ -211,7 +227,11 @@ final class Gate extends BrokerFilter {
 
   private boolean opensAtStart() throws IOException {
     Role role = site.recorder().role();
-    return role == Role.UNASSIGNED || (role == Role.PRIMARY && graceMillis == 0);
+    return role == Role.UNASSIGNED || (role == Role.PRIMARY && grace() == 0);
+  }
+
+  private long grace() throws IOException {
+    return site.recorder().leaseMillis() > 0 ? -1 : graceMillis;
   }
 
   private void refuseUnlessOpen() throws IOException {
@@ -233,9 +253,9 @@ final class Gate extends BrokerFilter {
   }
 
   /** Another site may have been promoted while this one was down, and only the log can tell. */
-  private void awaitVouch() {
+  private void awaitVouch() throws IOException {
     LOG.info("mqtwin: site {} stays closed until capture finds no seal for its epoch", site.name);
-    if (graceMillis < 0) {
+    if (grace() < 0) {
       return;
     }
     graceTimer.schedule(
@@ -243,7 +263,7 @@ final class Gate extends BrokerFilter {
           @Override
           public void run() {
             try {
-              if (!opened && site.recorder().role() == Role.PRIMARY) {
+              if (!opened && site.recorder().role() == Role.PRIMARY && grace() >= 0) {
                 LOG.warn("mqtwin: capture has not vouched for site {}; opening anyway", site.name);
                 open();
               }

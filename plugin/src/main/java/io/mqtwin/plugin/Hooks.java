@@ -2,18 +2,26 @@ package io.mqtwin.plugin;
 
 import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
 import java.util.List;
+import java.util.concurrent.locks.Lock;
+import java.util.concurrent.locks.ReadWriteLock;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.TransactionBroker;
 import org.apache.activemq.broker.region.DestinationFactoryImpl;
+import org.apache.activemq.broker.region.Queue;
+import org.apache.activemq.broker.region.QueueMessageReference;
 import org.apache.activemq.broker.region.RegionBroker;
+import org.apache.activemq.broker.region.cursors.PendingList;
 import org.apache.activemq.broker.scheduler.JobSchedulerStore;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.broker.scheduler.memory.InMemoryJobSchedulerStore;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.command.MessageId;
 import org.apache.activemq.network.jms.JmsConnector;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.scheduler.JobSchedulerStoreImpl;
@@ -68,6 +76,32 @@ final class Hooks {
   @SuppressWarnings("unchecked")
   static List<JmsConnector> jmsConnectors(BrokerService service) throws Refusal {
     return (List<JmsConnector>) get(BrokerService.class, "jmsConnectors", service);
+  }
+
+  /** A queue's reference to a message, if it has one in memory. */
+  static QueueMessageReference pagedIn(Queue queue, MessageId id) throws Refusal {
+    Lock lock = ((ReadWriteLock) get(Queue.class, "pagedInMessagesLock", queue)).readLock();
+    lock.lock();
+    try {
+      return (QueueMessageReference)
+          ((PendingList) get(Queue.class, "pagedInMessages", queue)).get(id);
+    } finally {
+      lock.unlock();
+    }
+  }
+
+  /** Each public way to remove a message first pages more in. */
+  static void remove(Queue queue, ConnectionContext context, QueueMessageReference message)
+      throws Refusal {
+    try {
+      Method remove =
+          Queue.class.getDeclaredMethod(
+              "removeMessage", ConnectionContext.class, QueueMessageReference.class);
+      remove.setAccessible(true);
+      remove.invoke(queue, context, message);
+    } catch (ReflectiveOperationException | RuntimeException failure) {
+      throw unsupported(Queue.class, "removeMessage", failure);
+    }
   }
 
   static void clearProxyConnectors(BrokerService service) throws Refusal {

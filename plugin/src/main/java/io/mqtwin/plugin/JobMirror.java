@@ -43,7 +43,7 @@ final class JobMirror implements JobStore.Watcher {
   void inherit(Scope newScope) throws IOException {
     scope = newScope;
     for (Job job : jobs.jobs()) {
-      if (isInScope(job)) {
+      if (isInScope(job.payload.read())) {
         jobs.remove(job);
       }
     }
@@ -57,7 +57,7 @@ final class JobMirror implements JobStore.Watcher {
   @Override
   public void added(Job job) throws IOException {
     byte[] payload = job.payload.read();
-    if (!scope.covers(OpenWire.unmarshal(payload, Message.class).getDestination())) {
+    if (!isInScope(payload)) {
       removed(job.id);
       return;
     }
@@ -87,7 +87,7 @@ final class JobMirror implements JobStore.Watcher {
     for (Job job : jobs.jobs()) {
       live.add(Notes.numberFor(job.id));
       Job noted = read(Notes.numberFor(job.id));
-      if (noted == null || noted.next != job.next || !isInScope(noted)) {
+      if (noted == null || noted.next != job.next || !isInScope(noted.payload.read())) {
         added(job);
       }
     }
@@ -109,8 +109,8 @@ final class JobMirror implements JobStore.Watcher {
     }
   }
 
-  private boolean isInScope(Job job) throws IOException {
-    return scope.covers(OpenWire.unmarshal(job.payload.read(), Message.class).getDestination());
+  private boolean isInScope(byte[] payload) throws IOException {
+    return scope.covers(OpenWire.unmarshal(payload, Message.class).getDestination());
   }
 
   private List<Store.Held> page(List<Store.Held> before) throws IOException {
@@ -120,9 +120,10 @@ final class JobMirror implements JobStore.Watcher {
 
   private Job read(long number) throws IOException {
     byte[] content = Notes.read(site.store, Destinations.SCHEDULED, number);
-    if (content == null) {
-      return null;
-    }
+    return content == null ? null : decode(content);
+  }
+
+  static Job decode(byte[] content) throws IOException {
     AvroReader in = new AvroReader(content, 0);
     Job job = new Job();
     job.id = in.text();

@@ -16,6 +16,10 @@ final class Outbox {
   private static final int MAX_TRIMMED = 2000;
 
   final long epoch;
+
+  /** Its frames were given up, so `confirmed` no longer says what Kafka has. */
+  final boolean purged;
+
   private final Store store;
   private final String queue;
   private final TreeMap<Long, Frame> cached = new TreeMap<>();
@@ -27,6 +31,7 @@ final class Outbox {
 
   Outbox(Store store, State state) throws IOException {
     this.store = store;
+    purged = state.has(State.PURGED);
     head = state.head();
     epoch = head.position.epoch;
     queue = Destinations.OUTBOX + epoch;
@@ -109,10 +114,22 @@ final class Outbox {
     if (sequence > confirmed) {
       confirmed = sequence;
       bookmark = newBookmark;
+      notifyAll();
     }
     while (!cached.isEmpty() && cached.firstKey() <= confirmed) {
       cachedBytes -= cached.pollFirstEntry().getValue().bytes.length;
     }
+  }
+
+  synchronized boolean hasConfirmed(long sequence) {
+    return !purged && confirmed >= sequence;
+  }
+
+  synchronized boolean awaitConfirmed(long sequence, long millis) throws InterruptedException {
+    if (!hasConfirmed(sequence)) {
+      wait(millis);
+    }
+    return hasConfirmed(sequence);
   }
 
   /** True if confirmed frames are still in the store. */

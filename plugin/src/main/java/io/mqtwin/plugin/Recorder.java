@@ -23,7 +23,10 @@ final class Recorder implements Committer.Writer {
   private volatile State state;
   private volatile Outbox outbox;
   private volatile Scope scope;
-  private Seeder seeder;
+  private volatile Rules rules;
+  private volatile long leaseMillis;
+  private volatile Seeder seeder;
+  private volatile long seedEnd;
   private long trimAt = System.nanoTime();
   private long seedAt = System.nanoTime();
   private boolean clientsActive;
@@ -53,6 +56,37 @@ final class Recorder implements Committer.Writer {
 
   Scope scope() {
     return scope;
+  }
+
+  Rules rules() {
+    return rules;
+  }
+
+  boolean isSeeding() {
+    return seeder != null;
+  }
+
+  /** The last sequence of a seed that ended since the broker's start; or else 0. */
+  long seedEnd() {
+    return seedEnd;
+  }
+
+  long leaseMillis() {
+    return leaseMillis;
+  }
+
+  void follow(Request newRules) throws IOException {
+    save(Rules.replace(state, newRules));
+    rules = new Rules(state);
+  }
+
+  void purge(String reason) throws IOException {
+    if (state.role != Role.PRIMARY) {
+      throw new Refusal("this site is " + state.role.word + ", and only a primary's can be purged");
+    }
+    State now = state().without(State.SEED_AT).with(State.PURGED, true);
+    long end = now.position(State.POSITION).sequence;
+    restart(now.with(State.BROKEN, reason).with(State.CONFIRMED, end), false);
   }
 
   /** Null unless the site is, or was last, a primary. */
@@ -91,13 +125,17 @@ final class Recorder implements Committer.Writer {
   private void adopt(State next) throws IOException {
     boolean exports = next.role == Role.PRIMARY || next.role == Role.FENCED;
     Outbox current = exports ? new Outbox(store, next) : null;
+    scope = new Scope(next.text(State.SCOPE));
+    // Before the outbox, or a synchronous request could take the new one for confirmed.
+    seeder = next.has(State.SEED_AT) ? new Seeder(store, scope, next.text(State.SEED_AT)) : null;
+    seedEnd = 0;
     outbox = current;
     state = next;
-    scope = new Scope(next.text(State.SCOPE));
-    seeder = next.has(State.SEED_AT) ? new Seeder(store, scope, next.text(State.SEED_AT)) : null;
+    rules = new Rules(next);
+    leaseMillis = next.role == Role.PRIMARY ? next.number(State.LEASE_MILLIS) : 0;
     for (String name : store.destinations()) {
       if (name.startsWith(Destinations.OUTBOX)
-          && !(exports && name.equals(Destinations.OUTBOX + current.epoch))) {
+          && !(exports && !current.purged && name.equals(Destinations.OUTBOX + current.epoch))) {
         store.change(new Event(Event.Kind.DELETE, name, ""));
       }
     }
@@ -176,7 +214,7 @@ final class Recorder implements Committer.Writer {
       }
       place = held.order;
     }
-    if (outbox == null || !scope.covers(event.destination)) {
+    if (outbox == null || outbox.purged || !scope.covers(event.destination)) {
       store.change(event);
       return;
     }
@@ -234,6 +272,7 @@ final class Recorder implements Committer.Writer {
     State next = outbox.describe(state).with(head);
     save(batch, ended ? next.without(State.SEED_AT) : next.with(State.SEED_AT, seeder.at()));
     outbox.publish(head);
+    seedEnd = ended ? head.position.sequence : 0;
     seeder = ended ? null : seeder;
     long now = System.nanoTime();
     seedAt = now + (clientsActive ? SEED_REST * (now - started) : 0);
@@ -241,10 +280,14 @@ final class Recorder implements Committer.Writer {
   }
 
   private void record(Framer framer, Event event, long place) throws IOException {
-    if (framer != null
-        && scope.covers(event.destination)
-        && (seeder == null || seeder.hasPassed(event, place))) {
+    if (framer == null || !scope.covers(event.destination)) {
+      return;
+    }
+    if (seeder == null || seeder.hasPassed(event, place)) {
       framer.append(event);
+    } else if (event.gone && !Destinations.isReserved(event.destination)) {
+      // The seed will not have it, yet a resend or a stranded copy of it must be known as one.
+      framer.append(new Event(Event.Kind.AUDIT, event.destination, event.key));
     }
   }
 
@@ -257,7 +300,7 @@ final class Recorder implements Committer.Writer {
   }
 
   private static Framer framer(Store.Batch batch, State state, Outbox outbox, boolean seeding) {
-    if (outbox == null) {
+    if (outbox == null || outbox.purged) {
       return null;
     }
     return new Framer(

@@ -18,6 +18,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private String password = "";
   private String passwordFile = "";
   private long graceSeconds = 60;
+  private long minFreeBytes = 128L << 20;
   private final Limits.Values limits = new Limits.Values();
 
   public ReplicationPlugin() {}
@@ -47,6 +48,11 @@ public final class ReplicationPlugin implements BrokerPlugin {
   /** How long a starting primary waits for capture to vouch for it. Negative is endless. */
   public void setGraceSeconds(long graceSeconds) {
     this.graceSeconds = graceSeconds;
+  }
+
+  /** A standby applies nothing while its store's disk has less. */
+  public void setMinFreeBytes(long minFreeBytes) {
+    this.minFreeBytes = minFreeBytes;
   }
 
   public void setMaxMessageBytes(long maxMessageBytes) {
@@ -80,15 +86,20 @@ public final class ReplicationPlugin implements BrokerPlugin {
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, MqtwinStore.of(adapter), service);
     Transactions transactions = new Transactions(here);
-    Hooks.install(next, new Stores(here, adapter, transactions), transactions);
+    Synchrony synchrony = new Synchrony(here, transactions);
+    Hooks.install(next, new Stores(here, adapter, transactions, synchrony), transactions);
     ReplicationConnector connector = new ReplicationConnector(service, new URI(listen));
     Mirrors mirrors = new Mirrors(here, new Policies(service), Hooks.watchJobs(next));
     Broker limited = new Limits(next, here, transactions, limits);
-    Gate gate = new Gate(limited, here, mirrors, connector, graceSeconds * 1000);
-    Vitals vitals = new Vitals(here, gate);
+    Lease lease = new Lease(here);
+    Valve valve = new Valve(limited, here, lease, synchrony);
+    Gate gate = new Gate(valve, here, mirrors, connector, graceSeconds * 1000);
+    Vitals vitals = new Vitals(here, gate, valve, synchrony, minFreeBytes);
+    new Warden(here, gate, valve, lease, vitals).watch(service);
     vitals.register(service);
     Inspector inspector = new Inspector(here, service, mirrors);
-    Control control = new Control(here, gate, mirrors, inspector, vitals);
+    Merger merger = new Merger(here, gate, transactions);
+    Control control = new Control(here, gate, mirrors, inspector, vitals, valve, lease, merger);
     connector.leadTo(new ControlChannel(next, control, user, secret));
     return gate;
   }

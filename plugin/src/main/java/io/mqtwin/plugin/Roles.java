@@ -20,14 +20,16 @@ final class Roles {
    * Makes the site the primary of an epoch, and returns when it takes clients. {@code at} is where
    * the caller saw it, so that a standby which has moved since is not promoted on a stale plan.
    */
-  void promote(Request request) throws Exception {
+  synchronized boolean promote(Request request) throws Exception {
     long epoch = request.number("epoch");
     Position at = request.position("at");
     boolean seeded = request.flag("seeded");
     Frame.Head anchor =
         new Frame.Head(new Position(epoch, 0), Base64.getDecoder().decode(request.text("hash")), 0);
     State next =
-        member(request, Role.PRIMARY)
+        Rules.replace(member(request, Role.PRIMARY), request)
+            .withIfGiven(State.LEASE_MILLIS, request)
+            .withIfGiven(State.OWED_SEAL, request)
             .with(anchor)
             .with(State.BOOKMARK, request.text("bookmark"))
             .with(State.SCOPE, request.text("scope"));
@@ -43,7 +45,15 @@ final class Roles {
                 recorder.restart(heirTo(state, next), seeded);
               }
             });
-    gate.open();
+    return open();
+  }
+
+  /** Returns true if the broker has been closed, and must restart first. */
+  private boolean open() throws Exception {
+    if (!gate.hasClosed()) {
+      gate.open();
+    }
+    return gate.hasClosed();
   }
 
   /** False if the site already leads the next state's epoch. Refuses if it cannot begin it. */
@@ -86,7 +96,7 @@ final class Roles {
    * Makes the site a standby that waits for a seed. Returns true if the broker must restart, which
    * is the only way to unload its destinations.
    */
-  boolean standBy(Request request) throws Exception {
+  synchronized boolean standBy(Request request) throws Exception {
     State next = member(request, Role.STANDBY);
     Recorder recorder = site.recorder();
     site.committer()
@@ -109,7 +119,7 @@ final class Roles {
    * Makes the site an ordinary broker with the messages that it has, and returns when it takes
    * clients. Returns true if it must restart first.
    */
-  boolean release(Request request) throws Exception {
+  synchronized boolean release(Request request) throws Exception {
     Recorder recorder = site.recorder();
     site.committer()
         .alone(
@@ -139,11 +149,11 @@ final class Roles {
   }
 
   /** Ends the site's time as primary of an epoch. Its outbox stays, and can still be read. */
-  void fence(Request request) throws Exception {
+  synchronized void fence(Request request) throws Exception {
     long epoch = request.number("epoch");
     Recorder recorder = site.recorder();
     checkEpoch(recorder.state(), epoch);
-    gate.stopScheduler(); // it deletes a due job even when the job's send is refused
+    gate.close(); // first, so that what clients have begun ends well
     site.committer()
         .alone(
             () -> {
@@ -152,13 +162,38 @@ final class Roles {
               State fenced = state.with(State.ROLE, Role.FENCED.word);
               recorder.save(request.flag("sealed") ? fenced.with(State.SEALED, true) : fenced);
             });
-    gate.close();
+    gate.close(); // its grace time may have ended meanwhile
+  }
+
+  /**
+   * Makes a fenced site a standby where it is: the log has all its commits. Returns true if the
+   * broker must restart.
+   */
+  synchronized boolean standDown(Request request) throws Exception {
+    Position at = request.position("at");
+    State next = member(request, Role.STANDBY).with(State.POSITION, at);
+    Recorder recorder = site.recorder();
+    site.committer()
+        .alone(
+            () -> {
+              State state = recorder.state();
+              checkGroup(state, next);
+              if (state.role == Role.STANDBY) {
+                return;
+              }
+              boolean whole = !state.has(State.BROKEN) && !state.has(State.SEED_AT);
+              if (state.role != Role.FENCED || !whole || !state.position(State.POSITION).isAt(at)) {
+                throw new Refusal(describe(state) + ", not fenced and whole at " + at);
+              }
+              recorder.restart(next.keeping(state, State.SCOPE), false);
+            });
+    return gate.hasOpened();
   }
 
   /** Opens a primary that has started closed: capture has found no seal for its epoch. */
-  void vouch(Request request) throws Exception {
+  synchronized boolean vouch(Request request) throws Exception {
     checkEpoch(site.recorder().state(), request.number("epoch"));
-    gate.open();
+    return site.recorder().role() == Role.PRIMARY && open();
   }
 
   private State member(Request request, Role role) throws Refusal {

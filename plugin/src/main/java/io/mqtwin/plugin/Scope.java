@@ -31,7 +31,7 @@ final class Scope {
     if (Destinations.isReserved(name)) {
       return !Destinations.isLocal(name);
     }
-    if (included.isEmpty() && excluded.isEmpty()) {
+    if ((included.isEmpty() && excluded.isEmpty()) || name.equals(Destinations.PARKED)) {
       return true;
     }
     if (remembered.size() > MAX_REMEMBERED) {

@@ -17,7 +17,7 @@ final class Site {
   final String name;
   final Store store;
   private final BrokerService service;
-  private Recorder recorder;
+  private volatile Recorder recorder;
   private volatile Committer committer;
 
   Site(String name, Store store, BrokerService service) {
@@ -29,6 +29,17 @@ final class Site {
   Recorder recorder() throws IOException {
     committer();
     return recorder;
+  }
+
+  /** For callers that cannot come before the start. */
+  Recorder started() {
+    return recorder;
+  }
+
+  /** Gives up what Kafka lacks, and records nothing more: a loud break. */
+  void purgeOutbox(String reason) throws IOException {
+    committer().alone(() -> recorder.purge("site " + name + " gave up its outbox: " + reason));
+    LOG.error("mqtwin: replication is broken: {}; run `mqtwin reseed`", reason);
   }
 
   Committer committer() throws IOException {

@@ -25,6 +25,11 @@ public interface SiteMXBean {
   /** The age of the oldest frame that Kafka has not confirmed. */
   long getOutboxMillis() throws IOException;
 
+  /** From a timeout on a synchronous destination until Kafka has caught up. */
+  boolean isSynchronousStalled() throws IOException;
+
+  long getSynchronousTimeouts();
+
   /** Since the job's last request, or else since the broker's start. */
   long getCaptureSilentMillis();
 

@@ -23,6 +23,14 @@ final class State {
   static final String SEED_AT = "seed_at";
   static final String SEALED = "sealed";
   static final String SCOPE = "scope";
+  static final String LEASE_MILLIS = "lease_ms";
+
+  /** The seal that began the epoch, if it could not be written to the log. */
+  static final String OWED_SEAL = "owed_seal";
+
+  /** Set from a purge of the outbox until the next epoch: nothing is recorded. */
+  static final String PURGED = "purged";
+
   static final String LOADING_SEED = "loading_seed";
   static final String MIXED_COMMITS = "mixed_commits";
 
@@ -73,6 +81,10 @@ final class State {
     Map<String, String> changed = new TreeMap<>(fields);
     changed.put(key, value.toString());
     return new State(changed);
+  }
+
+  State withIfGiven(String key, Request request) {
+    return request.fields.containsKey(key) ? with(key, request.fields.get(key)) : this;
   }
 
   State without(String key) {

@@ -15,8 +15,10 @@ final class Stores {
   private final Site site;
   private final PersistenceAdapter adapter;
   private final Transactions transactions;
+  private final Synchrony synchrony;
 
-  Stores(Site site, PersistenceAdapter adapter, Transactions transactions) {
+  Stores(Site site, PersistenceAdapter adapter, Transactions transactions, Synchrony synchrony) {
+    this.synchrony = synchrony;
     this.site = site;
     this.adapter = adapter;
     this.transactions = transactions;
@@ -31,13 +33,13 @@ final class Stores {
   MessageStore queue(ActiveMQQueue queue) throws IOException {
     String name = create(queue);
     MessageStore plain = adapter.createQueueMessageStore(queue);
-    return new QueueStore(plain, new Writes(site, transactions, name, plain));
+    return new QueueStore(plain, new Writes(site, transactions, synchrony, name, plain));
   }
 
   TopicMessageStore topic(ActiveMQTopic topic) throws IOException {
     String name = create(topic);
     TopicMessageStore plain = adapter.createTopicMessageStore(topic);
-    return new TopicStore(plain, new Writes(site, transactions, name, plain));
+    return new TopicStore(plain, new Writes(site, transactions, synchrony, name, plain));
   }
 
   /** An empty destination is state too. */

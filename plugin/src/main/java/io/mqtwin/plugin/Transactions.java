@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Predicate;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.command.XATransactionId;
@@ -23,6 +24,7 @@ final class Transactions implements TransactionStore {
     final List<Operation> operations = new ArrayList<>();
     long bytes;
     Refusal refusal;
+    volatile boolean synchronous;
   }
 
   private final Site site;
@@ -44,7 +46,36 @@ final class Transactions implements TransactionStore {
     }
   }
 
+  void addNote(TransactionId id, Event note) {
+    append(id, note);
+  }
+
   void remove(TransactionId id, Event event) {
+    append(id, event);
+  }
+
+  void markSynchronous(TransactionId id) {
+    open.computeIfAbsent(id, unused -> new Open()).synchronous = true;
+  }
+
+  boolean isPrepared(TransactionId id) {
+    return prepared.containsKey(id);
+  }
+
+  /** True if a transaction, open or prepared, changes any of some destinations. */
+  boolean touches(TransactionId id, Predicate<String> destinations) {
+    Predicate<Operation> matches = each -> destinations.test(each.peek().destination);
+    Open transaction = open.get(id);
+    if (transaction != null) {
+      synchronized (transaction) {
+        return transaction.synchronous || transaction.operations.stream().anyMatch(matches);
+      }
+    }
+    Prepared ready = prepared.get(id);
+    return ready != null && ready.toCommit().stream().anyMatch(matches);
+  }
+
+  private void append(TransactionId id, Event event) {
     Open transaction = open.computeIfAbsent(id, unused -> new Open());
     synchronized (transaction) {
       transaction.operations.add(new Operation(event));

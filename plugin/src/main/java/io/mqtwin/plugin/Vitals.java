@@ -9,10 +9,16 @@ import org.apache.activemq.broker.BrokerService;
 final class Vitals implements SiteMXBean {
   private final Site site;
   private final Gate gate;
+  private final Valve valve;
+  private final Synchrony synchrony;
+  private final long minFreeBytes;
   private volatile long captureHeardAt = System.nanoTime();
   private volatile long replayHeardAt = System.nanoTime();
 
-  Vitals(Site site, Gate gate) {
+  Vitals(Site site, Gate gate, Valve valve, Synchrony synchrony, long minFreeBytes) {
+    this.valve = valve;
+    this.synchrony = synchrony;
+    this.minFreeBytes = minFreeBytes;
     this.site = site;
     this.gate = gate;
   }
@@ -38,7 +44,27 @@ final class Vitals implements SiteMXBean {
         .with("capture_silent_ms", getCaptureSilentMillis())
         .with("replay_silent_ms", getReplaySilentMillis())
         .with("outbox_bytes", getOutboxBytes())
-        .with("outbox_ms", getOutboxMillis());
+        .with("outbox_ms", getOutboxMillis())
+        .with("paced", valve.isPacing())
+        .with("blocking", valve.isBlocking())
+        .with("stalled", isSynchronousStalled())
+        .with("shortage", shortageOfDisk());
+  }
+
+  /** A standby stops short of a full disk, on which its broker would stop. Empty if it has room. */
+  String shortageOfDisk() throws IOException {
+    long free = gate.getBrokerService().getPersistenceAdapter().getDirectory().getUsableSpace();
+    return free < minFreeBytes ? "the disk of its store has less than minFreeBytes left" : "";
+  }
+
+  @Override
+  public boolean isSynchronousStalled() throws IOException {
+    return synchrony.isStalled();
+  }
+
+  @Override
+  public long getSynchronousTimeouts() {
+    return synchrony.timeouts();
   }
 
   @Override

@@ -18,14 +18,21 @@ import org.apache.activemq.store.MessageStore;
 final class Writes {
   private final Site site;
   private final Transactions transactions;
+  private final Synchrony synchrony;
   private final String destination;
   private final MessageStore plain;
   private volatile IndexListener listener;
   private volatile Commit newestRemove;
 
-  Writes(Site site, Transactions transactions, String destination, MessageStore plain) {
+  Writes(
+      Site site,
+      Transactions transactions,
+      Synchrony synchrony,
+      String destination,
+      MessageStore plain) {
     this.site = site;
     this.transactions = transactions;
+    this.synchrony = synchrony;
     this.destination = destination;
     this.plain = plain;
   }
@@ -47,6 +54,7 @@ final class Writes {
             queue.onAdd(new IndexListener.MessageContext(context, message, release));
           }
         };
+    synchrony.storing(id, destination);
     if (message.getTransactionId() == null) {
       site.committer()
           .commit(List.of(new Operation(event.with(OpenWire.marshal(message)), null, placed)));
@@ -66,6 +74,9 @@ final class Writes {
       synchronized (this) {
         newestRemove = site.committer().commitSoon(new Operation(event));
       }
+    } else if (ack != null && ack.getConsumerId() == null) {
+      // A purge ignores an IOException, and would try for ever.
+      throw new IllegalStateException("site " + site.name + " is closed to clients");
     } else {
       throw new Refusal("site " + site.name + " is closed to clients");
     }

@@ -1,0 +1,236 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.concurrent.Callable;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.broker.BrokerFilter;
+import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.broker.ProducerBrokerExchange;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.ProducerInfo;
+import org.apache.activemq.command.TransactionId;
+import org.apache.activemq.state.ProducerState;
+
+/**
+ * Slows, blocks or holds what clients send and commit, and never what the broker itself does.
+ *
+ * <p>A site that is closing does not answer with an error, which a {@code failover:} client would
+ * hand to its application. It holds the request until the connection closes, and the client takes
+ * it to the next site.
+ */
+final class Valve extends BrokerFilter {
+  private static final long POLL_MILLIS = 5;
+  private static final long FINISH_NANOS = TimeUnit.SECONDS.toNanos(1);
+
+  /** For the answers to the last requests to leave. */
+  private static final long ANSWER_MILLIS = 25;
+
+  private final Site site;
+  private final Lease lease;
+  private final Synchrony synchrony;
+  private final AtomicInteger working = new AtomicInteger();
+  private final ThreadLocal<Boolean> inside = ThreadLocal.withInitial(() -> false);
+  private volatile boolean shut;
+  private volatile boolean blocking;
+  private volatile long pacedUntil = System.nanoTime();
+  private long gapNanos;
+  private long nextSendAt = System.nanoTime();
+
+  Valve(Broker next, Site site, Lease lease, Synchrony synchrony) {
+    super(next);
+    this.site = site;
+    this.lease = lease;
+    this.synchrony = synchrony;
+  }
+
+  /** Lets nothing more begin, and gives what has begun a moment to be answered. */
+  void shut() throws InterruptedException {
+    shut = true;
+    long deadline = System.nanoTime() + FINISH_NANOS;
+    while (working.get() > 0 && deadline - System.nanoTime() > 0) {
+      Thread.sleep(1);
+    }
+    Thread.sleep(ANSWER_MILLIS);
+  }
+
+  void block(boolean isFull) {
+    blocking = isFull;
+  }
+
+  boolean isBlocking() {
+    return blocking;
+  }
+
+  /** It ends by itself, so producers run free when whoever asked for it is gone. */
+  synchronized void pace(long perSecond, long millis) {
+    gapNanos = TimeUnit.SECONDS.toNanos(1) / Math.max(perSecond, 1);
+    pacedUntil = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(millis);
+    nextSendAt = millis == 0 ? pacedUntil : nextSendAt;
+  }
+
+  boolean isPacing() {
+    return pacedUntil - System.nanoTime() > 0;
+  }
+
+  @Override
+  public void addProducer(ConnectionContext context, ProducerInfo info) throws Exception {
+    if (isClients(context) && context.isReconnect()) {
+      synchrony.reconnecting(context, info.getDestination());
+    }
+    super.addProducer(context, info);
+  }
+
+  @Override
+  public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
+    ConnectionContext context = exchange.getConnectionContext();
+    ProducerState producer = exchange.getProducerState();
+    // A dead letter or an advisory comes in a client's context, and with no producer's id.
+    if (!isClients(context) || producer == null || producer.getInfo().getProducerId() == null) {
+      refuseUnlessRoleServes();
+      super.send(exchange, message);
+      return;
+    }
+    if ((blocking || isPacing()) && isReplicated(message)) {
+      awaitTurn(context);
+    }
+    boolean answered = message.isResponseRequired();
+    boolean isGuarded = lease.nanos() > 0 || site.recorder().rules().hasSynchronous();
+    boolean mustWaitHere =
+        isGuarded && answered && message.isPersistent() && !message.isInTransaction();
+    ProducerBrokerExchange used = mustWaitHere ? undeferred(exchange, message) : exchange;
+    Callable<Void> work =
+        () -> {
+          super.send(used, message);
+          return null;
+        };
+    pass(
+        context,
+        () -> {
+          synchrony.send(context, message, answered, work);
+          return null;
+        });
+  }
+
+  /**
+   * A full destination would answer the send later, from a thread of its own, past every check.
+   * With no answer asked for and no window, it makes this thread wait.
+   */
+  private static ProducerBrokerExchange undeferred(
+      ProducerBrokerExchange exchange, Message message) {
+    message.setResponseRequired(false);
+    if (exchange.getProducerState().getInfo().getWindowSize() == 0) {
+      return exchange;
+    }
+    ProducerBrokerExchange copy = exchange.copy();
+    copy.setProducerState(new ProducerState(exchange.getProducerState().getInfo().copy()));
+    copy.getProducerState().getInfo().setWindowSize(0);
+    return copy;
+  }
+
+  @Override
+  public int prepareTransaction(ConnectionContext context, TransactionId id) throws Exception {
+    return end(context, id, () -> super.prepareTransaction(context, id));
+  }
+
+  @Override
+  public void commitTransaction(ConnectionContext context, TransactionId id, boolean onePhase)
+      throws Exception {
+    end(
+        context,
+        id,
+        () -> {
+          super.commitTransaction(context, id, onePhase);
+          return null;
+        });
+  }
+
+  @Override
+  public void rollbackTransaction(ConnectionContext context, TransactionId id) throws Exception {
+    Callable<Void> work =
+        () -> {
+          super.rollbackTransaction(context, id);
+          return null;
+        };
+    if (synchrony.isPrepared(id)) {
+      end(context, id, work);
+    } else {
+      work.call(); // nothing of it was stored
+    }
+  }
+
+  private <T> T end(ConnectionContext context, TransactionId id, Callable<T> work)
+      throws Exception {
+    return isClients(context) ? pass(context, () -> synchrony.end(context, id, work)) : work.call();
+  }
+
+  private <T> T pass(ConnectionContext context, Callable<T> work) throws Exception {
+    while (true) {
+      working.incrementAndGet();
+      if (!isShut()) {
+        break;
+      }
+      working.decrementAndGet();
+      pause(context);
+    }
+    T result;
+    try {
+      try {
+        inside.set(true);
+        result = work.call();
+      } finally {
+        inside.set(false);
+        working.decrementAndGet();
+      }
+    } catch (Exception failure) {
+      while (shut) {
+        pause(context);
+      }
+      throw failure;
+    }
+    while (lease.hasLapsed()) {
+      pause(context); // another site may be the primary by now
+    }
+    return result;
+  }
+
+  private void awaitTurn(ConnectionContext context) throws Exception {
+    long turn;
+    synchronized (this) {
+      long now = System.nanoTime();
+      turn = nextSendAt - now > 0 ? nextSendAt : now;
+      nextSendAt = turn + (isPacing() ? gapNanos : 0);
+    }
+    while (blocking || (isPacing() && turn - System.nanoTime() > 0)) {
+      pause(context);
+    }
+  }
+
+  private boolean isShut() throws IOException {
+    return shut || lease.hasLapsed() || !site.recorder().role().takesClientWork();
+  }
+
+  private boolean isClients(ConnectionContext context) {
+    return context != null && context.getConnection() != null && !inside.get();
+  }
+
+  private boolean isReplicated(Message message) throws IOException {
+    return message.isPersistent()
+        && !message.getDestination().isTemporary()
+        && site.recorder().scope().covers(Destinations.nameOf(message.getDestination()));
+  }
+
+  private void refuseUnlessRoleServes() throws IOException {
+    if (!site.recorder().role().takesClientWork()) {
+      throw new Refusal("site " + site.name + " is closed to clients");
+    }
+  }
+
+  private void pause(ConnectionContext context) throws Refusal, InterruptedException {
+    if (context.getStopping().get()) {
+      throw new Refusal("site " + site.name + " has closed the connection");
+    }
+    Thread.sleep(POLL_MILLIS);
+  }
+}

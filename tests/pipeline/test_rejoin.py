@@ -1,0 +1,154 @@
+"""An old primary returns: what it had stranded is merged once, or parked with the reason."""
+
+import json
+
+import pytest
+
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.jobs.maintain import maintain_group
+from mqtwin.rejoin import rejoin
+from mqtwin.sandbox.layout import GROUP
+from mqtwin.schemas import tables
+from mqtwin.schemas.control import Role
+from tests.rig.clients import JmsError
+from tests.rig.waiting import eventually
+
+KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
+
+
+def cut_off(pair):
+    """What the primary commits from now on is stranded."""
+    pair.await_capture()
+    pair.kill("capture")
+
+
+def lose_primary(pair):
+    pair.kill(pair.primary)
+    pair.fail_over()
+    pair.start("capture")
+
+
+def rejoined(pair):
+    pair.start(pair.standby)
+    done = pair.cli("rejoin", pair.standby, "--yes", "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_30_unsent_commits_are_delivered_once_after_a_trim_and_a_killed_rejoin(
+    pair, jms, queue, monkeypatch
+):
+    sent = jms.send(pair.url(), queue, 1)
+    cut_off(pair)
+    sent += jms.send(pair.url(), queue, 29, batch=0)
+    sent += jms.send(pair.url(), queue, 3, size=2_000_000)
+    lose_primary(pair)
+    sealed_at = eventually(
+        lambda: (e := pair.ledger().epoch).site == pair.primary and e
+    ).seal_offset
+    jms.send(pair.url(), f"{queue}.other", 1)
+    pair.await_delta()
+    settings = load_settings(pair.settings_plus(maintain=KEEP_NOTHING))
+    with pair.log() as log:
+        eventually(lambda: maintain_group(settings, GROUP) and log.extent().low > sealed_at)
+    pair.start(pair.standby)
+    eventually(lambda: pair.state(pair.standby).role == Role.FENCED)
+    with pytest.raises(JmsError, match="Could not connect"):
+        jms.connect(pair.url(pair.standby))
+
+    merge, calls = Site.merge, []
+
+    def merge_and_die(*arguments):
+        calls.append(merge(*arguments))
+        if len(calls) == 12:
+            raise KeyboardInterrupt
+        return calls[-1]
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Site, "merge", merge_and_die)
+        rejoin(pair.settings, GROUP, pair.standby)
+    taken = jms.receive(pair.url(), queue, 5)
+    done = rejoined(pair)
+
+    assert (done["merged_commits"], done["parked_commits"]) == (30, 0)
+    assert pair.table().count(tables.VIEWS["stranded"]) >= 30
+    assert rejoined(pair)["stranded_events"] == 0
+    pair.disaster()
+    assert taken + jms.drain(pair.url(), queue) == sent
+
+
+def test_both_sites_end_with_6_to_10_and_16_to_20(pair, jms, queue):
+    first = jms.send(pair.url(), queue, 5, batch=0)
+    cut_off(pair)
+    stranded = jms.send(pair.url(), queue, 5, batch=0)
+    lose_primary(pair)
+    later = jms.send(pair.url(), queue, 10, batch=0)
+    assert jms.receive(pair.url(), queue, 10) == first + later[:5]
+
+    rejoined(pair)
+
+    with jms.connect(pair.url()) as browser:
+        assert browser.call("browse", destination=queue) == later[5:] + stranded
+    pair.switch_over()
+    assert jms.drain(pair.url(), queue) == later[5:] + stranded
+
+
+def test_what_was_done_again_is_parked_and_the_rest_is_merged_whole(pair, jms, queue):
+    def move(source, target):
+        with jms.connect(f"{pair.url()}?jms.prefetchPolicy.all=0", transacted=True) as client:
+            client.call("receive", destination=source, count=1)
+            return client.call("send", destination=target, count=1, batch=1)
+
+    jms.rest(pair.url(), "mqtwin.parked", quiet_ms=100)
+    topic = f"topic://{queue}"
+    inputs = {name: jms.send(pair.url(), f"{queue}.{name}", 3) for name in ("again", "once")}
+    jms.subscribe(pair.url(), topic, queue)
+    published = jms.send(pair.url(), topic, 2)
+    with jms.connect(pair.both()) as producer:
+        cut_off(pair)
+        resent = producer.call("send", destination=f"{queue}.resent", count=1)
+        doubled = move(f"{queue}.again", f"{queue}.out")
+        merged = move(f"{queue}.once", f"{queue}.out")
+        jms.send(pair.url(), f"{queue}.passing", 4)
+        jms.receive(pair.url(), f"{queue}.passing", 4)
+        published += jms.send(pair.url(), topic, 1)
+        assert jms.rest(pair.url(), topic, queue, count=1, quiet_ms=9000) == published[:1]
+        pair.state(pair.primary)
+        lose_primary(pair)
+        producer.call("resend")
+    assert jms.drain(pair.url(), f"{queue}.resent") == resent
+    redone = move(f"{queue}.again", f"{queue}.out")
+
+    done = rejoined(pair)
+
+    assert done["reasons"] == {
+        "a message that it added was sent again": 1,
+        "a message that it removed was consumed again": 1,
+    }
+    assert done["compacted_commits"] == 2
+    assert pair.cli("verify").returncode == 0
+    parked = [each["properties"] for each in jms.drain(pair.url(), "mqtwin.parked", detail="full")]
+    assert [each["mqtwinMessageId"] for each in parked] == [
+        f"String:{each.split()[0]}" for each in resent + doubled
+    ]
+    assert "consumed again" in parked[1]["mqtwinReason"]
+    assert jms.drain(pair.url(), f"{queue}.out") == redone + merged
+    for name, messages in inputs.items():
+        assert jms.drain(pair.url(), f"{queue}.{name}") == messages[1:]
+    assert (
+        jms.drain(pair.url(), f"{queue}.resent") == jms.drain(pair.url(), f"{queue}.passing") == []
+    )
+    assert jms.rest(pair.url(), topic, queue) == published[1:]
+
+
+def test_with_nothing_stranded_it_needs_no_seed(pair, jms, queue):
+    sent = jms.send(pair.url(), queue, 10)
+    pair.disaster()
+    sent += jms.send(pair.url(), queue, 10)
+    assert pair.cli("rejoin", pair.primary, "--yes").returncode == 4
+
+    assert rejoined(pair)["reseeded"] is False
+
+    pair.disaster()
+    assert jms.drain(pair.url(), queue) == sent

@@ -1,0 +1,331 @@
+"""Switchover, failover and fencing: one winner, and what each command says of it."""
+
+import contextlib
+import json
+import os
+import pty
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.failover import carry_out, failover, plan
+from mqtwin.reseed import reseed
+from mqtwin.sandbox.layout import GROUP, SITES
+from mqtwin.sandbox.sandbox import Sandbox
+from mqtwin.schemas.control import Role
+from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.roles import Action
+from tests.rig.clients import JmsError, confirmed
+from tests.rig.pair import MQTWIN, mqtwin
+from tests.rig.proxy import Proxy
+from tests.rig.waiting import eventually
+
+NOWHERE = ["127.0.0.1:1"]
+
+
+class KilledError(Exception):
+    pass
+
+
+def open_sites(pair):
+    return [site for site in SITES if pair.state(site).serving]
+
+
+def test_there_and_back_under_traffic_every_confirmed_send_is_consumed_once(pair, jms, queue):
+    def consume(count):
+        taken = []
+        while len(taken) < count:
+            reply = consumer.begin("receive", destination=queue, count=10, batch=10).result(90)
+            assert "TransactionRolledBack" in reply.get("error", "TransactionRolledBack"), reply
+            taken += reply["confirmed"]
+        return taken
+
+    first = pair.state(pair.primary).position.epoch
+    sent = jms.send(pair.url(), queue, 100)
+    with (
+        jms.connect(pair.both()) as producer,
+        jms.connect(pair.both(), transacted=True) as consumer,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        sending = producer.begin("send", destination=queue, count=3000, rate=200)
+        taking = pool.submit(consume, 3100)
+        done = pair.cli("switchover", "--to", pair.standby, "--yes")
+        assert (done.returncode, "Nothing was lost." in done.stdout) == (0, True), done.stderr
+        pair.swap()
+        pair.kill("replay")  # so that the way back begins with a backlog
+        waiting = jms.send(pair.url(), f"{queue}.backlog", 5000)
+        assert not sending.done()
+        pair.switch_over()
+        assert taking.result(120) == sent + confirmed(sending)
+
+    pair.start("replay")
+    pair.wait()
+    code, report = pair.status()
+    assert (code, [each["epoch"] for each in report["role_changes"][-2:]]) == (
+        0,
+        [first + 1, first + 2],
+    )
+    assert not any(epoch.seeded for epoch in pair.ledger().epochs[-2:])
+    assert pair.cli("verify").returncode == 0
+    assert jms.drain(pair.url(), f"{queue}.backlog") == waiting
+    assert jms.drain(pair.url(), queue) == []
+
+
+def test_what_was_prepared_before_a_switchover_ends_after_it_on_both_sites(pair, jms, queue):
+    with jms.connect(pair.url(), xa=True) as client:
+        client.call("xa", step="start", name=queue)
+        made = client.begin("send", destination=queue, count=3).result(60)["unconfirmed"]
+        client.call("xa", step="prepare", name=queue)
+    pair.switch_over()
+    with jms.connect(pair.url(), xa=True) as manager:
+        assert manager.call("xa", step="recover") == [queue]
+        manager.call("xa", step="commit", name=queue)
+    pair.switch_over()
+
+    reached = pair.wait()
+    assert [pair.depths(site)[f"queue://{queue}"] for site in SITES] == [3, 3]
+    with jms.connect(pair.url(), xa=True) as manager:
+        assert manager.call("xa", step="recover") == []
+    assert pair.wait() == reached
+    assert jms.drain(pair.url(), queue) == made
+
+
+def test_a_switchover_that_is_killed_at_each_step_finishes_or_goes_back(pair, jms, queue):
+    def one_step(to):
+        taken = []
+
+        def kill_at_the_second(step):
+            if taken:
+                raise KilledError
+            taken.append(step.action)
+
+        with contextlib.suppress(KilledError):
+            carry_out(
+                pair.settings, plan(pair.settings, GROUP, to, planned=True), kill_at_the_second
+            )
+        return taken
+
+    pair.kill("capture", "replay")
+    sent, steps = jms.send(pair.url(), queue, 20), []
+    while taken := one_step(pair.standby):
+        steps += taken
+        assert open_sites(pair) == [pair.standby] * (Action.PROMOTE in steps)
+    assert steps == ["fence", "drain", "seal", "notify", "catch up", "promote", "stand down"]
+    pair.swap()
+
+    sent += jms.send(pair.url(), queue, 20)
+    with subprocess.Popen(
+        [
+            *MQTWIN,
+            "switchover",
+            "--to",
+            pair.standby,
+            "--yes",
+            "--config",
+            pair.layout.settings_file,
+        ],
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as command:
+        next(line for line in command.stderr if "to clients" in line and "INFO" in line)
+        pair.process(pair.standby).leader().suspend()
+        eventually(lambda: pair.state(pair.primary).role == Role.FENCED)
+        command.kill()
+    pair.kill(pair.standby)
+    back = pair.cli("switchover", "--to", pair.primary, "--yes")
+    assert back.returncode == 0, back.stderr
+    pair.start(pair.standby, "capture", "replay")
+    pair.wait()
+    assert open_sites(pair) == [pair.primary]
+    pair.disaster()
+    assert jms.drain(pair.url(), queue) == sent
+
+
+def test_a_failover_shows_its_plan_takes_the_sites_name_and_refuses_a_stale_intent(
+    pair, jms, queue
+):
+    def typed(answer):
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, f"{answer}\n".encode())
+        try:
+            arguments = ("--to", pair.standby, "--config", pair.layout.settings_file)
+            return mqtwin("failover", *arguments, input=None, stdin=terminal)
+        finally:
+            os.close(keyboard)
+            os.close(terminal)
+
+    stale = plan(pair.settings, GROUP, pair.standby)
+    reseed(pair.settings, GROUP)
+    with pytest.raises(RefusedError, match="was given epoch"):
+        carry_out(pair.settings, stale)
+    pair.wait()
+    pair.kill("capture")
+    jms.send(pair.url(), queue, 29)
+    sighting = pair.layout.folder / "delta" / GROUP / "sites" / f"{pair.primary}.json"
+    eventually(lambda: f'"{pair.state(pair.primary).position}"' in sighting.read_text())
+    pair.kill(pair.primary)
+
+    dry = pair.cli("failover", "--to", pair.standby, "--dry-run")
+    assert (dry.returncode, "last known exposure is 30 events" in dry.stdout) == (0, True)
+    assert "may still take clients" in dry.stdout
+    assert pair.cli("switchover", "--to", pair.standby, "--yes").returncode == 4
+    assert typed("y").returncode == 4
+    assert pair.state(pair.standby).role == Role.STANDBY
+
+    done = typed(pair.standby)
+    pair.swap()
+    assert done.returncode == 0, done.stderr
+    assert "NOT known to be fenced" in done.stdout
+    assert "Its last known exposure is 30 events, seen " in done.stdout
+
+
+def test_a_living_primary_fences_itself_also_against_its_timers_and_jmx(pair, jms, queue):
+    old, process = pair.primary, pair.process()
+    sent = jms.send(pair.url(), queue, 5)
+    jms.send(pair.url(), f"{queue}.later", 1, properties={"AMQ_SCHEDULED_DELAY": 4000})
+    jms.send(pair.url(), f"{queue}.dying", 1, ttl=4000)
+    pair.await_capture()
+    unreachable = load_settings(pair.settings_with(old, endpoints=NOWHERE))
+
+    assert failover(unreachable, GROUP, pair.standby).fenced is False
+    pair.swap()
+
+    eventually(lambda: pair.state(old).role == Role.FENCED)
+    before = pair.state(old).position, pair.depths(old)
+    with pytest.raises(JmsError, match="Could not connect"):
+        jms.connect(pair.url(old))
+    assert len(jms.receive(pair.url(), f"{queue}.later", 1)) == 1
+    for name, call in ((f"{queue}.dying", "browse"), (queue, "purge"), ("", "removeQueue")):
+        with contextlib.suppress(JmsError):
+            jms.administer(process, name, call, *[queue] * (not name))
+    with pytest.raises(JmsError, match=r"closed to clients|takes no client work"):
+        jms.administer(process, f"{queue}.dying", "sendTextMessage", "x")
+    assert (pair.state(old).position, pair.depths(old)) == before
+    assert jms.drain(pair.url(), queue) == sent
+
+
+def test_under_a_lease_a_primary_that_is_cut_off_is_closed_before_the_promotion(pair, jms, queue):
+    with pair.configured(lease="3s"):
+        pair.switch_over()  # a lease begins with an epoch
+        old = pair.primary
+        with Proxy(pair.endpoint(old)) as link, jms.connect(pair.url()) as stubborn:
+            config = pair.settings_with(old, endpoints=[link.address])
+            with subprocess.Popen([*MQTWIN, "run", "capture", "--config", config]) as capture:
+                try:
+                    eventually(lambda: link.connections)
+                    pair.kill("capture")
+                    sent = jms.send(pair.url(), queue, 40, batch=0, rate=10)  # for over a lease
+                    pair.await_capture()
+                    sending = stubborn.begin("send", destination=f"{queue}.on", count=9999, rate=50)
+                    link.cut()
+
+                    def check(step):
+                        assert step.action != Action.PROMOTE or sending.done()
+
+                    settings = load_settings(config)
+                    done = carry_out(settings, plan(settings, GROUP, pair.standby), check)
+                    pair.swap()
+                    assert done.fenced
+                    assert jms.drain(pair.url(), queue) == sent
+                finally:
+                    capture.kill()
+        assert not eventually(lambda: pair.state(old)).serving
+        assert pair.cli("open", old, "--yes").returncode == 4
+    reseed(pair.settings, GROUP, accept_data_loss=True)  # an epoch with no lease
+
+
+def test_a_primary_that_restarts_is_closed_until_it_is_opened_or_its_grace_ends(pair, jms, queue):
+    pair.kill("capture", pair.primary)
+    pair.start(pair.primary)
+    assert open_sites(pair) == []
+    assert f"mqtwin open {pair.primary}" in pair.status()[1]["next_step"]
+    assert pair.cli("open", pair.standby, "--yes").returncode == 4
+    assert pair.cli("open", pair.primary, "--yes").returncode == 0
+    jms.send(pair.url(), queue, 1)
+
+    grace = '<property name="graceSeconds" value="2"/></bean>'
+    with pair.editing(pair.primary, "activemq.xml", lambda xml: xml.replace("</bean>", grace)):
+        pair.kill(pair.primary)
+        pair.start(pair.primary)
+    eventually(lambda: open_sites(pair) == [pair.primary], 30)
+    pair.kill(pair.primary)
+
+
+def test_with_kafka_gone_too_a_clean_standby_is_promoted_and_its_seal_follows(pair, jms, queue):
+    command = ("failover", "--to", pair.standby, "--yes")
+    forced = (*command, "--without-log", "--accept-data-loss")
+    sent = jms.send(pair.url(), queue, 10)
+    pair.wait()
+    assert pair.cli(*forced).returncode == 4
+    compact = pair.sandbox.processes["compact"].family()
+    for process in compact:
+        process.suspend()
+    try:
+        only_in_kafka = jms.send(pair.url(), queue, 5)
+        epoch = pair.await_capture().epoch
+        pair.kill(pair.primary, "kafka")
+        assert pair.cli(*command).returncode == 4
+        assert pair.cli(*forced[:-1]).returncode == 4
+        done = pair.cli(*forced)
+    finally:
+        for process in compact:
+            process.resume()
+    assert (done.returncode, "NOT known to be fenced" in done.stdout) == (0, True), done.stderr
+    pair.swap()
+    sent += jms.send(pair.url(), queue, 10)
+
+    pair.start("kafka")
+    eventually(lambda: pair.ledger().epoch.number == epoch + 1, 120)
+    pair.start(pair.standby)
+    eventually(lambda: pair.state(pair.standby).role == Role.FENCED)
+    assert pair.cli("reseed", "--yes").returncode == 4
+    rejoined = pair.cli("rejoin", pair.standby, "--yes")
+    assert rejoined.returncode == 0, rejoined.stderr
+    pair.disaster()
+    assert jms.drain(pair.url(), queue) == sent + only_in_kafka
+
+
+def test_a_drill_goes_there_and_back_and_leaves_a_report(pair):
+    done = pair.cli("drill", "--yes", "--json")
+
+    result = json.loads(done.stdout)
+    assert (done.returncode, [each["passed"] for each in result["stages"]]) == (0, [True] * 5)
+    assert open_sites(pair) == [pair.primary]
+    (report,) = (pair.layout.folder / "delta" / GROUP / "drills").glob(f"{result['time'][:10]}*")
+    assert f"switch back to {pair.primary}" in report.read_text()
+
+
+@pytest.fixture
+def trio(pair):
+    """The sandbox with a third site, which is taken away again."""
+    with pair.editing(".", "mqtwin.yaml", str), pair.editing(".", "endpoints.json", str):
+        assert mqtwin("sandbox", "up", pair.layout.folder, "--standbys", 2).returncode == 0
+        try:
+            yield pair
+        finally:
+            Sandbox(pair.layout.folder).kill("north")
+            shutil.rmtree(pair.layout.home_of("north"))
+            pair.kill("capture", "replay", *SITES)
+            for site in SITES:
+                shutil.rmtree(pair.store_of(site))
+            pair.primary, pair.standby = SITES
+
+
+def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, jms, queue):
+    pair, standbys = trio, [trio.standby, "north"]
+    sent = jms.send(pair.url(), queue, 100)
+    pair.await_capture()
+    pair.kill(pair.primary)
+
+    with ThreadPoolExecutor(2) as pool:
+        done = list(pool.map(lambda to: pair.cli("failover", "--to", to, "--yes"), standbys))
+
+    assert sorted(each.returncode for each in done) == [0, 4], [each.stderr for each in done]
+    winner, loser = standbys if done[0].returncode == 0 else reversed(standbys)
+    sent += jms.send(pair.url(winner), queue, 10)
+    eventually(lambda: pair.depths(loser).get(f"queue://{queue}") == 110)
+    assert (pair.state(loser).role, pair.ledger().epoch.seeded) == (Role.STANDBY, False)
+    assert jms.drain(pair.url(winner), queue) == sent
