@@ -7,7 +7,7 @@ from benchmarks.load import traffic
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 
-MESSAGES = 24_000
+MESSAGES = 16_000
 ROUNDS = 4
 
 

@@ -90,6 +90,11 @@ class Log:
         for client in ("_admin", "_consumer", "_producer"):
             vars(self).pop(client, None)
 
+    def prepare_to_append(self) -> None:
+        """A producer needs half a second to get its id, and does that in the background."""
+        with self._trying("write to"):
+            self._producer.poll(0)
+
     def exists(self) -> bool:
         with self._trying("look for"):
             return self.topic in self._admin.list_topics(timeout=self._timeout_seconds).topics

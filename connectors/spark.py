@@ -30,6 +30,8 @@ _TUNED = {
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.hadoop.parquet.block.size": str(4 << 20),  # replay reads a row group at a time
     "spark.hadoop.parquet.enable.dictionary#body": "false",
+    # Or after small bodies it would look again only when a page of big ones has filled the heap.
+    "spark.hadoop.parquet.page.size.row.check.max": "64",
     "spark.hadoop.parquet.page.size.row.check.min": "8",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.redaction.regex": _SECRET,
@@ -106,6 +108,12 @@ def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",
             loader.addURL(jvm.java.net.URL(jar))  # what --jars does, had it been given
         conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars", ""), *jars])))
     spark = SparkSession.builder.appName("mqtwin compact").config(conf=conf).getOrCreate()
+    # It would warn, in each batch, that a batch's rows are gone once they are let go.
+    log4j = jvm.org.apache.logging.log4j
+    with contextlib.suppress(Py4JError, TypeError):
+        log4j.core.config.Configurator.setLevel(
+            "org.apache.spark.rdd.MapPartitionsRDD", log4j.Level.ERROR
+        )
     # Spark copies this many times in each batch, and a copy of an unread one parses its XML again.
     spark.sparkContext._jsc.hadoopConfiguration().size()
     return spark

@@ -16,6 +16,7 @@ from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.settings import split_address
 
 _CHANNEL = "/queue/mqtwin.control"
+_BUFFERED_BYTES = 8 << 10  # a send of no more never waits for the peer
 _READ_BYTES = 2 << 20
 
 logging.getLogger("stomp.py").setLevel(logging.CRITICAL)  # its failures are raised from here
@@ -93,7 +94,8 @@ class Link:
         # Only closing the socket ends a send to a peer that has stopped reading.
         watchdog = threading.Timer(timeout_seconds + 1, self.close)
         watchdog.daemon = True
-        watchdog.start()
+        if len(body) > _BUFFERED_BYTES:
+            watchdog.start()
         try:
             self._connection.send(_CHANNEL, body)
             return bytes(self._receive(timeout_seconds).body)

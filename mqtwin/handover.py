@@ -47,6 +47,7 @@ class Handover:
         self._view = view_for(seen, intent.to)
         self._stack = contextlib.ExitStack()
         self._kafka = self._stack.enter_context(Log(settings, seen.group))
+        self._kafka.prepare_to_append()
         self._sites = {
             name: self._stack.enter_context(
                 Site(settings, seen.group, name, None if name == intent.to else LOOK_SECONDS)

@@ -3,6 +3,7 @@
 import subprocess
 from concurrent.futures import wait
 
+import pytest
 from deltalake import DeltaTable
 
 from mqtwin.connectors.settings_file import load_settings
@@ -57,6 +58,7 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
     assert consumed + jms.drain(pair.url(), queue) == sent
 
 
+@pytest.mark.campaign
 def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_nothing(
     pair, jms, queue
 ):

@@ -5,6 +5,8 @@ import os
 import pty
 import subprocess
 
+import pytest
+
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.pair import MQTWIN
 from tests.rig.waiting import eventually
@@ -65,6 +67,7 @@ def test_each_stopped_stage_is_named_and_its_backlog_measured(pair, jms, queue):
     assert pair.metrics("compact")["mqtwin_halted", GROUP] == 0
 
 
+@pytest.mark.campaign
 def test_an_idle_group_is_healthy_until_its_jobs_die(pair):
     assert pair.status()[0] == 0
     pair.kill("capture", "compact", "replay")

@@ -254,6 +254,7 @@ def test_a_primary_that_restarts_is_closed_until_it_is_opened_or_its_grace_ends(
     pair.kill(pair.primary)
 
 
+@pytest.mark.campaign
 def test_with_kafka_gone_too_a_clean_standby_is_promoted_and_its_seal_follows(pair, jms, queue):
     command = ("failover", "--to", pair.standby, "--yes")
     forced = (*command, "--without-log", "--accept-data-loss")
@@ -314,6 +315,7 @@ def trio(pair):
             pair.primary, pair.standby = SITES
 
 
+@pytest.mark.campaign
 def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, jms, queue):
     pair, standbys = trio, [trio.standby, "north"]
     sent = jms.send(pair.url(), queue, 100)

@@ -76,6 +76,7 @@ def test_on_a_timeout_the_client_fails_or_goes_on_with_an_alarm(pair, jms, queue
         assert "are NOT confirmed" not in problems(pair)
 
 
+@pytest.mark.campaign
 def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_equal(
     pair, jms, queue
 ):

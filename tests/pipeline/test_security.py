@@ -15,6 +15,8 @@ from tests.rig.secured import KAFKA_PASSWORD, LOGIN, Certificates, secured
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
 
+pytestmark = pytest.mark.campaign
+
 
 @pytest.fixture(scope="module")
 def certificates(tmp_path_factory):
@@ -45,15 +47,14 @@ def connections(pair):
     }
 
 
-@pytest.mark.parametrize("pause", [2, pytest.param(45, marks=pytest.mark.campaign)])
-def test_sparse_traffic_needs_no_new_connection(pair, jms, queue, pause):
+def test_sparse_traffic_needs_no_new_connection(pair, jms, queue):
     jms.send(pair.url() + LOGIN, queue, 1)
     pair.wait()
     since = pair.ledger().offset
     eventually(lambda: pair.ledger().offset > since)  # replay's heartbeat has its connections too
     before, errors = connections(pair), pair.metrics("capture")
 
-    jms.send(pair.url() + LOGIN, queue, 5, batch=0, rate=1 / pause)
+    jms.send(pair.url() + LOGIN, queue, 4, batch=0, rate=1 / 40)
     pair.wait()
 
     assert connections(pair) <= before

@@ -9,6 +9,7 @@ import random
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mqtwin.connectors import spark as engine
@@ -166,3 +167,13 @@ def test_spark_and_python_read_the_same_headers(spark):
 
     assert [transforms.header_of(row) for row in found] == list(map(records.read_header, values))
     assert sum(isinstance(records.read_header(value), Header) for value in values) == 2
+
+
+def test_big_bodies_after_small_ones_make_no_big_row_group(spark, tmp_path):
+    sizes = "case when id < 2000 then 1 else 20000 end"
+    body = f"array_join(transform(sequence(1, {sizes}), n -> hex(xxhash64(id, n))), '')"
+    spark.range(2200, numPartitions=1).selectExpr(f"{body} as body").write.parquet(f"{tmp_path}/t")
+
+    (written,) = map(pq.read_metadata, (tmp_path / "t").glob("*.parquet"))
+
+    assert max(written.row_group(n).total_byte_size for n in range(written.num_row_groups)) < 32e6

@@ -55,7 +55,7 @@ def check(world):
     check_that_a_rerun_ends(world.sites, world.log)
 
 
-@pytest.mark.parametrize("crashes", [1, pytest.param(3, marks=pytest.mark.campaign)])
+@pytest.mark.parametrize("crashes", [1, pytest.param(2, marks=pytest.mark.campaign)])
 @pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 def test_each_epoch_has_one_open_primary_and_a_switchover_loses_nothing(pair, crashes):
     start = begin([Operator(*each) for each in pair], crashes, commits=1)

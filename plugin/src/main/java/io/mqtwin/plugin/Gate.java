@@ -6,6 +6,8 @@ import java.util.List;
 import java.util.Set;
 import java.util.Timer;
 import java.util.TimerTask;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFilter;
 import org.apache.activemq.broker.ConnectionContext;
@@ -153,17 +155,24 @@ final class Gate extends BrokerFilter {
       stopScheduler(); // it deletes a due job even when the job's send is refused
       valve.shut();
       // Only a closed connection moves a failover client. One that is stuck must not delay a fence.
-      Thread closing = new Thread(this::closeConnectors, "mqtwin-close");
+      CountDownLatch dropped = new CountDownLatch(1);
+      Thread closing = new Thread(() -> closeConnectors(dropped), "mqtwin-close");
       closing.setDaemon(true);
       closing.start();
-      closing.join(CLOSE_MILLIS);
+      dropped.await(CLOSE_MILLIS, TimeUnit.MILLISECONDS);
+      closing.join(CLOSE_MILLIS / 30); // for acks that have arrived
       LOG.warn("mqtwin: site {} is closed to clients", site.name);
     }
   }
 
-  private void closeConnectors() {
+  private void closeConnectors(CountDownLatch dropped) {
     try {
-      HeldConnectors.stopAll(getBrokerService());
+      try {
+        HeldConnectors.dropClients(getBrokerService());
+      } finally {
+        dropped.countDown();
+        HeldConnectors.stopAll(getBrokerService());
+      }
     } catch (Exception failure) {
       LOG.error("mqtwin: a connector of site {} did not close", site.name, failure);
     }

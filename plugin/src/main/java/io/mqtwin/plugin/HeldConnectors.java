@@ -3,6 +3,7 @@ package io.mqtwin.plugin;
 import java.util.List;
 import org.apache.activemq.Service;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.network.NetworkConnector;
 import org.apache.activemq.network.jms.JmsConnector;
@@ -44,6 +45,18 @@ final class HeldConnectors {
     Hooks.jmsConnectors(service).addAll(bridges); // the public way registers them twice
     service.setServices(services);
     service.startAllConnectors();
+  }
+
+  /**
+   * Returns once no client can connect or be answered. Each connection may take a second to end.
+   */
+  static void dropClients(BrokerService service) throws Exception {
+    for (TransportConnector connector : service.getTransportConnectors()) {
+      connector.getServer().stop();
+    }
+    for (TransportConnector connector : service.getTransportConnectors()) {
+      connector.getConnections().forEach(TransportConnection::stopAsync);
+    }
   }
 
   static void stopAll(BrokerService service) throws Exception {

@@ -8,6 +8,7 @@ import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.thread.TaskRunnerFactory;
 import org.apache.activemq.transport.Transport;
+import org.apache.activemq.transport.tcp.TcpTransport;
 
 /**
  * The plugin's own STOMP port, open in every role. Its connections lead to a {@link ControlChannel}
@@ -30,6 +31,8 @@ final class ReplicationConnector extends TransportConnector {
 
   @Override
   protected Connection createConnection(Transport transport) {
+    // Or the end of a reply waits 40 ms for the peer to acknowledge its start.
+    transport.narrow(TcpTransport.class).setTcpNoDelay(true);
     // Without a task runner, a connection's start can deadlock with a prompt STOMP login.
     TaskRunnerFactory tasks = service.getTaskRunnerFactory();
     return new TransportConnection(this, transport, channel, tasks, tasks);
