@@ -163,7 +163,7 @@ def append(rows: DataFrame, location: str) -> None:
 
 def new_checkpoint(spark: SparkSession, folder: str) -> str:
     """Delete a folder's checkpoints, and name one for the next stream."""
-    _clear(spark, folder)
+    clear_folder(spark, folder)
     return _for_hadoop(f"{folder}/{uuid.uuid4().hex}")
 
 
@@ -171,7 +171,7 @@ def _for_hadoop(location: str) -> str:
     return re.sub("^s3://", "s3a://", location)
 
 
-def _clear(spark: SparkSession, location: str) -> None:
+def clear_folder(spark: SparkSession, location: str) -> None:
     if "://" not in location:
         shutil.rmtree(Path(location), ignore_errors=True)
         return

@@ -46,8 +46,10 @@ class ReplacedError(Exception):
 class Compactor:
     """One streaming query, from the ledger in Delta until it must start from somewhere else."""
 
-    def __init__(self, spark: SparkSession, run: Run, kafka: Log, right: Writer) -> None:
-        self._right = right
+    def __init__(
+        self, spark: SparkSession, run: Run, kafka: Log, right: Writer | None = None
+    ) -> None:
+        self._right = right or Writer(run.settings, kafka.group, "compact")
         self._spark = spark
         self._run = run
         self._kafka = kafka
@@ -58,7 +60,7 @@ class Compactor:
         self._is_stale = False
         self._failure: Exception | None = None
         extent = kafka.extent()
-        with right.turn():
+        with self._right.turn():
             self._writer, checkpoint = self._table.claim()
         self._batch = checkpoint.batch
         self.ledger = checkpoint.ledger.copy()

@@ -86,6 +86,8 @@ def _told(rows: list[dict[str, Any]]) -> list[Step]:
             tell(row, row, "in a seed" if row["epoch"] == seed_epoch else "stored", row["holders"])
         elif kind == "update" and where in held:
             tell(row, held[where], "updated", [])
+        elif kind == "audit" and where in held:  # it went before a seed had reached it
+            tell(row, held.pop(where), "removed", [])
         elif kind == "remove" and where in held:
             event = "not selected" if row["unmatched"] else "removed"
             tell(row, held[where], event, [name] if name else [])

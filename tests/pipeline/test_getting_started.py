@@ -140,6 +140,12 @@ def test_disable_keeps_the_messages_and_enable_overwrites_none_unasked(pair, jms
     assert (refused.returncode, pair.depths(pair.standby)[f"queue://{queue}"]) == (4, 10)
 
     assert pair.cli("disable", pair.standby, "--yes").returncode == 0
+    code, report = pair.status()
+    assert (code, report["verdict"], report["next_step"]) == (
+        3,
+        "not enabled",
+        "run `mqtwin enable`",
+    )
     assert jms.receive(pair.url(pair.standby), queue, 9) == sent[:9]
     refused = pair.cli(*enable)
     assert refused.returncode == 4

@@ -76,6 +76,26 @@ def test_on_a_timeout_the_client_fails_or_goes_on_with_an_alarm(pair, jms, queue
         assert "are NOT confirmed" not in problems(pair)
 
 
+def test_a_send_that_met_the_brokers_own_flow_control_still_waits_for_kafka(pair, jms, queue):
+    with (
+        pair.configured(synchronous={"destinations": queue, "timeout": "2s"}),
+        jms.connect(pair.url()) as producer,
+    ):
+        jms.administer(pair.process(), "", "addQueue", queue)
+        jms.administer(pair.process(), queue, "MemoryLimit", {"long": 50_000})
+        jms.administer(pair.process(), queue, "CursorMemoryHighWaterMark", 1000)
+        sending = producer.begin("send", destination=queue, count=1000)
+        eventually(lambda: jms.administer(pair.process(), queue, "BlockedSends"))
+        held = pair.depths(pair.primary)[f"queue://{queue}"]
+        pair.kill("capture")
+
+        taken = jms.receive(pair.url(), queue, held + 1, batch=1)
+
+        reply = sending.result(60)
+    assert "Kafka has not confirmed" in reply["error"]
+    assert reply["confirmed"] == taken[:held]
+
+
 @pytest.mark.campaign
 def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_equal(
     pair, jms, queue

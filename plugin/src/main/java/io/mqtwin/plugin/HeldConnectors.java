@@ -51,12 +51,16 @@ final class HeldConnectors {
    * Returns once no client can connect or be answered. Each connection may take a second to end.
    */
   static void dropClients(BrokerService service) throws Exception {
+    ServiceStopper stopper = new ServiceStopper();
     for (TransportConnector connector : service.getTransportConnectors()) {
-      connector.getServer().stop();
+      if (connector.isStarted()) { // or asking for its server would bind one
+        stopper.stop(connector.getServer());
+      }
     }
     for (TransportConnector connector : service.getTransportConnectors()) {
       connector.getConnections().forEach(TransportConnection::stopAsync);
     }
+    stopper.throwFirstException();
   }
 
   static void stopAll(BrokerService service) throws Exception {

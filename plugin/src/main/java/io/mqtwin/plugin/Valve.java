@@ -124,6 +124,7 @@ final class Valve extends BrokerFilter {
       return exchange;
     }
     ProducerBrokerExchange copy = exchange.copy();
+    copy.setConnectionContext(exchange.getConnectionContext()); // a copy never hears of a stop
     copy.setProducerState(new ProducerState(exchange.getProducerState().getInfo().copy()));
     copy.getProducerState().getInfo().setWindowSize(0);
     return copy;
