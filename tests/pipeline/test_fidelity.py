@@ -68,6 +68,7 @@ def test_messages_from_10_producers_with_consumers_running_are_equal(pair, jms, 
         assert [each for each in found if each in mine] == [m for m in own if m not in consumed]
 
 
+@pytest.mark.campaign
 def test_a_standby_with_little_memory_drops_exactly_those_consumed(pair, jms, queue):
     with pair.editing(pair.standby, "jvm.options", lambda text: text.replace("-Xmx1g", "-Xmx96m")):
         pair.kill(pair.standby)

@@ -21,8 +21,9 @@ from tests.rig.waiting import eventually
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
-def this_moment():
+def this_moment(pair):
     """A time after all that has been committed, and before all that will be."""
+    pair.state(pair.primary)  # an ack is stored a moment after its client has gone on
     moment = now_ms() + 1
     eventually(lambda: now_ms() > moment)
     return describe_time(moment)
@@ -37,7 +38,7 @@ def test_restore_undoes_a_purge_and_the_new_queue_replicates(pair, jms, queue):
         jms.subscribe(pair.url(), topic, f"{queue}.{name}")
     published = jms.send(pair.url(), topic, 10)
     jms.rest(pair.url(), topic, f"{queue}.early", count=4, quiet_ms=9000)
-    before = this_moment()
+    before = this_moment(pair)
     jms.administer(pair.process(), queue, "purge")
 
     def restore(source, into, *flags):
