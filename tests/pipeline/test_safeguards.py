@@ -77,19 +77,23 @@ def test_on_a_timeout_the_client_fails_or_goes_on_with_an_alarm(pair, jms, queue
 
 
 def test_a_send_that_met_the_brokers_own_flow_control_still_waits_for_kafka(pair, jms, queue):
+    policy = f"""<destinationPolicy><policyMap><policyEntries>
+        <policyEntry queue="{queue}" memoryLimit="50kb" cursorMemoryHighWaterMark="1000"/>
+      </policyEntries></policyMap></destinationPolicy><plugins>"""
+    with pair.editing(pair.primary, "activemq.xml", lambda xml: xml.replace("<plugins>", policy)):
+        pair.kill(pair.primary)
+        pair.start(pair.primary)
     with (
         pair.configured(synchronous={"destinations": queue, "timeout": "2s"}),
         jms.connect(pair.url()) as producer,
     ):
         jms.administer(pair.process(), "", "addQueue", queue)
-        jms.administer(pair.process(), queue, "MemoryLimit", {"long": 50_000})
-        jms.administer(pair.process(), queue, "CursorMemoryHighWaterMark", 1000)
         sending = producer.begin("send", destination=queue, count=1000)
-        eventually(lambda: jms.administer(pair.process(), queue, "BlockedSends"))
+        eventually(lambda: jms.administer(pair.process(), queue, "BlockedSends"), 30)
         held = pair.depths(pair.primary)[f"queue://{queue}"]
         pair.kill("capture")
 
-        taken = jms.receive(pair.url(), queue, held + 1, batch=1)
+        taken = jms.receive(pair.url(), queue, held + 1, batch=0)
 
         reply = sending.result(60)
     assert "Kafka has not confirmed" in reply["error"]
