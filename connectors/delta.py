@@ -1,8 +1,9 @@
 """A group's Delta table, without Spark."""
 
 import contextlib
+import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -106,6 +107,17 @@ class EventTable:
         raise CannotTellError(
             f"there is no history at {self.location}; check `storage`, and that compact has run"
         )
+
+    def await_ledger(
+        self, condition: Callable[[Ledger], bool], timeout_seconds: float, complaint: str
+    ) -> Ledger:
+        """Refresh until a condition holds. After the timeout, CannotTellError has the complaint."""
+        deadline = time.monotonic() + timeout_seconds
+        while not condition(ledger := self.refresh().ledger):
+            if time.monotonic() > deadline:
+                raise CannotTellError(complaint)
+            time.sleep(0.1)
+        return ledger
 
     @property
     def version(self) -> DeltaTable:

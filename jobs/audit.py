@@ -5,7 +5,6 @@ a reseed replaces it; a lag past the objective only by the first.
 """
 
 import contextlib
-import time
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
@@ -107,14 +106,10 @@ def _census(
         state, depths = site.census(site.state().scope)
     if state.role != Role.PRIMARY or state.seeding:
         raise CannotTellError(f"site {name} is not a primary, or is in a seed; try again")
-    deadline = time.monotonic() + timeout_seconds
-    while (ledger := table.refresh().ledger).cut < state.position:
-        if time.monotonic() > deadline:
-            raise CannotTellError(
-                f"Delta has not reached {state.position}, where site {name} is; "
-                "`mqtwin status` shows why"
-            )
-        time.sleep(0.1)
+    late = f"Delta has not reached {state.position}, where site {name} is"
+    ledger = table.await_ledger(
+        lambda now: now.cut >= state.position, timeout_seconds, f"{late}; `mqtwin status` shows why"
+    )
     if ledger.epoch.number != state.position.epoch:
         raise CannotTellError("a new epoch began meanwhile; try again")
     return state.position, depths

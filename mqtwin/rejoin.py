@@ -9,7 +9,6 @@ The primary notes how far it has come with each commit, so a rerun merges nothin
 """
 
 import itertools
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ from mqtwin.jobs.logs import log
 from mqtwin.reseed import reseed
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import PARKED, Role, SiteState
-from mqtwin.schemas.errors import CannotTellError, RefusedError, UnavailableError
+from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Epoch, Ledger
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
@@ -145,13 +144,9 @@ def _flaw(name: str, state: SiteState, ended: Epoch, then: Epoch) -> str:
 
 
 def _await_delta(table: EventTable, primary: Site, timeout_seconds: float) -> None:
-    goal, deadline = primary.barrier().position, time.monotonic() + timeout_seconds
-    while table.refresh().ledger.cut < goal:
-        if time.monotonic() > deadline:
-            raise CannotTellError(
-                f"Delta has not reached {goal}; start the jobs, and run this again"
-            )
-        time.sleep(0.1)
+    goal = primary.barrier().position
+    late = f"Delta has not reached {goal}; start the jobs, and run this again"
+    table.await_ledger(lambda now: now.cut >= goal, timeout_seconds, late)
 
 
 def _merge(source: _Stranded, primary: Site, table: EventTable, done: Rejoined) -> None:

@@ -5,7 +5,6 @@ holds is skipped, so after a crash `resume` finishes the work.
 """
 
 import itertools
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -98,12 +97,12 @@ def _check_subscription(database: DuckDBPyConnection, subscription: str | None) 
 
 def _await_history(table: EventTable, committed: Position, time_ms: int) -> None:
     """Until Delta has all that the primary had committed by that time."""
-    deadline = time.monotonic() + _CATCH_UP_SECONDS
     later = f"select time from events where {tables.VIEWS['history']} and time > {time_ms:d}"
-    while table.refresh().ledger.cut < committed and table.first(later) is None:
-        if time.monotonic() > deadline:
-            raise CannotTellError("Delta does not reach that time yet; `mqtwin status` shows why")
-        time.sleep(0.2)
+    table.await_ledger(
+        lambda now: now.cut >= committed or table.first(later) is not None,
+        _CATCH_UP_SECONDS,
+        "Delta does not reach that time yet; `mqtwin status` shows why",
+    )
 
 
 def _messages(

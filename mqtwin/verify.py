@@ -150,13 +150,8 @@ def _pages(site: Site, scope: str) -> Iterator[list[dict[str, Any]]]:
 
 
 def _await_history(table: EventTable, end: Position, timeout_seconds: float) -> None:
-    deadline = time.monotonic() + timeout_seconds
-    while table.refresh().ledger.head < end:
-        if time.monotonic() > deadline:
-            raise CannotTellError(
-                f"Delta does not reach {end}; check `storage`, and that compact runs"
-            )
-        time.sleep(0.1)
+    late = f"Delta does not reach {end}; check `storage`, and that compact runs"
+    table.await_ledger(lambda now: now.head >= end, timeout_seconds, late)
 
 
 def _load_touched(

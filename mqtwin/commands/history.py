@@ -9,7 +9,16 @@ from typing import Annotated
 
 import typer
 
-from mqtwin.commands.options import AsJson, Config, GroupName, Timeout, Yes, confirm, seconds_of
+from mqtwin.commands.options import (
+    AsJson,
+    Config,
+    GroupName,
+    Timeout,
+    Yes,
+    confirm,
+    seconds_of,
+    write_report,
+)
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.schemas.durations import describe_time, parse_time
 from mqtwin.schemas.errors import Exit, SettingsError
@@ -35,10 +44,7 @@ def audit(
     names = [settings.choose_group(group)] if report else settings.choose_groups(group)
     audits = [audit_group(settings, name, full=full, timeout_seconds=seconds) for name in names]
     if report is not None:
-        try:
-            report.write_text(audits[0].html(), encoding="utf-8")
-        except OSError as failure:
-            raise SettingsError(f"--report: cannot write {report}: {failure.strerror}") from None
+        write_report(report, audits[0].html())
     codes = {each.exit_code for each in audits}
     code = Exit.BEHIND if Exit.BEHIND in codes else max(codes)
     if as_json:

@@ -29,6 +29,13 @@ def seconds_of(flag: str, text: str) -> float:
         raise SettingsError(f"{flag}: {wrong}") from None
 
 
+def write_report(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as failure:
+        raise SettingsError(f"--report: cannot write {path}: {failure.strerror}") from None
+
+
 def confirm_site(question: str, site: str, yes: bool) -> None:
     """A promotion takes the site's name, typed at a terminal."""
     if yes:

@@ -18,9 +18,10 @@ from mqtwin.commands.options import (
     Yes,
     confirm_site,
     seconds_of,
+    write_report,
 )
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.schemas.errors import RefusedError, SettingsError
+from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.records import now_ms
 from mqtwin.schemas.settings import Settings
 
@@ -111,10 +112,7 @@ def drill(
     done = run_drill(settings, name, to, seconds)
     print(json.dumps(asdict(done)) if as_json else f"{done}\nreport: {done.report}")
     if report is not None:
-        try:
-            report.write_text(f"{done}\n", encoding="utf-8")
-        except OSError as failure:
-            raise SettingsError(f"--report: cannot write {report}: {failure.strerror}") from None
+        write_report(report, f"{done}\n")
     raise typer.Exit(done.exit_code)
 
 
