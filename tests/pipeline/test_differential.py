@@ -90,13 +90,15 @@ class Subject:
         )
         return [(each["properties"]["label"], each["priority"]) for each in found]
 
-    def everything(self):
+    def commit_prepared(self):
         with self.jms.connect(self.url, xa=True) as manager:
             prepared = sorted(manager.call("xa", step="recover"))
             for name in prepared:
                 manager.call("xa", step="commit", name=name)
+        return prepared
+
+    def everything(self):
         return {
-            "prepared": prepared,
             "scheduled": [job["delay"] for job in self.administer("", "scheduled")],
             **{queue: self.read(queue) for queue in [*QUEUES, "d.xa"]},
             **{name: self.read("topic://d", name) for name in self.selectors},
@@ -123,12 +125,15 @@ def test_a_promoted_standby_equals_a_stock_broker_given_the_same_work(pair, jms,
         pair.disaster()
         promoted = Subject(jms, pair.url(), pair.process())
         promoted.selectors = twin.selectors
-        broker.process.end()  # so that both are read from their stores, not from memory
+        assert promoted.commit_prepared() == stock.commit_prepared() != []
+        # Both are read from their stores. The oracle must have no journal to replay: from a
+        # prepared transaction on, KahaDB repeats subscription changes, which drops messages.
+        broker.process.end(grace_seconds=60)
         with broker.running():
             expected = stock.everything()
 
         assert promoted.everything() == expected
-        assert sum(map(bool, expected.values())) >= 8
+        assert sum(map(bool, expected.values())) >= 7
         cancel_all = {"AMQ_SCHEDULER_ACTION": "REMOVEALL"}
         jms.send(pair.url(), "topic://ActiveMQ.Scheduler.Management", 1, 0, properties=cancel_all)
         assert promoted.administer("", "scheduled") == []

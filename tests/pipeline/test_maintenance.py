@@ -2,6 +2,7 @@
 
 import subprocess
 from concurrent.futures import wait
+from datetime import UTC, datetime
 
 import pytest
 from deltalake import DeltaTable
@@ -20,7 +21,7 @@ KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
 
 def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, queue):
     config = pair.settings_plus(maintain=KEEP_NOTHING, objective="1h")
-    settings, rounds = load_settings(config), []
+    settings, rounds, before = load_settings(config), [], datetime.now(UTC).isoformat()
     with (
         jms.connect(pair.url(), transacted=True) as producer,
         jms.connect(pair.url(), transacted=True) as consumer,
@@ -45,7 +46,7 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
     own = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind != 'create'"
     assert pair.table().count(own) == len(History(config).pending(queue)) == 3000
     assert audit_group(settings, GROUP).exit_code == 0
-    refused = pair.cli("restore", queue, "--at", "10s ago", "--into", "x", "--yes")
+    refused = pair.cli("restore", queue, "--at", before, "--into", "x", "--yes")
     assert (refused.returncode, "is trimmed up to" in refused.stderr) == (2, True)
     pair.kill(pair.standby)
     stopped_at = pair.table().floor.position
