@@ -98,17 +98,24 @@ class Site:
         wait_seconds: float = 0,
         max_bytes: int = MAX_FETCH_BYTES,
         since: str = "",
+        confirmed: Position | None = None,
+        gather_seconds: float = 0,
     ) -> tuple[SiteState, Sequence[bytes]]:
-        """The frames that follow a position. With `confirm`, the site may forget those before."""
+        """The frames that follow a position.
+
+        With `confirm`, the site may forget those before it, or only those up to `confirmed`. For
+        `gather_seconds` it lets more frames come, unless a client waits for one.
+        """
         reply = self._request(
             "fetch",
             extra_seconds=wait_seconds,
             epoch=after.epoch,
             after=after.sequence,
-            confirmed=after.sequence if confirm else 0,
+            confirmed=(confirmed or after).sequence if confirm else 0,
             bookmark=confirm or "",
             max_bytes=max_bytes,
             wait_ms=int(wait_seconds * 1000),
+            gather_ms=int(gather_seconds * 1000),
             unsealed_since=since,
         )
         return SiteState.of(reply.fields), reply.records

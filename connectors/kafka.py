@@ -7,8 +7,8 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -53,6 +53,25 @@ class Entry:
     offset: int
     record: bytes
     header: Header | Unreadable
+
+
+@dataclass
+class Delivery:
+    """Some records on their way into the log."""
+
+    count: int
+    offsets: list[int] = field(default_factory=list)
+    error: KafkaError | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.offsets) == self.count
+
+    def note(self, error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            self.offsets.append(message.offset() or 0)
+        else:
+            self.error = self.error or error
 
 
 class Log:
@@ -145,26 +164,40 @@ class Log:
         return str(topic.topic_id)
 
     def extent(self) -> Extent:
-        topic_id = self.topic_id()
         spec: Any = OffsetSpec
-        return Extent(topic_id, self._end(spec.earliest()), self._end(spec.latest()))
+        topic_id, partition = self.topic_id(), TopicPartition(self.topic, 0)
+        with self._trying("measure"):
+            asked = [
+                self._admin.list_offsets({partition: end}, request_timeout=self._timeout_seconds)
+                for end in (spec.earliest(), spec.latest())
+            ]
+            low, high = (int(each[partition].result().offset) for each in asked)
+        return Extent(topic_id, min(low, high), high)
 
     def append(self, records: Sequence[bytes]) -> list[int]:
         """Returns the records' offsets, once all in-sync replicas have them."""
-        outcomes: list[tuple[KafkaError | None, int]] = []
+        delivery = self.begin_append(records)
+        self.await_appends([delivery])
+        return delivery.offsets
 
-        def delivered(error: KafkaError | None, message: Message) -> None:
-            outcomes.append((error, message.offset() or 0))
-
+    def begin_append(self, records: Sequence[bytes]) -> Delivery:
+        delivery = Delivery(len(records))
         with self._trying("write to"):
             for record in records:
-                self._producer.produce(self.topic, record, partition=0, on_delivery=delivered)
-            if self._producer.flush(self._timeout_seconds + 1):
+                self._producer.produce(self.topic, record, partition=0, on_delivery=delivery.note)
+        return delivery
+
+    def await_appends(self, begun: Iterable[Delivery], seconds: float | None = None) -> None:
+        """Until all are done, or for some time. After a failure, none that is open will be done."""
+        with self._trying("write to"):
+            waiting = self._producer.flush(
+                self._timeout_seconds + 1 if seconds is None else seconds
+            )
+            for delivery in begun:
+                if delivery.error is not None:
+                    raise KafkaException(delivery.error)
+            if waiting and seconds is None:
                 raise TimeoutError
-            for error, _ in outcomes:
-                if error is not None:
-                    raise KafkaException(error)
-        return [offset for _, offset in outcomes]
 
     def read(self, start: int, end: int) -> Iterator[Entry]:
         """The records with offsets in [start, end)."""
@@ -237,14 +270,6 @@ class Log:
             if time.monotonic() > deadline:
                 return None
         return Ledger(self.group)
-
-    def _end(self, which: Any) -> int:
-        partition = TopicPartition(self.topic, 0)
-        with self._trying("measure"):
-            ends = self._admin.list_offsets(
-                {partition: which}, request_timeout=self._timeout_seconds
-            )
-            return int(ends[partition].result().offset)
 
     @cached_property
     def _admin(self) -> AdminClient:

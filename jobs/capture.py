@@ -7,15 +7,18 @@ For each handful of frames:
 3. read whatever others appended before them, looking for a seal;
 4. confirm them with the next fetch, which lets the site forget them.
 
-A crash before step 4 repeats frames, which every reader drops. A seal found in step 3 fences the
-site, and its frames stay in its outbox. Finding none renews its lease, from before step 1.
+On a long link several handfuls are in step 2 at once, and they leave it in order. A crash before
+step 4 repeats frames, which every reader drops. A seal found in step 3 fences the site, and its
+frames stay in its outbox. Finding none renews its lease, from before step 2.
 """
 
 import time
+from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mqtwin.connectors.broker import Site
-from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.kafka import Delivery, Log
 from mqtwin.jobs import metrics
 from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
 from mqtwin.jobs.logs import log
@@ -30,7 +33,16 @@ from mqtwin.schemas.records import Header
 _IDLE_SECONDS = 0.25
 _MEASURE_SECONDS = 1.0
 # Frames that arrive within this time share one round trip. It adds as much to the exposure.
-_GATHER_SECONDS = 0.008
+_GATHER_SECONDS = 0.004
+_MAX_BYTES_IN_FLIGHT = 8 << 20
+
+
+class _Handful(NamedTuple):
+    delivery: Delivery
+    end: Position
+    size: int
+    clock: str
+    """The site's, from before the append."""
 
 
 class Shipment:
@@ -41,12 +53,16 @@ class Shipment:
         self._kafka = kafka
         self._bookmark = state.bookmark
         self._unsealed_since = ""
+        self._in_flight: deque[_Handful] = deque()
         self.state = state
         self.confirmed = Position(state.position.epoch, state.confirmed)
         self.is_over = False
 
     def begin(self) -> None:
         """Read the log to its end. Only then can the site be told that it is still the primary."""
+        self._land()
+        if self.is_over:
+            return
         if self.state.owed_seal and not self.state.confirmed:
             self._kafka.append([self.state.owed_seal])
         self._look_for_seal()
@@ -60,11 +76,34 @@ class Shipment:
         self._vouch()
 
     def step(self, wait_seconds: float) -> None:
+        """Ship one handful, and wait until Kafka has it."""
+        self._take(wait_seconds, 0)
+        self._land()
+
+    def flow(self) -> None:
+        """Ship one handful, and leave in flight what Kafka does not confirm at once."""
+        self._take(*((0, 0) if self._in_flight else (_IDLE_SECONDS, _GATHER_SECONDS)))
+        while self._in_flight and not self.is_over:
+            self._land(_GATHER_SECONDS)
+            if sum(handful.size for handful in self._in_flight) < _MAX_BYTES_IN_FLIGHT:
+                return
+
+    def drain(self) -> None:
+        """Ship all that the site has committed, unless a seal comes first."""
+        goal = self._site.barrier().position
+        while not self.is_over and self.confirmed < goal:
+            self.step(0)
+        if not self.is_over:
+            self._site.fetch(self.confirmed, confirm=self._bookmark, max_bytes=0)
+
+    def _take(self, wait_seconds: float, gather_seconds: float) -> None:
         was_broken = self.state.broken
         self.state, frames = self._site.fetch(
-            self.confirmed,
+            self._in_flight[-1].end if self._in_flight else self.confirmed,
             confirm=self._bookmark,
+            confirmed=self.confirmed,
             wait_seconds=wait_seconds,
+            gather_seconds=gather_seconds,
             since=self._unsealed_since,
         )
         if not self.state.has_led(self.confirmed.epoch) or self.state.broken != was_broken:
@@ -76,41 +115,49 @@ class Shipment:
             self.begin()
         elif frames:
             self._ship(frames)
-        else:
+        elif not self._in_flight:
             self._look_for_seal()
-
-    def drain(self) -> None:
-        """Ship all that the site has committed, unless a seal comes first."""
-        goal = self._site.barrier().position
-        while not self.is_over and self.confirmed < goal:
-            self.step(0)
-        if not self.is_over:
-            self._site.fetch(self.confirmed, confirm=self._bookmark, max_bytes=0)
 
     def _ship(self, frames: Sequence[bytes]) -> None:
         newest = records.read_header(frames[-1])
         if not isinstance(newest, Header):
             raise UnavailableError(f"a frame from site {self._site.name}: {newest.reason}")
-        offsets = self._kafka.append(frames)
-        if offsets != list(range(self._bookmark.offset, self._bookmark.offset + len(frames))):
-            self._look_for_seal()
-        else:
-            self._bookmark = Bookmark(self._bookmark.topic_id, offsets[-1] + 1)
-            self._unsealed_since = self.state.clock
-        if not self.is_over:
-            labels = self._site.group, self._site.name
-            metrics.CAPTURED_EVENTS.labels(*labels).inc(newest.last - self.confirmed.sequence)
-            metrics.CAPTURED_BYTES.labels(*labels).inc(sum(map(len, frames)))
-            self.confirmed = Position(newest.epoch, newest.last)
+        end, size = Position(newest.epoch, newest.last), sum(map(len, frames))
+        delivery = self._kafka.begin_append(frames)
+        self._in_flight.append(_Handful(delivery, end, size, self.state.clock))
 
-    def _look_for_seal(self) -> None:
+    def _land(self, seconds: float | None = None) -> None:
+        """Count as confirmed each handful that Kafka has, unless a seal lies before its end."""
+        if self._in_flight and not self.is_over:
+            self._kafka.await_appends((each.delivery for each in self._in_flight), seconds)
+        while self._in_flight and self._in_flight[0].delivery.is_done and not self.is_over:
+            delivery, end, size, clock = self._in_flight.popleft()
+            start = self._bookmark.offset
+            if delivery.offsets == list(range(start, start + delivery.count)):
+                self._bookmark = Bookmark(self._bookmark.topic_id, start + delivery.count)
+                self._unsealed_since = clock
+            else:
+                self._look_for_seal(delivery.offsets[-1] + 1 if self._in_flight else None, clock)
+            if not self.is_over:
+                self._count(end, size)
+
+    def _count(self, end: Position, size: int) -> None:
+        labels = self._site.group, self._site.name
+        metrics.CAPTURED_EVENTS.labels(*labels).inc(max(end.sequence - self.confirmed.sequence, 0))
+        metrics.CAPTURED_BYTES.labels(*labels).inc(size)
+        self.confirmed = max(self.confirmed, end)
+
+    def _look_for_seal(self, before: int | None = None, clock: str = "") -> None:
+        """Up to an offset that was written after `clock`; or else to the log's end."""
         extent = self._kafka.extent()
-        start = self._bookmark.offset
-        if self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= extent.high:
+        start, end = self._bookmark.offset, extent.high
+        if self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= end:
             start = extent.low
+        elif before is not None and before <= end:
+            end = max(start, before)
         epoch, newest, has_frames = self.confirmed.epoch, None, False
         owed = records.read_header(self.state.owed_seal) if not self.state.confirmed else None
-        for entry in self._kafka.read(start, extent.high):
+        for entry in self._kafka.read(start, end):
             header = entry.header
             if not isinstance(header, Header) or header.group != self._site.group:
                 continue
@@ -124,8 +171,10 @@ class Shipment:
                 newest = Epoch.begun_by(header, entry.offset)
             has_frames |= header.kind == "frame" and begun == epoch
         if newest is None:
-            self._bookmark = Bookmark(extent.topic_id, extent.high)
-            self._unsealed_since = self.state.clock
+            self._bookmark = Bookmark(extent.topic_id, end)
+            self._unsealed_since = clock or self.state.clock
+        elif end < extent.high:
+            self._look_for_seal()  # what follows the seal decides what it means
         else:
             self._end(newest, has_frames, extent.topic_id)
 
@@ -198,17 +247,13 @@ def capture_site(run: Run, group: str, name: str) -> None:
 
 
 def _keep_shipping(run: Run, site: Site, shipment: Shipment) -> None:
-    is_awaited = run.settings.groups[site.group].synchronous is not None
     measured_at = time.monotonic()
     with pacing(run.settings, site.group, site.name):
         while not (shipment.is_over or run.stopping.is_set()):
-            started = time.monotonic()
-            if started - measured_at > _MEASURE_SECONDS:
+            if time.monotonic() - measured_at > _MEASURE_SECONDS:
                 _measure(site)
-                measured_at = started
-            shipment.step(_IDLE_SECONDS)
-            if not is_awaited:
-                time.sleep(max(started + _GATHER_SECONDS - time.monotonic(), 0))
+                measured_at = time.monotonic()
+            shipment.flow()
 
 
 def capture(run: Run) -> None:

@@ -6,7 +6,10 @@ cause a part to be sent again, which the standby ignores.
 """
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import takewhile
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
@@ -29,14 +32,30 @@ _POLLS_PER_REOPEN = 200
 _GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS
 
 
-def send(site: Site, applied: Position, leg: Leg, parts: Iterable[Part]) -> Position | None:
-    """Returns where the parts end; or None if the standby moved without them."""
-    for part in parts:
-        end = Position(leg.epoch, part.last)
-        if not site.apply(applied, end, leg.end, part.records):
-            return None
-        applied = end
-    return applied
+def send(
+    site: Site,
+    applied: Position,
+    leg: Leg,
+    parts: Iterable[Part],
+    on_applied: Callable[[Part], None] = lambda _: None,
+) -> Position | None:
+    """Returns where the parts end; or None if the standby moved without them.
+
+    Each part is made while the standby applies the one before.
+    """
+
+    def apply(start: Position, part: Part) -> bool:
+        if is_applied := site.apply(start, Position(leg.epoch, part.last), leg.end, part.records):
+            on_applied(part)
+        return is_applied
+
+    with ThreadPoolExecutor(1) as pool:
+        sending: Future[bool] | None = None
+        for part in parts:
+            if sending is not None and not sending.result():
+                return None
+            sending, applied = pool.submit(apply, applied, part), Position(leg.epoch, part.last)
+        return applied if sending is None or sending.result() else None
 
 
 def replay_site(run: Run, group: str, name: str) -> None:
@@ -73,7 +92,8 @@ def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> N
         leg = next_leg(ledger, site.name, applied)
         _measure(site, table, leg)
         if leg is not None:
-            applied = send(site, applied, leg, _counted(run, site, planner.parts(table, leg)))
+            parts = takewhile(lambda _: not run.stopping.is_set(), planner.parts(table, leg))
+            applied = send(site, applied, leg, parts, partial(_count, site))
             if applied is not None:
                 heartbeats.note(applied)
                 lookout.saw(Role.STANDBY, applied)
@@ -96,14 +116,9 @@ def _measure(site: Site, table: EventTable, leg: Leg | None) -> None:
     seconds.set_function(lambda: records.age_of(oldest) if oldest else 0)
 
 
-def _counted(run: Run, site: Site, parts: Iterable[Part]) -> Iterable[Part]:
-    """The parts, until the job is told to stop."""
-    for part in parts:
-        if run.stopping.is_set():
-            return
-        yield part
-        for destination, events in part.counts.items():
-            metrics.count_replayed(site.group, site.name, destination, events)
+def _count(site: Site, part: Part) -> None:
+    for destination, events in part.counts.items():
+        metrics.count_replayed(site.group, site.name, destination, events)
 
 
 def replay(run: Run) -> None:

@@ -5,18 +5,16 @@ DuckDB does that in a fixed amount of memory, and bodies are then read one part 
 """
 
 import contextlib
-import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mqtwin.connectors.delta import EventTable, arrow_schema, quoted
-from mqtwin.connectors.scratch import scratch_database
-from mqtwin.schemas import records, tables
+from mqtwin.connectors.delta import EventTable, arrow_schema
+from mqtwin.connectors.scratch import load, scratch_database
+from mqtwin.schemas import columns, tables
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.route import Leg, refuse_below
 
@@ -25,21 +23,40 @@ _EVENT_BYTES = 512  # what an event costs beside its body
 _KEY_COLUMNS = ("epoch", "sequence", "kind", "destination", "key", "fresh", "gone", "piece")
 _KEYS = arrow_schema((*_KEY_COLUMNS, "size", "pieces"))
 _EVENTS = arrow_schema(tables.EVENT_COLUMNS)
+_AUDIT = {"kind": "audit", "body": b"", "size": 0, "pieces": 1}
 
-_JUDGED = tables.COMPACTION_SQL.format(events="select *, 0 as lane, $cut as cut from keys")
+# Most of a backlog is keys with one add and then its last remove. The rule would drop each such
+# pair, and needs to see only every producer's highest. Grouping finds them without a sort.
+_THINNED = """
+    with pairs as materialized (
+        select key, split_part(key, ':', -1) as serial,
+            min(sequence) as born, max(sequence) as died
+        from keys group by destination, key
+        having count(*) = 2
+            and born = min(sequence) filter (kind = 'add' and fresh and piece = 0)
+            and died = max(sequence) filter (kind = 'remove' and gone)
+    ),
+    highest as (
+        select arg_max(born, try_cast(serial as bigint)) as born
+        from pairs group by left(key, length(key) - length(serial))
+    )
+    select *, 0 as lane, {cut:d} as cut from keys
+    anti join (select unnest([born, died]) as sequence from pairs anti join highest using (born))
+    using (sequence)
+"""
 # A part is a stretch of rows of bounded size, counting those that it must read only to skip.
 _PLAN = f"""
-    with judged as ({_JUDGED}),
-    slim as (
-        select sequence, audit, audit or (died is null and kind != 'audit') as wanted,
-            size // greatest(pieces, 1) + {_EVENT_BYTES} as bytes
-        from judged
+    with wanted as (
+        select sequence, audit from ({tables.COMPACTION_SQL.format(events=_THINNED)})
+        where audit or (died is null and kind != 'audit')
     ),
     parted as (
-        select *, sum(bytes) over (order by sequence rows unbounded preceding) // $bytes as part
-        from slim
+        select sequence, sum(size // greatest(pieces, 1) + {_EVENT_BYTES})
+            over (order by sequence rows unbounded preceding) // {{bytes:d}} as part
+        from keys
     )
-    select part::bigint, sequence, audit from parted where wanted order by sequence
+    select part::bigint as part, sequence, audit
+    from parted inner join wanted using (sequence) order by sequence
 """
 
 
@@ -68,56 +85,52 @@ class Planner:
         """The parts of a leg, the last of which ends at its end. The table must hold it all."""
         _check_whole(table, leg)
         after = leg.after
-        held: Part | None = None
-        chosen = self._choose(table, leg)
-        for _, rows in itertools.groupby(chosen, key=lambda row: row[0]):
-            audits = {sequence: audit for _, sequence, audit in rows}
-            if held is not None:
-                yield held
-            events = self._read(table, leg, audits)
-            segment = _segment(table.group, leg, after, max(audits), events)
-            held = Part(max(audits), [segment], Counter(each["destination"] for each in events))
-            after = held.last
-        filler = [_segment(table.group, leg, after, leg.until, [])] if after < leg.until else []
-        held = held or Part(after, [])
-        yield Part(leg.until, [*held.records, *filler], held.counts)
+        for chosen, is_last in self._choose(table, leg):
+            events = _read(table, leg, chosen)
+            last = leg.until if is_last else chosen["sequence"][-1].as_py()
+            counts = pc.value_counts(events["destination"]).to_pylist()
+            header = Header("segment", table.group, "", leg.epoch, after + 1, last)
+            segments = [columns.encode(header, events)] if after < last else []
+            yield Part(last, segments, Counter({each["values"]: each["counts"] for each in counts}))
+            after = last
 
-    def _choose(self, table: EventTable, leg: Leg) -> Iterator[tuple[int, int, bool]]:
+    def _choose(self, table: EventTable, leg: Leg) -> Iterator[tuple[pa.Table, bool]]:
+        """Each part's sequences, and whether it is the last. There is at least one, if empty."""
         owed = tables.owed(leg.epoch, leg.after, leg.after, leg.until)
         kind = "case when audit then 'audit' else kind end as kind"
-        columns = ", ".join(kind if name == "kind" else f'"{name}"' for name in _KEYS.names)
-        failures: list[Exception] = []
+        names = ", ".join(kind if name == "kind" else f'"{name}"' for name in _KEYS.names)
+        batches = (batch.cast(_KEYS) for batch in table.scan(names, owed))
+        load(self._database, "keys", _KEYS, batches)
+        sql = _PLAN.format(cut=leg.until, bytes=self._part_bytes)
+        plan = self._database.sql(sql).to_arrow_reader(8192)
+        held = plan.schema.empty_table()
+        for batch in plan:
+            held = pa.concat_tables([held, pa.Table.from_batches([batch])])
+            while held["part"][0] != held["part"][-1]:
+                size = pc.sum(pc.equal(held["part"], held["part"][0])).as_py()
+                yield held.slice(0, size), False
+                held = held.slice(size)
+        self._database.execute("drop table keys")
+        yield held, True
 
-        def keys() -> Iterator[pa.RecordBatch]:
-            try:
-                for batch in table.scan(columns, owed):
-                    yield batch.cast(_KEYS)
-            except Exception as failure:  # DuckDB would keep only its text
-                failures.append(failure)
 
-        self._database.register("keys", pa.RecordBatchReader.from_batches(_KEYS, keys()))
-        self._database.execute(_PLAN, {"cut": leg.until, "bytes": self._part_bytes})
-        while True:
-            rows = self._database.fetchmany(8192)
-            if failures:
-                raise failures[0]
-            if not rows:
-                return
-            yield from rows
-
-    def _read(self, table: EventTable, leg: Leg, audits: dict[int, bool]) -> list[dict[str, Any]]:
-        owed = tables.owed(leg.epoch, leg.after, min(audits) - 1, max(audits))
-        wanted = pa.array(audits, pa.int64())
-        events: list[dict[str, Any]] = []
-        for batch in table.scan(quoted(_EVENTS.names), owed):
-            events += batch.cast(_EVENTS).filter(pc.is_in(batch["sequence"], wanted)).to_pylist()
-        events.sort(key=lambda event: event["sequence"])
-        if [event["sequence"] for event in events] != list(audits):
-            raise table.tampered(leg)
-        for event in events:
-            if audits[event["sequence"]]:
-                event.update(kind="audit", body=b"", size=0, pieces=1)
-        return events
+def _read(table: EventTable, leg: Leg, chosen: pa.Table) -> pa.Table:
+    if not len(chosen):
+        return _EVENTS.empty_table()
+    wanted, audit = chosen["sequence"].combine_chunks(), chosen["audit"]
+    owed = tables.owed(leg.epoch, leg.after, wanted[0].as_py() - 1, wanted[-1].as_py())
+    batches = table.read(_EVENTS.names, owed)
+    events = pa.Table.from_batches(
+        (batch.filter(pc.is_in(batch["sequence"], wanted)) for batch in batches), _EVENTS
+    ).sort_by("sequence")
+    is_whole = not any(column.null_count for column in events.columns)
+    if not (is_whole and events["sequence"].combine_chunks().equals(wanted)):
+        raise table.tampered(leg)
+    if pc.any(audit).as_py():
+        for name, value in _AUDIT.items():
+            changed = pc.if_else(audit, pa.scalar(value, events[name].type), events[name])
+            events = events.set_column(_EVENTS.get_field_index(name), name, changed)
+    return events
 
 
 def _check_whole(table: EventTable, leg: Leg) -> None:
@@ -125,7 +138,3 @@ def _check_whole(table: EventTable, leg: Leg) -> None:
     refuse_below(table.floor.position, leg)
     if table.count(tables.events_of(leg)) != leg.until - leg.after:
         raise table.tampered(leg)
-
-
-def _segment(group: str, leg: Leg, after: int, last: int, events: list[dict[str, Any]]) -> bytes:
-    return records.encode(Header("segment", group, "", leg.epoch, after + 1, last), events)

@@ -22,7 +22,7 @@ from mqtwin.survey import LOOK_SECONDS, Survey
 _MAX_TRIES = 4
 # For clocks that run at different rates, and for the broker to close its connectors.
 _LEASE_MARGIN = 1.05
-_LEASE_MARGIN_SECONDS = 0.2
+_LEASE_MARGIN_SECONDS = 1.0
 # A switchover closes the primary only when the standby has no more than this left to apply.
 _NEAR_EVENTS = 1000
 

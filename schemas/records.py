@@ -65,8 +65,21 @@ class Unreadable:
 def encode(header: Header, events: Sequence[Mapping[str, Any]] = ()) -> bytes:
     out = io.BytesIO()
     fastavro.schemaless_writer(out, _RECORD, {**vars(header), "events": events})
-    payload = out.getbuffer()
-    return b"".join((MAGIC, hashlib.sha256(payload).digest(), payload))
+    return _enveloped(out.getbuffer())
+
+
+def encode_around(header: Header, *events: bytes | memoryview) -> bytes:
+    """A record from the bytes of one Avro block of events: their count, and then each."""
+    out = io.BytesIO()
+    fastavro.schemaless_writer(out, _HEADER, vars(header))
+    return _enveloped(out.getbuffer(), *events, b"\0")
+
+
+def _enveloped(*payload: bytes | memoryview) -> bytes:
+    checksum = hashlib.sha256()
+    for piece in payload:
+        checksum.update(piece)
+    return b"".join((MAGIC, checksum.digest(), *payload))
 
 
 def read_header(record: bytes) -> Header | Unreadable:

@@ -128,18 +128,12 @@ def test_unread_records_deleted_halt_the_group_until_it_is_reseeded(pair, jms, q
 def test_a_topic_made_again_and_filled_past_the_old_offset_halts(pair, jms, queue):
     sent, (_, *frames) = frames_of_single_sends(pair, jms, queue, 3)
     old = pair.ledger()
-    spark = pair.sandbox.processes["compact"].family()
-    for process in spark:
-        process.suspend()  # so that it never sees the topic absent, or short
-    try:
-        with pair.log() as log:
-            admin = admin_of(pair)
-            admin.delete_topics([log.topic])[log.topic].result(30)
-            eventually(log.create)
-            eventually(lambda: log.append(frames * old.offset))
-    finally:
-        for process in spark:
-            process.resume()
+    # Spark must never see the topic absent, or short.
+    with pair.suspended("compact"), pair.log() as log:
+        admin = admin_of(pair)
+        admin.delete_topics([log.topic])[log.topic].result(30)
+        eventually(log.create)
+        eventually(lambda: log.append(frames * old.offset))
 
     assert_halted(pair, "the topic was made again")
     eventually(lambda: f"lacks the events after {old.head}" in pair.ledger().fault)

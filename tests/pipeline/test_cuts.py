@@ -97,7 +97,7 @@ def test_a_pair_that_spark_dropped_never_reaches_the_standby(pair, jms, queue):
     jms.send(pair.url(), queue, 10, properties={"mark": marks["staying"]})
     jms.receive(pair.url(), queue, 100)
     before = pair.state(pair.standby).applied_events
-    with pair.log() as log:
+    with pair.suspended("compact"), pair.log() as log:
         log.append(pair.uncaptured_frames())
     pair.wait()
 

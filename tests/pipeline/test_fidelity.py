@@ -104,7 +104,7 @@ def test_a_resend_of_a_message_that_was_compacted_away_is_suppressed(pair, jms, 
     with jms.connect(both) as producer:
         (first,) = producer.call("send", destination=queue, count=1)
         assert jms.receive(pair.url(), queue, 1) == [first]
-        with pair.log() as log:
+        with pair.suspended("compact"), pair.log() as log:
             log.append(pair.uncaptured_frames())
         pair.wait()
         assert pair.table().count(f"destination = 'queue://{queue}' and died is not null") == 2

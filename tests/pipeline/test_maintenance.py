@@ -31,6 +31,7 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
         while not sending.done() or len(rounds) < 6:
             if len(rounds) == 3:
                 pair.kill("replay")
+                jms.send(pair.url(), f"{queue}.late", 10)  # so that the standby is behind
             rounds.append(maintain_group(settings, GROUP))
             wait([sending], timeout=0.5)
         sent, consumed = confirmed(sending), confirmed(taking)

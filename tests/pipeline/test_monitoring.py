@@ -36,17 +36,11 @@ def test_each_stopped_stage_is_named_and_its_backlog_measured(pair, jms, queue):
     assert report["outbox"]["seconds"] > 0
     assert (jmx(pair.primary, "OutboxEvents"), jmx(standby, "Role")) == (20, "standby")
 
-    compact = pair.sandbox.processes["compact"].family()
-    for process in compact:
-        process.suspend()
-    try:
+    with pair.suspended("compact"):
         pair.kill("replay")
         pair.start("capture")
         pair.await_capture()
         report = pair.status("--max-lag", "1s")[1]
-    finally:
-        for process in compact:
-            process.resume()
     assert (report["exposure"]["events"], report["compact"]["events"]) == (0, 20)
     assert report["problems"][-1].startswith("compact is")
     assert report["sites"][standby]["destinations"][full_name]["events"] == 20

@@ -21,6 +21,48 @@ def test_a_drain_ends_when_another_capture_has_shipped_its_frames(pair, jms, que
         assert late.confirmed == site.state().position
 
 
+@pytest.mark.parametrize("between", ["heartbeat", "seal"])
+def test_frames_in_flight_are_confirmed_once_kafka_has_them_with_no_seal_before(
+    pair, jms, queue, between
+):
+    pair.kill("capture")
+    sent, late = jms.send(pair.url(), queue, 1), []
+    with pair.site(pair.primary) as site, pair.log() as log, jms.connect(pair.url()) as client:
+        shipment = Shipment(site, log, site.state())
+        shipment.begin()
+        shipment.drain()
+        safe = shipment.confirmed
+        foreign = {
+            "heartbeat": records.heartbeat(GROUP, pair.standby, []),
+            "seal": records.seal(GROUP, safe.epoch, pair.standby, seeded=False),
+        }
+        (offset,) = log.append([foreign[between]])
+        with pair.suspended("kafka"):
+            for _ in range(3):
+                late += client.call("send", destination=queue, count=1)
+                shipment.flow()
+            shipment.flow()
+            assert site.state().confirmed == safe.sequence
+
+        def has_landed():
+            shipment.flow()
+            return shipment.is_over or site.state().confirmed == safe.sequence + 3
+
+        eventually(has_landed)
+        state = site.state()
+        log.await_appends([])
+        headers = [entry.header for entry in log.read(offset, log.extent().high)]
+
+    frames = [each.last - safe.sequence for each in headers if each.kind == "frame"]
+    assert frames == [1, 2, 3]
+    is_sealed = between == "seal"
+    assert (state.role == Role.FENCED) == is_sealed
+    assert state.confirmed == safe.sequence + 3 * (not is_sealed)
+    pair.kill(pair.primary)
+    pair.fail_over(accept_data_loss=is_sealed)
+    assert jms.drain(pair.url(), queue) == sent + late * (not is_sealed)
+
+
 def test_a_failover_whose_drain_fails_strands_nothing_unasked(pair, jms, queue):
     pair.kill("capture")
     sent = jms.send(pair.url(), queue, 10)

@@ -6,7 +6,8 @@ import os
 import pty
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -18,7 +19,7 @@ from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.roles import Action
-from tests.rig.clients import JmsError, confirmed
+from tests.rig.clients import JmsError
 from tests.rig.pair import MQTWIN, mqtwin
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
@@ -35,23 +36,32 @@ def open_sites(pair):
 
 
 def test_there_and_back_under_traffic_every_confirmed_send_is_consumed_once(pair, jms, queue):
-    def consume(count):
+    def produce():
+        while not switched.is_set():
+            sent.extend(producer.call("send", destination=queue, count=100, rate=200))
+
+    def consume():
         taken = []
-        while len(taken) < count:
+        while not sending.done() or len(taken) < len(sent):
+            if len(taken) == len(sent):
+                wait([sending], timeout=0.01)
+                continue
             reply = consumer.begin("receive", destination=queue, count=10, batch=10).result(90)
             assert "TransactionRolledBack" in reply.get("error", "TransactionRolledBack"), reply
             taken += reply["confirmed"]
         return taken
 
     first = pair.state(pair.primary).position.epoch
-    sent = jms.send(pair.url(), queue, 100)
+    sent, switched = jms.send(pair.url(), queue, 100), threading.Event()
     with (
         jms.connect(pair.both()) as producer,
         jms.connect(pair.both(), transacted=True) as consumer,
-        ThreadPoolExecutor(1) as pool,
+        ThreadPoolExecutor(2) as pool,
+        contextlib.ExitStack() as stack,
     ):
-        sending = producer.begin("send", destination=queue, count=3000, rate=200)
-        taking = pool.submit(consume, 3100)
+        stack.callback(switched.set)
+        sending = pool.submit(produce)
+        taking = pool.submit(consume)
         done = pair.cli("switchover", "--to", pair.standby, "--yes")
         assert (done.returncode, "Nothing was lost." in done.stdout) == (0, True), done.stderr
         pair.swap()
@@ -59,7 +69,9 @@ def test_there_and_back_under_traffic_every_confirmed_send_is_consumed_once(pair
         waiting = jms.send(pair.url(), f"{queue}.backlog", 5000)
         assert not sending.done()
         pair.switch_over()
-        assert taking.result(120) == sent + confirmed(sending)
+        switched.set()
+        sending.result(120)
+        assert taking.result(120) == sent
 
     pair.start("replay")
     pair.wait()
@@ -117,23 +129,14 @@ def test_a_switchover_that_is_killed_at_each_step_finishes_or_goes_back(pair, jm
     pair.swap()
 
     sent += jms.send(pair.url(), queue, 20)
-    with subprocess.Popen(
-        [
-            *MQTWIN,
-            "switchover",
-            "--to",
-            pair.standby,
-            "--yes",
-            "--config",
-            pair.layout.settings_file,
-        ],
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as command:
-        next(line for line in command.stderr if "to clients" in line and "INFO" in line)
-        pair.process(pair.standby).leader().suspend()
-        eventually(lambda: pair.state(pair.primary).role == Role.FENCED)
-        command.kill()
+    with Proxy(pair.endpoint(pair.primary), mute_after=b"fence") as link:
+        config = pair.settings_with(pair.primary, endpoints=[link.address])
+        verb = ["switchover", "--to", pair.standby, "--yes", "--config", config]
+        with subprocess.Popen([*MQTWIN, *verb]) as command:
+            try:
+                eventually(lambda: pair.state(pair.primary).role == Role.FENCED)
+            finally:
+                command.kill()
     pair.kill(pair.standby)
     back = pair.cli("switchover", "--to", pair.primary, "--yes")
     assert back.returncode == 0, back.stderr

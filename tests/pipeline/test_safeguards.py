@@ -57,6 +57,7 @@ def test_on_a_timeout_the_client_fails_or_goes_on_with_an_alarm(pair, jms, queue
         with pytest.raises(JmsError, match="Kafka has not confirmed"):
             manager.call("xa", step="prepare", name=queue)
         pair.start("capture")
+        pair.await_capture()
         manager.call("xa", step="rollback", name=queue)
         jms.send(pair.url(), f"{queue}.other", 12, size=MEGABYTE)  # more than a seed sends ahead
         pair.kill("capture")
@@ -74,6 +75,23 @@ def test_on_a_timeout_the_client_fails_or_goes_on_with_an_alarm(pair, jms, queue
         pair.start("capture")
         pair.wait()
         assert "are NOT confirmed" not in problems(pair)
+
+
+def test_frames_are_not_held_for_company_while_a_client_waits(pair, jms, queue):
+    with (
+        pair.configured(synchronous={"destinations": queue, "timeout": "4s"}),
+        jms.connect(pair.url()) as client,
+        pair.site(pair.primary) as site,
+    ):
+        client.call("send", destination=queue, count=1)
+        after = pair.await_capture()
+        pair.kill("capture")
+        sending = client.begin("send", destination=queue, count=1)
+
+        _, frames = site.fetch(after, gather_seconds=5, wait_seconds=5)
+
+        assert (len(frames), sending.done()) == (1, False)
+        pair.start("capture")
 
 
 def test_a_send_that_met_the_brokers_own_flow_control_still_waits_for_kafka(pair, jms, queue):

@@ -22,19 +22,20 @@ class JmsError(Exception):
 
 
 class Jms:
-    def __init__(self):
+    def __init__(self, *more_jar_sets):
         jar = build_jar("jms-driver", Path(__file__).parent / "jms", 17, JAR_SETS)
         self._scratch = tempfile.TemporaryDirectory()
         self._agent = shutil.copy(jar, self._scratch.name)
         with zipfile.ZipFile(self._agent, "a") as archive:
             archive.writestr("META-INF/MANIFEST.MF", "Agent-Class: Administrator\n")
         options = ["-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
-        jars = class_path([jar, *find_jars(*JAR_SETS)])
+        jars = class_path([jar, *find_jars(*more_jar_sets, *JAR_SETS)])
         self._jvm = subprocess.Popen(
             [java_tool("java"), *options, "-cp", jars, "Driver"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
+        self.pid = self._jvm.pid
         self._ids = itertools.count()
         self._waiting = {}
         self._writing = threading.Lock()

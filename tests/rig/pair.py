@@ -3,8 +3,10 @@
 import contextlib
 import json
 import math
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -98,6 +100,16 @@ class Pair:
     def start(self, *parts):
         for part in parts:
             self.sandbox.start(part)
+
+    @contextlib.contextmanager
+    def suspended(self, part):
+        """With its children, which come and go."""
+        group = self.sandbox.processes[part].leader().pid
+        os.killpg(group, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(group, signal.SIGCONT)
 
     def wait(self, seconds=180):
         return wait(self.settings, GROUP, seconds)

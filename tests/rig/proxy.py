@@ -1,16 +1,23 @@
 """A bad link in front of a loopback port."""
 
 import contextlib
+import queue
 import socket
 import threading
+import time
 
 from mqtwin.schemas.settings import split_address
 
 
 class Proxy:
-    """Passes `chunk` bytes at a time. It passes no reply once a request has held `mute_after`."""
+    """Passes `chunk` bytes at a time. It passes no reply once a request has held `mute_after`.
 
-    def __init__(self, target, chunk=65536, mute_after=None):
+    With `round_trip_seconds` it is a long link, which has no limit on the bytes in flight.
+    """
+
+    def __init__(self, target, chunk=65536, mute_after=None, round_trip_seconds=0):
+        self.round_trip_seconds = round_trip_seconds
+        self._counts = []
         self._target = split_address(target)
         self._chunk = chunk
         self._mute_after = mute_after
@@ -27,6 +34,11 @@ class Proxy:
     def __exit__(self, *_):
         self.cut()
 
+    @property
+    def bytes_passed(self):
+        """In both directions."""
+        return sum(count[0] for count in self._counts)
+
     def cut(self):
         for each in self._sockets:
             with contextlib.suppress(OSError):
@@ -37,18 +49,36 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._server.accept()
-                far = socket.create_connection(self._target)
+                try:
+                    far = socket.create_connection(self._target)
+                except ConnectionRefusedError:
+                    near.close()
+                    continue
                 self._sockets += [near, far]
                 self.connections += 1
                 for pair in ((near, far, False), (far, near, True)):
                     threading.Thread(target=self._pump, args=pair, daemon=True).start()
 
     def _pump(self, source, sink, is_reply):
+        count, on_the_way = [0], queue.Queue(4096 if self.round_trip_seconds else 1)
+        self._counts.append(count)
+        threading.Thread(target=_deliver, args=(on_the_way, sink), daemon=True).start()
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(self._chunk):
                 if not is_reply and self._mute_after and self._mute_after in data:
                     self.muted.set()
                 if not (is_reply and self.muted.is_set()):
-                    sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
+                    count[0] += len(data)
+                    on_the_way.put((time.monotonic() + self.round_trip_seconds / 2, data))
+        on_the_way.put(None)
+
+
+def _deliver(on_the_way, sink):
+    for due, data in iter(on_the_way.get, None):
+        if (early := due - time.monotonic()) > 0:
+            time.sleep(early)
+        with contextlib.suppress(OSError):
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_RDWR)

@@ -1,5 +1,6 @@
 import com.fasterxml.jackson.databind.JsonNode;
 import jakarta.jms.Connection;
+import jakarta.jms.ConnectionFactory;
 import jakarta.jms.DeliveryMode;
 import jakarta.jms.Destination;
 import jakarta.jms.JMSException;
@@ -9,6 +10,7 @@ import jakarta.jms.MessageProducer;
 import jakarta.jms.Queue;
 import jakarta.jms.QueueBrowser;
 import jakarta.jms.Session;
+import jakarta.jms.TextMessage;
 import jakarta.jms.Topic;
 import jakarta.jms.XAConnection;
 import jakarta.jms.XASession;
@@ -31,6 +33,8 @@ import org.apache.qpid.jms.JmsConnectionFactory;
  * confirmed, and apart from them those that a failure has left in doubt.
  */
 final class Client {
+  private static final String ARTEMIS = "artemis:";
+
   private final Connection connection;
   private final Session session;
   private final MessageProducer producer;
@@ -38,12 +42,16 @@ final class Client {
   private final List<Object> confirmed = new ArrayList<>();
   private final List<Object> unconfirmed = new ArrayList<>();
   private Message lastSent;
+  private Queue replies;
+  private MessageConsumer answers;
 
-  Client(JsonNode request) throws JMSException {
+  Client(JsonNode request) throws JMSException, ReflectiveOperationException {
     String url = request.get("url").asText();
     boolean xa = request.path("xa").asBoolean();
     if (url.startsWith("amqp")) {
       connection = new JmsConnectionFactory(url).createConnection();
+    } else if (url.startsWith(ARTEMIS)) {
+      connection = artemis(url.substring(ARTEMIS.length())).createConnection();
     } else {
       ActiveMQConnectionFactory factory =
           xa ? new ActiveMQXAConnectionFactory(url) : new ActiveMQConnectionFactory(url);
@@ -67,6 +75,14 @@ final class Client {
     producer = session.createProducer(null);
   }
 
+  /** By name, as only the benchmarks have its jars. */
+  private static ConnectionFactory artemis(String url) throws ReflectiveOperationException {
+    return (ConnectionFactory)
+        Class.forName("org.apache.activemq.artemis.jms.client.ActiveMQConnectionFactory")
+            .getConstructor(String.class)
+            .newInstance(url);
+  }
+
   void run(JsonNode request, Map<String, Object> reply) throws Exception {
     confirmed.clear();
     unconfirmed.clear();
@@ -81,6 +97,7 @@ final class Client {
       case "drain" -> drain(request);
       case "receive_rest" -> receiveRest(request);
       case "browse" -> browse(request);
+      case "ask" -> ask(request);
       case "subscribe" -> consumer(request);
       case "unsubscribe" -> session.unsubscribe(request.get("subscription").asText());
       case "delete" ->
@@ -175,9 +192,24 @@ final class Client {
     long quiet = request.path("quiet_ms").asLong(500);
     MessageConsumer consumer = consumer(request);
     int most = request.path("count").asInt(Integer.MAX_VALUE);
-    for (Message message; most-- > 0 && (message = consumer.receive(quiet)) != null; ) {
+    long patience = quiet * 4; // a broker that has just started is slow to page in
+    for (Message message; most-- > 0 && (message = consumer.receive(patience)) != null; ) {
       note(request, message, true);
+      patience = quiet;
     }
+  }
+
+  /** Sends a text with properties, and takes the text that comes in reply. */
+  private void ask(JsonNode request) throws JMSException {
+    if (replies == null) {
+      replies = session.createTemporaryQueue();
+      answers = session.createConsumer(replies);
+    }
+    Message question = session.createTextMessage(request.get("text").asText());
+    question.setJMSReplyTo(replies);
+    Messages.label(question, request);
+    producer.send(destination(request), question, DeliveryMode.NON_PERSISTENT, 4, 0);
+    confirmed.add(((TextMessage) answers.receive(120_000)).getText());
   }
 
   private void browse(JsonNode request) throws JMSException {

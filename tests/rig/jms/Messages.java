@@ -8,6 +8,7 @@ import jakarta.jms.ObjectMessage;
 import jakarta.jms.Session;
 import jakarta.jms.StreamMessage;
 import jakarta.jms.TextMessage;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
@@ -25,18 +26,22 @@ final class Messages {
 
   private Messages() {}
 
-  /** A body of random bytes, which nothing on the way can compress. */
+  /** A body of random bytes, which nothing on the way can compress; or an order in JSON. */
   static Message filled(Session session, JsonNode request) throws JMSException {
     byte[] body = new byte[request.path("size").asInt(1024)];
     ThreadLocalRandom.current().nextBytes(body);
     BytesMessage message = session.createBytesMessage();
-    message.writeBytes(body);
+    message.writeBytes(request.path("json").asBoolean() ? Orders.ofSize(body.length) : body);
+    label(message, request);
+    return message;
+  }
+
+  static void label(Message message, JsonNode request) throws JMSException {
     for (Map.Entry<String, JsonNode> property : request.path("properties").properties()) {
       JsonNode value = property.getValue();
       message.setObjectProperty(
           property.getKey(), value.isNumber() ? value.numberValue() : value.asText());
     }
-    return message;
   }
 
   static List<Message> everyKind(Session session) throws JMSException {
@@ -78,6 +83,10 @@ final class Messages {
   static Object describe(Message message, String detail) throws JMSException {
     if (detail.equals("none")) {
       return 0;
+    }
+    if (detail.equals("time")) {
+      Instant now = Instant.now();
+      return List.of(message.getJMSMessageID(), now.getEpochSecond() + now.getNano() / 1e9);
     }
     if (detail.equals("brief")) {
       return message.getJMSMessageID() + " " + body(message);

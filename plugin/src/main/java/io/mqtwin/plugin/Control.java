@@ -126,9 +126,13 @@ final class Control {
       return List.of(); // the state in the reply says why
     }
     outbox.confirm(request.number("confirmed"), request.text("bookmark"));
+    // Another capture may have confirmed more than this one has seen.
+    long after = Math.max(request.number("after"), outbox.confirmed());
+    if (request.fields.containsKey("gather_ms")) {
+      outbox.gather(after, Math.min(request.number("gather_ms"), MAX_WAIT_MILLIS));
+    }
     return outbox.fetch(
-        // Another capture may have confirmed more than this one has seen.
-        Math.max(request.number("after"), outbox.confirmed()),
+        after,
         Math.min(request.number("max_bytes"), MAX_FETCH_BYTES),
         Math.min(request.number("wait_ms"), MAX_WAIT_MILLIS));
   }

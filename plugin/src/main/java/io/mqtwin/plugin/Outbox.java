@@ -13,6 +13,7 @@ import java.util.concurrent.TimeUnit;
  */
 final class Outbox {
   private static final long MAX_CACHED_BYTES = 8 << 20;
+  private static final long ENOUGH_BYTES = 1 << 20;
   private static final int MAX_TRIMMED = 2000;
 
   final long epoch;
@@ -23,6 +24,14 @@ final class Outbox {
   private final Store store;
   private final String queue;
   private final TreeMap<Long, Frame> cached = new TreeMap<>();
+
+  // Each kind of waiter has a monitor of its own, so that a commit wakes none that it cannot help.
+  private final Object gathering = new Object();
+  private final Object confirming = new Object();
+
+  /** The highest sequence that a client has waited for. Guarded by {@code gathering}. */
+  private long awaited;
+
   private long cachedBytes;
   private Frame.Head head;
   private long confirmed;
@@ -90,6 +99,20 @@ final class Outbox {
     notifyAll();
   }
 
+  /** Lets more frames come, unless a client waits for one after a sequence, or many are there. */
+  void gather(long after, long millis) throws InterruptedException {
+    synchronized (this) {
+      if (millis <= 0 || cachedBytes >= ENOUGH_BYTES || isBackedUp()) {
+        return;
+      }
+    }
+    synchronized (gathering) {
+      if (awaited <= after) {
+        gathering.wait(millis);
+      }
+    }
+  }
+
   /** The frames that follow a sequence, waiting for one if there is none yet. */
   List<byte[]> fetch(long after, long maxBytes, long waitMillis)
       throws IOException, InterruptedException {
@@ -106,7 +129,14 @@ final class Outbox {
   }
 
   /** Notes that Kafka has all up to a sequence. A crash may forget it, which causes repeats. */
-  synchronized void confirm(long sequence, String newBookmark) throws Refusal {
+  void confirm(long sequence, String newBookmark) throws Refusal {
+    forget(sequence, newBookmark);
+    synchronized (confirming) {
+      confirming.notifyAll();
+    }
+  }
+
+  private synchronized void forget(long sequence, String newBookmark) throws Refusal {
     if (sequence > head.position.sequence) {
       throw new Refusal(
           "sequence " + sequence + " was confirmed, and the site is at " + head.position);
@@ -114,7 +144,6 @@ final class Outbox {
     if (sequence > confirmed) {
       confirmed = sequence;
       bookmark = newBookmark;
-      notifyAll();
     }
     while (!cached.isEmpty() && cached.firstKey() <= confirmed) {
       cachedBytes -= cached.pollFirstEntry().getValue().bytes.length;
@@ -125,9 +154,15 @@ final class Outbox {
     return !purged && confirmed >= sequence;
   }
 
-  synchronized boolean awaitConfirmed(long sequence, long millis) throws InterruptedException {
-    if (!hasConfirmed(sequence)) {
-      wait(millis);
+  boolean awaitConfirmed(long sequence, long millis) throws InterruptedException {
+    synchronized (gathering) {
+      awaited = Math.max(awaited, sequence);
+      gathering.notifyAll();
+    }
+    synchronized (confirming) {
+      if (!hasConfirmed(sequence)) {
+        confirming.wait(millis);
+      }
     }
     return hasConfirmed(sequence);
   }
