@@ -7,23 +7,28 @@ from pathlib import Path
 
 from benchmarks import (
     catch_up,
-    delay,
     destinations,
+    growth,
     history,
+    idle,
     memory,
     roles,
     seed,
     small_batches,
     synchronous,
-    throughput,
 )
+from benchmarks.versus import contest
 from mqtwin.sandbox.reaper import reaping
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 
 BENCHMARKS = {
-    "throughput": throughput.measure,
-    "delay": delay.measure,
+    "artemis": contest.measure,
+    "long-catch-up": contest.measure_long_catch_up,
+    "bodies": growth.measure_bodies,
+    "cores": growth.measure_cores,
+    "distance": growth.measure_distance,
+    "idle": idle.measure,
     "catch-up": catch_up.measure,
     "memory": memory.measure,
     "seed": seed.measure,
@@ -41,7 +46,7 @@ def main() -> None:
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
-    jms = Jms()
+    jms = Jms("artemis")
     for name in names:
         folder = Path(tempfile.mkdtemp(prefix="mqtwin-benchmark-"))
         with reaping(folder, temporary=True):
@@ -51,4 +56,5 @@ def main() -> None:
     jms.close()
 
 
-main()
+if __name__ == "__main__":
+    main()

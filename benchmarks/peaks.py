@@ -3,11 +3,22 @@
 import contextlib
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import Self
 
 import psutil
 
+from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.sandbox import Sandbox
+
+
+def total(process: Process, figure: Callable[[psutil.Process], int]) -> int:
+    """Over a process and its children, some of which may end meanwhile."""
+    found = 0
+    for each in process.family():
+        with contextlib.suppress(psutil.Error):
+            found += figure(each)
+    return found
 
 
 class Peaks:
@@ -29,7 +40,6 @@ class Peaks:
         while not self._done.wait(1):
             now: Counter[str] = Counter()
             for part, process in self._sandbox.processes.items():
-                with contextlib.suppress(psutil.Error):
-                    now[part] = sum(each.memory_info().rss for each in process.family()) >> 20
+                now[part] = total(process, lambda each: each.memory_info().rss) // 2**20
             now["all"] = now.total()
             self.mebibytes |= now

@@ -9,6 +9,7 @@ import time
 import yaml
 
 from benchmarks.load import batch_totals
+from benchmarks.peaks import total
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 
@@ -44,7 +45,7 @@ def _stretch(pair: Pair, jms: Jms) -> dict[str, int]:
             client.call("send", destination="tiny", count=40, rate=20, size=50, detail="none")
             table.refresh()
             files = max(files, len(table.version.file_uris()))
-            family = pair.sandbox.processes["compact"].family()
-            memory = max(memory, sum(each.memory_info().rss for each in family) >> 20)
+            resident = total(pair.process("compact"), lambda each: each.memory_info().rss)
+            memory = max(memory, resident >> 20)
     batch_ms = round((now[1] - seconds) / (now[0] - count) * 1000)
     return {"batch_ms": batch_ms, "most_files": files, "peak_mebibytes": memory}

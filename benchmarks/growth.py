@@ -1,0 +1,82 @@
+"""How the cost grows with the size of bodies, with Spark's cores, and with distance."""
+
+import time
+
+import yaml
+
+from benchmarks.figures import Samples
+from benchmarks.load import traffic
+from benchmarks.versus import rows
+from benchmarks.versus.contenders import Twin
+from tests.rig.clients import Jms
+from tests.rig.distant import distant_kafka, distant_standby
+from tests.rig.pair import Pair
+
+ROUNDS = 3
+MESSAGES = 64_000
+ROUND_TRIP_SECONDS = 0.07
+BODIES = {
+    "100 bytes": (100, MESSAGES, 8, 100),
+    "1 KiB": (1 << 10, MESSAGES, 8, 100),
+    "100 KiB": (100 << 10, 1600, 8, 10),
+    "10 MB": (10**7, 16, 2, 1),
+}
+"""Bytes, messages, producers, and messages in a transaction."""
+
+
+def measure_bodies(pair: Pair, jms: Jms) -> dict[str, object]:
+    twin, samples = Twin(jms, pair), Samples()
+    rows.sustained(twin, MESSAGES * 2)
+    for _ in range(ROUNDS):
+        for name, (size, count, clients, batch) in BODIES.items():
+            rate = rows.sustained(twin, count, size=size, clients=clients, batch=batch)
+            samples.add(name, {"per second": rate, "MB per second": rate * size / 1e6})
+    return dict(samples.report())
+
+
+def measure_distance(pair: Pair, jms: Jms) -> dict[str, object]:
+    """Both links between regions, to Kafka and to the standby, go through a proxy either way."""
+    twin, samples = Twin(jms, pair), Samples()
+    with (
+        distant_kafka(pair, ROUND_TRIP_SECONDS) as to_kafka,
+        distant_standby(pair, ROUND_TRIP_SECONDS) as to_standby,
+    ):
+        rows.sustained(twin, MESSAGES * 2)
+        for _ in range(ROUNDS):
+            rates = {}
+            for name, seconds in (("near", 0), ("far", ROUND_TRIP_SECONDS)):
+                to_kafka.round_trip_seconds = to_standby.round_trip_seconds = seconds
+                rates[name] = rows.sustained(twin, MESSAGES * 2)
+            samples.add("mqtwin", {**rates, "ratio": rates["far"] / rates["near"]})
+    return dict(samples.report())
+
+
+def measure_cores(pair: Pair, jms: Jms) -> dict[str, object]:
+    """Compact alone works off a backlog in Kafka, half of which has been consumed."""
+    samples = Samples()
+    pair.kill("replay")
+    for cores in (1, 2):
+
+        def edit(text: str, cores: int = cores) -> str:
+            values = yaml.safe_load(text)
+            values["compact"]["spark"]["spark.master"] = f"local[{cores}]"
+            return yaml.safe_dump(values)
+
+        pair.kill("compact")
+        with pair.editing(".", "mqtwin.yaml", edit):
+            pair.start("compact")
+        _, *rates = (_compact_backlog(pair, jms) for _ in range(1 + ROUNDS))
+        for rate in rates:
+            samples.add(f"local[{cores}]", {"events per second": rate})
+    return dict(samples.report())
+
+
+def _compact_backlog(pair: Pair, jms: Jms) -> float:
+    queue, before = rows.new_queue(), pair.await_delta()
+    with pair.suspended("compact"):
+        traffic(jms, pair.url(), "send", queue, MESSAGES)
+        traffic(jms, pair.url(), "receive", queue, MESSAGES // 2, clients=1)
+        events = pair.await_capture().sequence - before.sequence
+    started = time.monotonic()
+    pair.await_delta()
+    return float(events / (time.monotonic() - started))
