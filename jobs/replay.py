@@ -6,6 +6,7 @@ cause a part to be sent again, which the standby ignores.
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -27,8 +28,10 @@ from mqtwin.schemas.positions import Position
 from mqtwin.schemas.route import Leg, next_leg
 
 _POLL_SECONDS = 0.05
-_POLLS_PER_LOOK = 10
-_POLLS_PER_REOPEN = 200
+_QUIET_POLL_SECONDS = 0.25
+_QUIET_SECONDS = 3.0
+_LOOK_SECONDS = 0.5
+_REOPEN_SECONDS = 10.0
 _GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS
 
 
@@ -74,15 +77,15 @@ def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> N
     table = EventTable(run.settings, site.group)
     lookout = Lookout(Folder(run.settings, site.group), site.name)
     applied: Position | None = None
-    idle_polls = 0
+    sent_at = looked_at = opened_at = time.monotonic()
     while not run.stopping.is_set():
-        if applied is None or idle_polls % _POLLS_PER_LOOK == _POLLS_PER_LOOK - 1:
-            state = site.state()
+        if applied is None or time.monotonic() - looked_at >= _LOOK_SECONDS:
+            state, looked_at = site.state(), time.monotonic()
             lookout.saw(state.role, state.position)
             if state.role != Role.STANDBY:
                 applied = None
                 metrics.forget(site.group, site.name, *_GAUGES)
-                if run.once or run.stopping.wait(_POLL_SECONDS * _POLLS_PER_LOOK):
+                if run.once or run.stopping.wait(_LOOK_SECONDS):
                     return
                 continue
             if applied is None:
@@ -97,16 +100,17 @@ def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> N
             if applied is not None:
                 heartbeats.note(applied)
                 lookout.saw(Role.STANDBY, applied)
-            idle_polls = 0
+            sent_at = looked_at = opened_at = time.monotonic()
         elif run.once:
             if ledger.fault:
                 raise IntegrityError(f"group {site.group}: {ledger.fault}; run `mqtwin reseed`")
             return
         else:
-            idle_polls += 1
-            if idle_polls % _POLLS_PER_REOPEN == 0:
+            if time.monotonic() - opened_at >= _REOPEN_SECONDS:
                 table.reopen()
-            run.stopping.wait(_POLL_SECONDS)
+                opened_at = time.monotonic()
+            is_quiet = time.monotonic() - sent_at > _QUIET_SECONDS
+            run.stopping.wait(_QUIET_POLL_SECONDS if is_quiet else _POLL_SECONDS)
 
 
 def _measure(site: Site, table: EventTable, leg: Leg | None) -> None:

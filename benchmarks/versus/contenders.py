@@ -54,6 +54,9 @@ class Twin(Alone):
         super().drop(queue)
         self.pair.wait(_DEADLINE_SECONDS)
 
+    def spark_paused(self) -> contextlib.AbstractContextManager[None]:
+        return self.pair.suspended("compact")
+
     def stop_replicating(self) -> None:
         self.pair.kill("replay")
 

@@ -110,12 +110,17 @@ def _round(systems: Field, samples: Samples, backwards: bool) -> None:
         "synchronous",
         {
             "mqtwin": lambda: rows.synchronous_rates(twin),
+            "mqtwin, Spark paused": lambda: rows.synchronous_rates(twin, twin.spark_paused),
             "Artemis": lambda: rows.synchronous_rates(systems.synchronous_mirror),
         },
     )
     take(
         "delay",
-        {"mqtwin": lambda: delays.of_twin(twin), "Artemis": lambda: delays.of_mirror(mirror)},
+        {
+            "mqtwin": lambda: delays.of_twin(twin),
+            "mqtwin, Spark paused": lambda: delays.of_twin_without_spark(twin),
+            "Artemis": lambda: delays.of_mirror(mirror),
+        },
     )
 
 

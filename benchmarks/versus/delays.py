@@ -16,10 +16,12 @@ from tests.rig.pair import Pair
 
 RATE = 1000
 PRODUCERS = 4
-SECONDS = 20
+SECONDS = 15
 COUNT = RATE * SECONDS
 _LOOK_SECONDS = 0.025
 
+Arrivals = list[tuple[Header, float]]
+"""For each event, its frame and when a consumer of the log had that."""
 Reached = list[tuple[int, float]]
 """Each sequence that a stage was seen at, and when."""
 
@@ -45,27 +47,50 @@ def of_twin(system: Twin) -> Figures:
 
     From then, Delta's part runs until a reader sees it there, and lag until the standby has it.
     """
-    pair, queue = system.pair, new_queue()
-    system.jms.send(system.url, queue, 1)
-    goal = pair.wait().sequence + COUNT
-    # In a process of its own, or the other watcher would keep it waiting for the interpreter.
-    with ProcessPoolExecutor(1, get_context("spawn")) as apart, ThreadPoolExecutor(1) as pool:
-        apart.submit(_listen, pair.layout.endpoints()["kafka"], pair.log().topic).result()
-        in_log, later = apart.submit(_arrivals, goal), pool.submit(_progress, pair, goal)
-        _, rate = _send(system, queue, "none")
-        arrivals, (stored, applied) = in_log.result(), later.result()
+    pair, (queue, goal) = system.pair, _prepare(system)
+    with ThreadPoolExecutor(1) as pool:
+        later = pool.submit(_progress, pair, goal)
+        arrivals, rate = _send_watched(system, queue, goal)
+        stored, applied = later.result()
     system.await_replica(queue, COUNT + 1)
     system.drop(queue)
-    exposures: list[float] = []
-    in_delta: list[float] = []
-    lags: list[float] = []
-    for frame, arrived in arrivals:
-        events = frame.last - frame.first + 1
-        exposures += [arrived - frame.time / 1000] * events
-        in_delta += [_when(stored, frame.last) - arrived] * events
-        lags += [_when(applied, frame.last) - arrived] * events
-    spreads = _spread("exposure", exposures) | _spread("Kafka to Delta", in_delta)
-    return {"per second": rate, **spreads, **_spread("lag", lags)}
+    return {
+        "per second": rate,
+        **_exposure(arrivals),
+        **_spread("Kafka to Delta", [_when(stored, each.last) - at for each, at in arrivals]),
+        **_spread("lag", [_when(applied, each.last) - at for each, at in arrivals]),
+    }
+
+
+def of_twin_without_spark(system: Twin) -> Figures:
+    """The exposure alone, while Spark takes none of this machine's cores."""
+    queue, goal = _prepare(system)
+    with system.spark_paused():
+        arrivals, _ = _send_watched(system, queue, goal)
+    system.await_replica(queue, COUNT + 1)
+    system.drop(queue)
+    return _exposure(arrivals)
+
+
+def _prepare(system: Twin) -> tuple[str, int]:
+    """A queue that exists, and the sequence at which it will have all its messages."""
+    queue = new_queue()
+    system.jms.send(system.url, queue, 1)
+    return queue, system.pair.wait().sequence + COUNT
+
+
+def _send_watched(system: Twin, queue: str, goal: int) -> tuple[Arrivals, float]:
+    pair = system.pair
+    # In a process of its own, or this one's threads would keep it waiting for the interpreter.
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+        apart.submit(_listen, pair.layout.endpoints()["kafka"], pair.log().topic).result()
+        in_log = apart.submit(_arrivals, goal)
+        _, rate = _send(system, queue, "none")
+        return in_log.result(), rate
+
+
+def _exposure(arrivals: Arrivals) -> Figures:
+    return _spread("exposure", [at - frame.time / 1000 for frame, at in arrivals])
 
 
 def _send(system: Alone, queue: str, detail: str) -> tuple[list[tuple[str, float]], float]:
@@ -91,16 +116,16 @@ def _listen(address: str, topic: str) -> None:
     _listening.append(consumer)
 
 
-def _arrivals(goal: int) -> list[tuple[Header, float]]:
+def _arrivals(goal: int) -> Arrivals:
     consumer = _listening.pop()
-    arrivals: list[tuple[Header, float]] = []
+    arrivals: Arrivals = []
     while not arrivals or arrivals[-1][0].last < goal:
         message = consumer.poll(60)
         frame = read_header(message.value() or b"") if message else None
         if not isinstance(frame, Header):
             raise TimeoutError("the log has gone quiet")
         if frame.kind == "frame":
-            arrivals.append((frame, time.time()))
+            arrivals += [(frame, time.time())] * (frame.last - frame.first + 1)
     consumer.close()
     return arrivals
 

@@ -2,6 +2,8 @@
 
 import time
 import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import psutil
 
@@ -79,10 +81,13 @@ def catch_up(system: Twin | Mirror, count: int) -> float:
     return seconds
 
 
-def synchronous_rates(system: Twin | Mirror) -> Figures:
+def synchronous_rates(
+    system: Twin | Mirror, during: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> Figures:
     queue, held, rates = new_queue(SYNCHRONOUS), 0, {}
-    for name, count, clients in (("1 producer", 2000, 1), ("8 producers", 8000, 8)):
-        rates[name] = rate(system, "send", queue, count, clients, 0)
+    for name, count, clients in (("1 producer", 1500, 1), ("8 producers", 8000, 8)):
+        with during():
+            rates[name] = rate(system, "send", queue, count, clients, 0)
         held += count
         system.await_replica(queue, held)
     system.drop(queue)

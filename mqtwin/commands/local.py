@@ -3,7 +3,6 @@
 import importlib
 import json
 import shlex
-import sys
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -63,9 +62,6 @@ def run(
 
     log_to_stderr(log_format)
     settings = load_settings(config)
-    if job == Job.REPLAY:
-        # Arrow loads pandas wherever it can, which would be a third of replay's start.
-        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     given = Run(settings, settings.choose_groups(group, site), site, once)
     run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), given, metrics)
 
