@@ -61,6 +61,7 @@ class Delivery:
 
     count: int
     offsets: list[int] = field(default_factory=list)
+    """After a retry, Kafka may confirm a record and not say where it lies. That gives -1."""
     error: KafkaError | None = None
 
     @property
@@ -69,7 +70,8 @@ class Delivery:
 
     def note(self, error: KafkaError | None, message: Message) -> None:
         if error is None:
-            self.offsets.append(message.offset() or 0)
+            offset = message.offset()
+            self.offsets.append(-1 if offset is None else offset)
         else:
             self.error = self.error or error
 

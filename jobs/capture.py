@@ -12,9 +12,10 @@ step 4 repeats frames, which every reader drops. A seal found in step 3 fences t
 frames stay in its outbox. Finding none renews its lease, from before step 2.
 """
 
+import contextlib
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from mqtwin.connectors.broker import Site
@@ -23,6 +24,7 @@ from mqtwin.jobs import metrics
 from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
 from mqtwin.jobs.logs import log
 from mqtwin.jobs.pacing import pacing
+from mqtwin.jobs.window import Window
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role, SiteState
 from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
@@ -34,7 +36,6 @@ _IDLE_SECONDS = 0.25
 _MEASURE_SECONDS = 1.0
 # Frames that arrive within this time share one round trip. It adds as much to the exposure.
 _GATHER_SECONDS = 0.004
-_MAX_BYTES_IN_FLIGHT = 8 << 20
 
 
 class _Handful(NamedTuple):
@@ -53,7 +54,8 @@ class Shipment:
         self._kafka = kafka
         self._bookmark = state.bookmark
         self._unsealed_since = ""
-        self._in_flight: deque[_Handful] = deque()
+        self._in_flight: list[_Handful] = []
+        self._window = Window()
         self.state = state
         self.confirmed = Position(state.position.epoch, state.confirmed)
         self.is_over = False
@@ -85,7 +87,7 @@ class Shipment:
         self._take(*((0, 0) if self._in_flight else (_IDLE_SECONDS, _GATHER_SECONDS)))
         while self._in_flight and not self.is_over:
             self._land(_GATHER_SECONDS)
-            if sum(handful.size for handful in self._in_flight) < _MAX_BYTES_IN_FLIGHT:
+            if self._window.has_room(sum(each.size for each in self._in_flight), time.monotonic()):
                 return
 
     def drain(self) -> None:
@@ -123,28 +125,50 @@ class Shipment:
         if not isinstance(newest, Header):
             raise UnavailableError(f"a frame from site {self._site.name}: {newest.reason}")
         end, size = Position(newest.epoch, newest.last), sum(map(len, frames))
-        delivery = self._kafka.begin_append(frames)
+        with self._appending():
+            delivery = self._kafka.begin_append(frames)
         self._in_flight.append(_Handful(delivery, end, size, self.state.clock))
 
     def _land(self, seconds: float | None = None) -> None:
         """Count as confirmed each handful that Kafka has, unless a seal lies before its end."""
-        if self._in_flight and not self.is_over:
-            self._kafka.await_appends((each.delivery for each in self._in_flight), seconds)
-        while self._in_flight and self._in_flight[0].delivery.is_done and not self.is_over:
-            delivery, end, size, clock = self._in_flight.popleft()
+        if self.is_over or not self._in_flight:
+            return
+        with self._appending():
+            landed = self._await_kafka(seconds)
+            if not landed:
+                return
+            offsets = [offset for handful in landed for offset in handful.delivery.offsets]
             start = self._bookmark.offset
-            if delivery.offsets == list(range(start, start + delivery.count)):
-                self._bookmark = Bookmark(self._bookmark.topic_id, start + delivery.count)
-                self._unsealed_since = clock
-            else:
-                self._look_for_seal(delivery.offsets[-1] + 1 if self._in_flight else None, clock)
-            if not self.is_over:
-                self._count(end, size)
+            if offsets == list(range(start, start + len(offsets))):
+                self._bookmark = Bookmark(self._bookmark.topic_id, start + len(offsets))
+                self._unsealed_since = landed[-1].clock
+            elif len(landed) < len(self._in_flight) and min(offsets) >= start:
+                self._look_for_seal(max(offsets) + 1, landed[-1].clock)
+            else:  # offsets that are unknown, or of another topic, bound nothing
+                landed = self._await_kafka(None)
+                self._look_for_seal()
+        del self._in_flight[: len(landed)]
+        if not self.is_over:
+            self._count(landed[-1].end, sum(handful.size for handful in landed))
+
+    def _await_kafka(self, seconds: float | None) -> list[_Handful]:
+        self._kafka.await_appends([handful.delivery for handful in self._in_flight], seconds)
+        return list(takewhile(lambda handful: handful.delivery.is_done, self._in_flight))
+
+    @contextlib.contextmanager
+    def _appending(self) -> Iterator[None]:
+        """After a failure, all that is not confirmed is fetched and appended again."""
+        try:
+            yield
+        except MqtwinError:
+            self._in_flight.clear()
+            raise
 
     def _count(self, end: Position, size: int) -> None:
         labels = self._site.group, self._site.name
         metrics.CAPTURED_EVENTS.labels(*labels).inc(max(end.sequence - self.confirmed.sequence, 0))
         metrics.CAPTURED_BYTES.labels(*labels).inc(size)
+        self._window.delivered(size, time.monotonic())
         self.confirmed = max(self.confirmed, end)
 
     def _look_for_seal(self, before: int | None = None, clock: str = "") -> None:
@@ -153,8 +177,8 @@ class Shipment:
         start, end = self._bookmark.offset, extent.high
         if self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= end:
             start = extent.low
-        elif before is not None and before <= end:
-            end = max(start, before)
+        elif before is not None:
+            end = min(before, end)
         epoch, newest, has_frames = self.confirmed.epoch, None, False
         owed = records.read_header(self.state.owed_seal) if not self.state.confirmed else None
         for entry in self._kafka.read(start, end):

@@ -1,0 +1,30 @@
+"""How many bytes capture may have on their way to Kafka.
+
+It is what the link has delivered in the last second. So a long link fills, and on a narrow one no
+frame queues until it times out, or until the lease that it would renew has lapsed.
+"""
+
+from collections import deque
+
+MIN_BYTES = 256 << 10
+MAX_BYTES = 8 << 20
+_SECONDS = 1.0
+
+
+class Window:
+    def __init__(self) -> None:
+        self._deliveries: deque[tuple[float, int]] = deque()
+        self._bytes = 0
+
+    def delivered(self, size: int, now: float) -> None:
+        self._forget(now)
+        self._deliveries.append((now, size))
+        self._bytes += size
+
+    def has_room(self, bytes_in_flight: int, now: float) -> bool:
+        self._forget(now)
+        return bytes_in_flight < min(max(self._bytes, MIN_BYTES), MAX_BYTES)
+
+    def _forget(self, now: float) -> None:
+        while self._deliveries and self._deliveries[0][0] < now - _SECONDS:
+            self._bytes -= self._deliveries.popleft()[1]
