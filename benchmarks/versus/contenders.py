@@ -71,17 +71,26 @@ class Twin(Alone):
         return list(self.jms.rest(self.pair.url(), queue, quiet_ms=2000))
 
 
-class Mirror(Alone):
-    def __init__(self, jms: Jms, source: Artemis, target: Artemis) -> None:
+class ArtemisAlone(Alone):
+    def __init__(self, jms: Jms, source: Artemis) -> None:
         super().__init__(jms, source.url, source.process)
-        self.source, self.target = source, target
+        self.source = source
+
+    def drop(self, queue: str) -> None:
+        self.source.call("destroyQueue", queue)
+
+
+class Mirror(ArtemisAlone):
+    def __init__(self, jms: Jms, source: Artemis, target: Artemis) -> None:
+        super().__init__(jms, source)
+        self.target = target
 
     def await_replica(self, queue: str, depth: int | None) -> None:
         _poll(lambda: not self.source.depth(f"$ACTIVEMQ_ARTEMIS_MIRROR_{MIRROR}"))
         _poll(lambda: self.target.depth(queue) == depth)
 
     def drop(self, queue: str) -> None:
-        self.source.call("destroyQueue", queue)
+        super().drop(queue)
         self.await_replica(queue, None)
 
     def stop_replicating(self) -> None:
@@ -136,7 +145,7 @@ def field(pair: Pair, jms: Jms) -> Iterator[Field]:
         yield Field(
             Alone(jms, stock.url, stock.process),
             Twin(jms, pair),
-            Alone(jms, artemis.url, artemis.process),
+            ArtemisAlone(jms, artemis),
             stack.enter_context(mirrored(jms, folder / "mirror")),
             stack.enter_context(mirrored(jms, folder / "synchronous", sync=True)),
             stack.enter_context(_bridged(jms, folder / "bridge")),
