@@ -44,7 +44,7 @@ def draw(report: Report, path: Path) -> None:
     report = {**report, "delay: exposure p99 ms": safe}
     figure = Figure(figsize=(12, 6), layout="constrained")
     for axes, (title, bars) in zip(figure.subplots(2, 3).flat, _PANELS.items(), strict=True):
-        _panel(axes, report, bars, 100 if "%" in title else 1)
+        _panel(axes, report, bars, 100 if title.startswith("Share") else 1)
         axes.set_title(title, fontsize=10, loc="left")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     path.parent.mkdir(exist_ok=True)
@@ -63,6 +63,6 @@ def _panel(axes: Axes, report: Report, bars: Mapping[str, str], scale: int) -> N
         texts = [f"{each:,.0f}" if each >= 10 else f"{each:.1f}" for each in medians]
         axes.bar_label(drawn, texts, padding=3, fontsize=9)
     axes.set_yticks(range(len(bars)), list(bars))
-    axes.set_ylim(max(len(bars), 2) - 0.5, -0.5)
+    axes.set_ylim(len(bars) - 0.5, -0.5)
     axes.margins(x=0.18)
     axes.spines[["top", "right"]].set_visible(False)
