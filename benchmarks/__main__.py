@@ -14,6 +14,7 @@ from benchmarks import (
     memory,
     roles,
     seed,
+    shapes,
     small_batches,
     synchronous,
 )
@@ -33,6 +34,9 @@ BENCHMARKS = {
     "memory": memory.measure,
     "seed": seed.measure,
     "destinations": destinations.measure,
+    "journals": shapes.measure_journals,
+    "standbys": shapes.measure_standbys,
+    "groups": shapes.measure_groups,
     "roles": roles.measure,
     "synchronous": synchronous.measure,
     "history": history.measure,

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.load import traffic
-from benchmarks.peaks import total
+from benchmarks.peaks import cpu_seconds
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 
@@ -25,7 +25,4 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
 
 
 def _cpu_seconds(pair: Pair) -> dict[str, float]:
-    return {
-        part: total(process, lambda each: round(sum(each.cpu_times()[:4]) * 1000)) / 1000
-        for part, process in pair.sandbox.processes.items()
-    }
+    return {part: cpu_seconds(process) for part, process in pair.sandbox.processes.items()}

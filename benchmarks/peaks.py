@@ -21,6 +21,10 @@ def total(process: Process, figure: Callable[[psutil.Process], int]) -> int:
     return found
 
 
+def cpu_seconds(process: Process) -> float:
+    return total(process, lambda each: round(sum(each.cpu_times()[:4]) * 1000)) / 1000
+
+
 class Peaks:
     def __init__(self, sandbox: Sandbox) -> None:
         self.mebibytes: Counter[str] = Counter()

@@ -35,6 +35,8 @@ class Site:
         name: str,
         timeout_seconds: float | None = None,
         job: str = "",
+        *,
+        endpoint: str | None = None,
     ) -> None:
         self.group = group
         self.name = name
@@ -42,6 +44,7 @@ class Site:
         self._password = password_of(name, self._settings)
         self._timeout_seconds = min(self._settings.timeout, timeout_seconds or float("inf"))
         self._job = job
+        self._endpoints = [endpoint] if endpoint else self._settings.endpoints
         self.rules: dict[str, Any] = settings.groups[group].rules
         self._key = f"groups.{group}.sites.{name}"
         tls = self._settings.tls
@@ -58,6 +61,10 @@ class Site:
         if self._link is not None:
             self._link.close()
             self._link = None
+
+    def master(self) -> str:
+        """The endpoint that answers."""
+        return self._connect().endpoint
 
     def state(self) -> SiteState:
         return self._ask("state")
@@ -238,7 +245,7 @@ class Site:
             return self._link
         self.close()
         failures = []
-        for endpoint in self._settings.endpoints:
+        for endpoint in self._endpoints:
             link = Link(endpoint, self._timeout_seconds)
             try:
                 link.log_in(self._settings.user, self._password, self._tls)

@@ -14,6 +14,7 @@ from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.settings import GroupSettings, Settings
 from mqtwin.schemas.topic import weaknesses
+from mqtwin.schemas.versions import ActiveMq, is_tested
 from mqtwin.survey import LOOK_SECONDS
 from mqtwin.wait import wait
 
@@ -45,6 +46,9 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
         else:
             version = facts[name].set_up["version"]
             yield Finding(Level.OK, f"site {name}", f"ActiveMQ {version}, {state.role}")
+            if not is_tested(version):
+                text = f"ActiveMQ {version} is untested; the tested ones are {', '.join(ActiveMq)}"
+                yield Finding(Level.WARNING, f"site {name}", text)
     primary = next((name for name, state in states.items() if state.role == Role.PRIMARY), None)
     links = [*_topic(settings, group, is_enabled=primary is not None), _storage(settings, group)]
     yield from links

@@ -22,17 +22,27 @@ from mqtwin.survey import Survey, survey
 def enable(
     settings: Settings, group: str, primary: str | None = None, accept_data_loss: bool = False
 ) -> int:
-    """Make the topic and assign roles. A group that replicates is left as it is."""
+    """Make the topic and assign roles. A group that replicates is left as it is.
+
+    A site that is added beside a standby starts from the history, unless that has been trimmed.
+    """
     with Log(settings, group) as kafka:
         kafka.create()
-    seen, _ = _look(settings, group)
+    seen, ledger = _look(settings, group)
     leading = [name for name, state in seen.sites.items() if state.role == Role.PRIMARY]
     if leading and primary not in (None, seen.primary):
         raise RefusedError(
             f"site {seen.primary} is the primary already; to change that, use `mqtwin failover`"
         )
     standbys = [name for name, state in seen.sites.items() if state.role == Role.STANDBY]
-    if leading and len(standbys) == len(seen.sites) - 1 and _is_sound(settings, seen):
+    added = [name for name, state in seen.sites.items() if state.role == Role.UNASSIGNED]
+    has_roles = len(standbys) + len(added) == len(seen.sites) - 1
+    can_join = not added or (bool(standbys) and _has_whole_history(seen, ledger))
+    if leading and has_roles and can_join and _is_sound(settings, seen):
+        _refuse_losses(settings, seen, leading[0], [] if accept_data_loss else added)
+        for name in added:
+            with Site(settings, group, name) as site:
+                site.stand_by()
         return seen.sites[leading[0]].position.epoch
     first = primary or next(iter(settings.groups[group].sites))
     return reseed(settings, group, accept_data_loss, first)
@@ -57,10 +67,8 @@ def reseed(
         raise UnavailableError(seen.silent[recovered])
 
     def refuse_losses(names: list[str]) -> None:
-        found = (_loss(settings, seen, primary, name) for name in names if name != recovered)
-        losses = list(filter(None, found))
-        if losses and not accept_data_loss:
-            raise RefusedError(f"{'; '.join(losses)}. To give them up, add --accept-data-loss")
+        at_stake = [name for name in names if name != recovered and not accept_data_loss]
+        _refuse_losses(settings, seen, primary, at_stake)
 
     if _is_under_way(settings, seen, ledger):
         log.info("the seed of epoch %d goes on", ledger.epoch.number)
@@ -84,6 +92,8 @@ def _look(settings: Settings, group: str, needs_all: bool = True) -> tuple[Surve
     if seen.logged is None or (seen.silent and needs_all) or seen.primary in seen.silent:
         causes = "; ".join(filter(None, [seen.log_error, *seen.silent.values()]))
         raise UnavailableError(f"{causes}. Nothing was changed")
+    if seen.rivalry:
+        raise RefusedError(f"{seen.rivalry} first. Nothing was changed")
     return seen, seen.logged
 
 
@@ -108,6 +118,17 @@ def _is_under_way(settings: Settings, seen: Survey, ledger: Ledger) -> bool:
     )
     is_whole = seen.table.floor.position.epoch < ledger.epoch.number  # none of it is trimmed
     return ledger.epoch.seeded and unfinished and is_whole and _is_sound(settings, seen)
+
+
+def _has_whole_history(seen: Survey, ledger: Ledger) -> bool:
+    """From the newest seed on."""
+    seeds = [epoch.number for epoch in ledger.epochs if epoch.seeded]
+    return not seen.storage_error and seen.table.floor.position.epoch < max(seeds, default=0)
+
+
+def _refuse_losses(settings: Settings, seen: Survey, primary: str, names: list[str]) -> None:
+    if losses := list(filter(None, (_loss(settings, seen, primary, name) for name in names))):
+        raise RefusedError(f"{'; '.join(losses)}. To give them up, add --accept-data-loss")
 
 
 def _choose_primary(seen: Survey, first_primary: str | None) -> str:

@@ -84,6 +84,8 @@ class SiteStatus:
     failover_obstacle: str | None = None
     capture_silent_seconds: float | None = None
     replay_silent_seconds: float | None = None
+    master: str | None = None
+    """Of a site with several endpoints, the one that answers."""
 
 
 @dataclass
@@ -128,6 +130,8 @@ def status(
         report.note(Health.BEHIND, "no site has a role; run `mqtwin enable`")
         report.primary, report.verdict = None, Verdict.NOT_ENABLED
         return report
+    if seen.rivalry:
+        report.note(Health.HALTED, f"{seen.rivalry}, and run `mqtwin verify`")
     if seen.fault:
         report.note(Health.HALTED, f"{seen.fault}; run `mqtwin reseed`")
     for error in filter(None, [*seen.silent.values(), seen.log_error, seen.storage_error]):
@@ -167,6 +171,7 @@ def _site(state: SiteState | None) -> SiteStatus:
         state.serving,
         capture_silent_seconds=state.vitals.capture_silent_seconds,
         replay_silent_seconds=state.vitals.replay_silent_seconds,
+        master=state.masters[0] if len(state.masters) == 1 else None,
     )
 
 

@@ -70,6 +70,8 @@ def _answers(report: GroupStatus) -> Iterator[str]:
         safety = {True: "safe", False: "NOT safe", None: "unknown"}[site.failover_safe]
         obstacle = f" ({printable(site.failover_obstacle)})" if site.failover_obstacle else ""
         yield f"Failover to {name}: {safety}{obstacle}"
+    if masters := [f"{name} at {own.master}" for name, own in report.sites.items() if own.master]:
+        yield f"Masters: {', '.join(masters)}"
     for change in report.role_changes[-_SHOWN_CHANGES:]:
         sites = f"from {change.old_primary} to {change.primary}"
         yield f"Changed {sites} at {change.cut}, {change.time or 'at an unknown time'}"

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from mqtwin.connectors.broker import Site
@@ -24,7 +24,7 @@ from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
-from mqtwin.schemas.roles import View, was_replaced
+from mqtwin.schemas.roles import View, rivalry, was_replaced
 from mqtwin.schemas.settings import Settings
 
 if TYPE_CHECKING:
@@ -69,6 +69,11 @@ class Survey:
         if self.logged is not None and self.logged.epoch.number >= epoch:
             return self.logged.epoch.site or None
         return name
+
+    @property
+    def rivalry(self) -> str:
+        """The fault of a site whose store's lock has failed, or nothing."""
+        return next(filter(None, (rivalry(*each) for each in self.sites.items())), "")
 
     @property
     def fault(self) -> str:
@@ -144,15 +149,26 @@ def look_at_sites(settings: Settings, seen: Survey, names: list[str]) -> None:
 def _ask(
     settings: Settings, group: str, names: list[str], seconds: float
 ) -> dict[str, SiteState | str]:
-    def look(name: str) -> SiteState | str:
-        with Site(settings, group, name, seconds) as site:
+    def look(name: str, endpoint: str) -> SiteState | str:
+        with Site(settings, group, name, seconds, endpoint=endpoint) as site:
             try:
                 return site.state()
             except UnavailableError as error:
                 return str(error)
 
-    with ThreadPoolExecutor(8) as pool:
-        return dict(zip(names, pool.map(look, names), strict=True))
+    sites = settings.groups[group].sites
+    with ThreadPoolExecutor(16) as pool:
+        asked = {n: {at: pool.submit(look, n, at) for at in sites[n].endpoints} for n in names}
+    return {n: _as_one({at: each.result() for at, each in asked[n].items()}) for n in names}
+
+
+def _as_one(answers: dict[str, SiteState | str]) -> SiteState | str:
+    """A site's answer, from those of its endpoints. Two of them may lead to one broker."""
+    states = {at: each for at, each in answers.items() if isinstance(each, SiteState)}
+    if not states:
+        return "; ".join(map(str, answers.values()))
+    masters = tuple({state.run: at for at, state in states.items()}.values())
+    return replace(next(iter(states.values())), masters=masters if len(answers) > 1 else ())
 
 
 def _record(seen: Survey, answers: dict[str, SiteState | str]) -> None:

@@ -106,7 +106,7 @@ def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list
             with Site(settings, group, name) as standby:
                 first = min(start.position, standby.state().position)
                 _scan(database, "on_standby", standby, start.scope)
-                state = standby.state()
+                state = standby.barrier()
             last = max(reached, state.position, state.dirty_until)
             if last.epoch != first.epoch:
                 raise RefusedError("a new epoch began during the scans; run `mqtwin verify` again")

@@ -136,6 +136,8 @@ class SiteState:
     rules: Mapping[str, str] = field(default_factory=dict, hash=False)
     owed_seal: bytes = b""
     """The seal that began its epoch, if that was done without the log."""
+    masters: tuple[str, ...] = field(default=(), compare=False)
+    """In a survey of a site with several endpoints: one for each broker that answered."""
 
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
@@ -162,6 +164,11 @@ class SiteState:
             rules={key: value for key, value in fields.items() if key.startswith("rule.")},
             owed_seal=base64.b64decode(fields.get("owed_seal", "")),
         )
+
+    @property
+    def run(self) -> str:
+        """It differs between brokers, and between starts of one."""
+        return self.clock.partition("@")[0]
 
     @property
     def has_outbox(self) -> bool:

@@ -134,8 +134,17 @@ def _after_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step | N
     return None
 
 
+def rivalry(name: str, state: SiteState) -> str:
+    if len(state.masters) < 2:
+        return ""
+    return f"fork: site {name} has masters at {' and '.join(state.masters)}; stop one of them"
+
+
 def check_promotable(view: View, to: str) -> None:
     ledger, state = view.ledger, view.sites[to]
+    for name, each in view.sites.items():
+        if (name == to or each.has_outbox) and (fork := rivalry(name, each)):
+            raise RefusedError(f"{fork} first")  # only one would be fenced, or promoted
     epoch, rival = ledger.epoch, view.sites.get(ledger.epoch.site)
     if epoch.site == to and state.role == Role.PRIMARY and state.has_led(epoch.number):
         return

@@ -13,12 +13,14 @@ import typer
 from mqtwin.commands.options import AsJson, Config, GroupName, seconds_of
 from mqtwin.connectors.settings_file import find_settings, load_settings
 from mqtwin.jobs.logs import LogFormat, log_to_stderr
+from mqtwin.sandbox.shape import Shape, Store
+from mqtwin.schemas.versions import ActiveMq
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where the sandbox keeps its files.")]
 PartName = Annotated[
     str,
     typer.Argument(
-        metavar="PART", help="A site such as east; or kafka, capture, compact or replay."
+        metavar="PART", help="A broker such as east; or kafka, capture, compact or replay."
     ),
 ]
 
@@ -93,15 +95,22 @@ def submit_line(
 def sandbox_up(
     folder: Folder,
     standbys: Annotated[int, typer.Option(min=1, max=4, help="west, north, south, central.")] = 1,
+    activemq: Annotated[ActiveMq | None, typer.Option(help="Else the newest.")] = None,
+    store: Annotated[Store | None, typer.Option(help="Else kahadb.")] = None,
+    slaves: Annotated[bool, typer.Option("--slaves", help="Two brokers on each store.")] = False,
 ) -> None:
     """Start every part on free loopback ports, and return when they replicate."""
+    from mqtwin.sandbox.layout import SLAVE
     from mqtwin.sandbox.sandbox import Sandbox
 
     sandbox = Sandbox(folder)
-    sandbox.up(standbys)
+    shape = Shape(activemq or Shape().activemq, store or Shape().store, slaves)
+    sandbox.up(standbys, shape if activemq or store or slaves else None)
     print(f"settings: {sandbox.layout.settings_file}")
     for name, site in sandbox.layout.endpoints()["sites"].items():
-        print(f"{name}: OpenWire {site['openwire']}, STOMP {site['stomp']}")
+        for broker, own in ((name, site), (name + SLAVE, site.get("slave"))):
+            if own:
+                print(f"{broker}: OpenWire {own['openwire']}, STOMP {own['stomp']}")
 
 
 def sandbox_kill(folder: Folder, part: PartName) -> None:

@@ -5,20 +5,22 @@ import random
 import secrets
 import socket
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
-from string import Template
 from typing import Any
 
 import yaml
 
+from mqtwin.sandbox.shape import Shape, Store, fill
 from mqtwin.schemas.errors import SettingsError, UnavailableError
+from mqtwin.schemas.versions import ActiveMq
 
 GROUP = "sandbox"
 SITES = ("east", "west")
 JOBS = ("capture", "compact", "replay")
 PARTS = (*SITES, "kafka", *JOBS)
 MORE_SITES = ("north", "south", "central")
+SLAVE = "-slave"
+"""A site's second broker has this after the site's name, whichever of the two is the master."""
 
 _LOG_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -60,8 +62,30 @@ class Layout:
         return tuple(self.endpoints()["sites"]) if self.exists() else SITES
 
     @property
+    def brokers(self) -> tuple[str, ...]:
+        sites = self.endpoints()["sites"] if self.exists() else {}
+        return (*self.sites, *(name + SLAVE for name in sites if "slave" in sites[name]))
+
+    @property
     def parts(self) -> tuple[str, ...]:
-        return (*self.sites, "kafka", *JOBS)
+        return (*self.brokers, "kafka", *JOBS)
+
+    @property
+    def shape(self) -> Shape:
+        """That of the first site."""
+        first = self.sites[0]
+        xml = (self.home_of(first) / "activemq.xml").read_text(encoding="utf-8")
+        store = Store.MKAHADB if "<mKahaDB" in xml else Store.KAHADB
+        return Shape(self.activemq_of(first), store, first + SLAVE in self.brokers)
+
+    def activemq_of(self, broker: str) -> ActiveMq:
+        path = self.home_of(broker) / "activemq.version"
+        try:
+            return ActiveMq(path.read_text(encoding="utf-8-sig").strip())
+        except FileNotFoundError:
+            return Shape().activemq
+        except ValueError:
+            raise SettingsError(f"{path} must hold one of {', '.join(ActiveMq)}") from None
 
     def home_of(self, part: str) -> Path:
         return self.folder / part
@@ -69,29 +93,27 @@ class Layout:
     def log_of(self, part: str) -> Path:
         return self.folder / "logs" / f"{part}.log"
 
-    def write(self) -> None:
-        taken = [
-            name
-            for name in (*PARTS, *MORE_SITES, "mqtwin.yaml", "delta")
-            if (self.folder / name).exists()
-        ]
+    def write(self, shape: Shape | None = None) -> None:
+        own = (*PARTS, *MORE_SITES, *(site + SLAVE for site in SITES), "mqtwin.yaml", "delta")
+        taken = [name for name in own if (self.folder / name).exists()]
         if taken:
             raise SettingsError(
                 f"{self.folder} is not a sandbox, and already holds {taken[0]}; name a new folder"
             )
         try:
-            self._write()
+            self._write(shape or Shape())
         except OSError as failure:
             raise SettingsError(f"cannot make a sandbox there: {failure}") from None
 
-    def _write(self) -> None:
+    def _write(self, shape: Shape) -> None:
         for folder in (*PARTS, "logs"):
             (self.folder / folder).mkdir(parents=True, exist_ok=True)
         password = self.folder / "password"
         password.touch(mode=0o600)
         password.write_text(secrets.token_hex(16), encoding="utf-8")
-        client, controller, *ports = free_ports(2 + 3 * len(SITES))
-        self._fill("kafka", "kafka.properties", client=client, controller=controller)
+        client, controller = free_ports(2)
+        properties = fill("kafka.properties", client=client, controller=controller)
+        (self.home_of("kafka") / "kafka.properties").write_text(properties, encoding="utf-8")
         self._write_options("kafka", _KAFKA_OPTIONS)
         settings = {
             "sandbox": True,
@@ -100,41 +122,44 @@ class Layout:
             "groups": {GROUP: {"topic": f"mqtwin.{GROUP}", "sites": {}}},
             "compact": {"trigger": "500ms", "spark": SPARK_PROPERTIES},
         }
-        self._write_sites(SITES, ports, settings, {"sites": {}, "kafka": f"127.0.0.1:{client}"})
+        self._write_sites(SITES, shape, settings, {"sites": {}, "kafka": f"127.0.0.1:{client}"})
 
     def grow(self, standbys: int) -> list[str]:
         """Add sites until there are that many beside the primary. Returns the new ones."""
         names = [name for name in MORE_SITES[: standbys - 1] if name not in self.sites]
         if names:
             settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
-            written = "".join(each.read_text() for each in self.folder.glob("*/activemq.xml"))
-            written += (self.home_of("kafka") / "kafka.properties").read_text()
-            ports = [port for port in free_ports(3 * len(names) + 20) if str(port) not in written]
-            self._write_sites(names, ports, settings, self.endpoints())
+            self._write_sites(names, self.shape, settings, self.endpoints())
         return names
 
-    def _write_sites(
-        self, names: Sequence[str], ports: list[int], settings: Any, listing: Any
-    ) -> None:
+    def _write_sites(self, names: Sequence[str], shape: Shape, settings: Any, listing: Any) -> None:
         for site in names:
-            own = {name: ports.pop() for name in ("openwire", "stomp", "replication")}
-            self.home_of(site).mkdir(exist_ok=True)
-            self._fill(site, "activemq.xml", site=site, **own)
-            self._write_options(site, BROKER_OPTIONS)
-            settings["groups"][GROUP]["sites"][site] = {
-                "endpoints": [f"127.0.0.1:{own['replication']}"],
-                "password_file": "password",
-            }
-            listing["sites"][site] = {
-                "openwire": f"tcp://127.0.0.1:{own['openwire']}",
-                "stomp": f"127.0.0.1:{own['stomp']}",
-            }
+            endpoint, listing["sites"][site] = self._write_broker(site, shape)
+            endpoints = [endpoint]
+            if shape.slaves:
+                endpoint, listing["sites"][site]["slave"] = self._write_broker(site + SLAVE, shape)
+                endpoints.append(endpoint)
+            own = {"endpoints": endpoints, "password_file": "password"}
+            settings["groups"][GROUP]["sites"][site] = own
         self.settings_file.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
         self.endpoints_file.write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 
-    def _fill(self, part: str, name: str, **values: object) -> None:
-        template = Template(files(__package__).joinpath(name).read_text(encoding="utf-8"))
-        (self.home_of(part) / name).write_text(template.substitute(values), encoding="utf-8")
+    def _write_broker(self, broker: str, shape: Shape) -> tuple[str, dict[str, str]]:
+        """Returns the plugin's endpoint, and the addresses for clients."""
+        taken = [*self.folder.glob("*/activemq.xml"), self.home_of("kafka") / "kafka.properties"]
+        written = "".join(each.read_text(encoding="utf-8") for each in taken)
+        unused = (port for port in free_ports(30) if str(port) not in written)
+        ports = dict(zip(("openwire", "stomp", "replication"), unused, strict=False))
+        site, home = broker.removesuffix(SLAVE), self.home_of(broker)
+        xml = shape.broker_xml(site, ports, "data" if broker == site else f"../{site}/data")
+        home.mkdir(exist_ok=True)
+        (home / "activemq.xml").write_text(xml, encoding="utf-8")
+        (home / "activemq.version").write_text(f"{shape.activemq}\n", encoding="utf-8")
+        self._write_options(broker, BROKER_OPTIONS)
+        return f"127.0.0.1:{ports['replication']}", {
+            "openwire": f"tcp://127.0.0.1:{ports['openwire']}",
+            "stomp": f"127.0.0.1:{ports['stomp']}",
+        }
 
     def _write_options(self, part: str, options: list[str]) -> None:
         lines = "".join(f"{option}\n" for option in [*options, *_LOG_OPTIONS])

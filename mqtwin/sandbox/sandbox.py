@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -20,9 +21,10 @@ from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs.lifecycle import RUNNING
 from mqtwin.jobs.logs import log
 from mqtwin.reseed import enable
-from mqtwin.sandbox.layout import GROUP, JOBS, Layout
+from mqtwin.sandbox.layout import GROUP, JOBS, SLAVE, Layout
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.reaper import reaping
+from mqtwin.sandbox.shape import JAR_SETS, Shape
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.errors import (
     CannotTellError,
@@ -53,14 +55,19 @@ class Sandbox:
     def settings(self) -> Settings:
         return load_settings(self.layout.settings_file)
 
-    def up(self, standbys: int = 1) -> None:
-        """Make the sandbox, or start what is stopped of one that exists."""
+    def up(self, standbys: int = 1, shape: Shape | None = None) -> None:
+        """Make the sandbox, or start what is stopped of one that exists, which keeps its shape."""
+        if shape is not None and self.layout.exists() and shape != self.layout.shape:
+            raise SettingsError(
+                f"{self.layout.folder} was made with other brokers; name a new folder, or give "
+                "none of --activemq, --store and --slaves"
+            )
         java_tool("java")
         java_tool("javac")
         find_jars("activemq", "jaas", "kafka", "spark")
         plugin_jar()
         if not self.layout.exists():
-            self.layout.write()
+            self.layout.write(shape)
         added = self.layout.grow(standbys)
         self.processes = self._processes(self.processes)
         settings, sites = self.settings, self.layout.sites
@@ -69,11 +76,12 @@ class Sandbox:
             for job in ("capture", "replay") if added else ():
                 self.processes[job].end(_STOP_SECONDS)  # they read the sites as they start
             self._start_all(["kafka", *sites], unawaited=["compact"])
+            self._start_all(self.layout.brokers)  # the slaves, now that the stores are locked
             if added or all(self._state(site).role == Role.UNASSIGNED for site in sites):
                 self._assign_roles(settings)
             self._start_all(["capture", "replay"])
             for site in sites:
-                self._await_vouch(site)
+                self._await_vouch(site, site)
             log.info("waiting for the first events to pass through Spark")
             self._await("compact", lambda: self._replicates(settings))
 
@@ -85,8 +93,8 @@ class Sandbox:
             except BaseException:
                 self.processes[part].end()
                 raise
-        if part in self.layout.sites:
-            self._await_vouch(part)
+        if part in self.layout.brokers:
+            self._await_vouch(part.removesuffix(SLAVE), part)
 
     def kill(self, part: str) -> None:
         self._check(part)
@@ -94,9 +102,18 @@ class Sandbox:
 
     def down(self) -> None:
         self._check("kafka")
-        for parts in (JOBS, (*self.layout.sites, "kafka")):
+        for parts in (JOBS, (*self.layout.brokers, "kafka")):
             with ThreadPoolExecutor(len(parts)) as pool:
                 list(pool.map(lambda part: self.processes[part].end(_STOP_SECONDS), parts))
+
+    def addresses(self, site: str) -> Any:
+        """Where clients reach the site now: at its master."""
+        listed = self.layout.endpoints()["sites"][site]
+        if "slave" not in listed:
+            return listed
+        with Site(self.settings, GROUP, site) as connection:
+            is_first = connection.master() == self.settings.groups[GROUP].sites[site].endpoints[0]
+        return listed if is_first else listed["slave"]
 
     def _check(self, part: str) -> None:
         if not self.layout.exists():
@@ -123,8 +140,8 @@ class Sandbox:
             config = ["--config", str(self.layout.settings_file), "--metrics", "127.0.0.1:0"]
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
         java = [java_tool("java"), "@jvm.options", "-cp"]
-        if part in self.layout.sites:
-            jars = class_path([plugin_jar(), *find_jars("activemq", "jaas")])
+        if part in self.layout.brokers:
+            jars = class_path([plugin_jar(), *find_jars(*JAR_SETS[self.layout.activemq_of(part)])])
             return [*java, jars, "io.mqtwin.sandbox.Launcher", "activemq.xml"]
         java.append(class_path(find_jars("kafka")))
         self._format_kafka(java)
@@ -145,8 +162,12 @@ class Sandbox:
             )
 
     def _is_up(self, part: str) -> bool:
-        if part in self.layout.sites:
-            return self._state(part) is not None
+        if part in self.layout.brokers:
+            output = self.processes[part].output()
+            is_started = "Connector mqtwin started" in output or "in slave mode" in output
+            site = part.removesuffix(SLAVE)
+            has_peer = site + SLAVE in self.layout.brokers  # which may be the one that answers
+            return (is_started or not has_peer) and self._state(site) is not None
         started = "Kafka Server started" if part == "kafka" else f"{part} {RUNNING}"
         return started in self.processes[part].output()
 
@@ -164,7 +185,7 @@ class Sandbox:
         state = self._state(site)
         return state.role != Role.STANDBY or not state.loaded
 
-    def _await_vouch(self, name: str) -> None:
+    def _await_vouch(self, name: str, broker: str) -> None:
         """A primary starts closed. With capture and Kafka up, it is opened or fenced at once."""
         deadline = time.monotonic() + _VOUCH_SECONDS
 
@@ -174,7 +195,7 @@ class Sandbox:
             is_closed = state.role == Role.PRIMARY and not state.serving
             return not (is_closed and can_vouch and time.monotonic() < deadline)
 
-        self._await(name, is_settled)
+        self._await(broker, is_settled)
 
     def _replicates(self, settings: Settings) -> bool:
         if all(self._state(site).role != Role.STANDBY for site in self.layout.sites):

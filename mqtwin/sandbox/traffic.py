@@ -19,7 +19,7 @@ def make_traffic(sandbox: Sandbox, seconds: float, per_second: int) -> int:
     primary = survey(sandbox.settings, GROUP).primary
     if primary is None:
         raise UnavailableError("the sandbox has no primary; see `mqtwin status`")
-    address = sandbox.layout.endpoints()["sites"][primary]["stomp"]
+    address = sandbox.addresses(primary)["stomp"]
     batch = max(round(per_second * _TICK_SECONDS / len(_CONSUMED_SHARES)), 1)
     started, sent = time.monotonic(), 0
     with contextlib.ExitStack() as stack:

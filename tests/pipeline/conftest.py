@@ -6,6 +6,7 @@ import pytest
 
 from mqtwin.sandbox.reaper import reaping
 from tests.rig.pair import Pair
+from tests.rig.stock import SHAPE
 
 
 @pytest.fixture(scope="package")
@@ -13,7 +14,7 @@ def shared_pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a sandbox")
     pair = Pair(folder)
     with reaping(folder, temporary=False):
-        pair.sandbox.up()
+        pair.sandbox.up(shape=SHAPE)
         yield pair
         pair.sandbox.down()
 

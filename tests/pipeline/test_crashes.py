@@ -22,11 +22,6 @@ from tests.rig.stock import Broker
 from tests.rig.waiting import eventually, is_running
 
 
-def await_events(pair, count):
-    start = pair.state(pair.primary).position.sequence
-    eventually(lambda: pair.state(pair.primary).position.sequence >= start + count)
-
-
 def history_of(pair, queue):
     rows = pair.table().scan("sequence", f"{tables.VIEWS['history']} and destination = '{queue}'")
     return sorted(number for batch in rows for number in batch["sequence"].to_pylist())
@@ -43,7 +38,7 @@ def test_a_primary_killed_again_and_again_under_sends_and_acks_is_equalled(
         sending = [c.begin("send", batch=b, **work) for c, b in zip(clients, batches, strict=False)]
         lazily = clients[-2].begin("receive", rate=200, **work)
         taking = clients[-1].begin("receive", batch=10, rate=300, **work)
-        await_events(pair, chance.randrange(500, 3000))
+        pair.await_events(chance.randrange(500, 3000))
         pair.kill(pair.primary)
         rounds[name] = (
             [future.result(90) for future in sending],
@@ -143,7 +138,7 @@ def test_kafka_restarted_and_stalled_under_acks_resumes_unaided(pair, jms, queue
     with jms.connect(pair.url(), transacted=True) as consumer:
         acks = {"destination": queue, "count": 1500, "batch": 10, "rate": 300}
         taking = consumer.begin("receive", **acks)
-        await_events(pair, 200)
+        pair.await_events(200)
         pair.kill("kafka")
         pair.start("kafka")
         confirmed(taking)

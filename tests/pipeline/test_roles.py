@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+import yaml
 
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.failover import carry_out, failover, plan
@@ -19,6 +20,7 @@ from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.roles import Action
+from mqtwin.verify import verify
 from tests.rig.clients import JmsError
 from tests.rig.pair import MQTWIN, mqtwin
 from tests.rig.proxy import Proxy
@@ -334,3 +336,33 @@ def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, jms, queu
     eventually(lambda: pair.depths(loser).get(f"queue://{queue}") == 110)
     assert (pair.state(loser).role, pair.ledger().epoch.seeded) == (Role.STANDBY, False)
     assert jms.drain(pair.url(winner), queue) == sent
+
+
+@pytest.mark.campaign
+def test_a_standby_is_added_left_behind_and_removed_and_the_other_is_undisturbed(trio, jms, queue):
+    pair, settings = trio, trio.layout.settings_file
+    sandbox = Sandbox(pair.layout.folder)
+    reseed(pair.settings, GROUP)  # the shared history may have been trimmed
+    sent = jms.send(pair.url(), queue, 100)
+    pair.wait()
+    pair.switch_over()
+    pair.wait()
+    before = pair.state(pair.standby)
+
+    sandbox.kill("north")
+    shutil.rmtree(pair.store_of("north"))
+    sandbox.start("north")
+    assert pair.cli("enable", "--yes", "--primary", pair.primary).returncode == 0
+    assert pair.depths("north")[f"queue://{queue}"] == 100
+    assert all(each.is_equal for each in verify(pair.settings, GROUP))
+
+    sandbox.kill("north")
+    sent += jms.send(pair.url(), queue, 10)
+    eventually(lambda: pair.depths(pair.standby)[f"queue://{queue}"] == 110)
+    values = yaml.safe_load(settings.read_text())
+    del values["groups"][GROUP]["sites"]["north"]
+    settings.write_text(yaml.safe_dump(values))
+    assert pair.status()[0] == 0
+    assert pair.state(pair.standby).position.epoch == before.position.epoch
+    pair.disaster()
+    assert jms.drain(pair.url(), queue) == sent

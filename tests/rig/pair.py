@@ -119,6 +119,10 @@ class Pair:
         eventually(lambda: self.state(self.primary).confirmed >= goal.sequence)
         return goal
 
+    def await_events(self, count):
+        start = self.state(self.primary).position.sequence
+        eventually(lambda: self.state(self.primary).position.sequence >= start + count)
+
     def await_delta(self):
         goal = self.state(self.primary).position
         table = self.table()

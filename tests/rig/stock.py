@@ -1,16 +1,23 @@
 """A broker with no plugin: the oracle of tests, and the baseline of benchmarks."""
 
 import contextlib
+import os
 import re
 import shutil
-from importlib.resources import files
-from string import Template
 
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import class_path, java_tool, plugin_jar
 from mqtwin.sandbox.layout import BROKER_OPTIONS, free_ports
 from mqtwin.sandbox.process import Process
+from mqtwin.sandbox.shape import JAR_SETS, Shape, Store
+from mqtwin.schemas.versions import ActiveMq
 from tests.rig.waiting import eventually
+
+SHAPE = Shape(
+    ActiveMq(os.environ.get("TEST_ACTIVEMQ", Shape().activemq)),
+    Store(os.environ.get("TEST_STORE", Shape().store)),
+)
+"""Of the shared sandbox and of lone brokers. scripts/test-matrix varies it."""
 
 
 def without_plugin(xml):
@@ -20,25 +27,35 @@ def without_plugin(xml):
 class Broker:
     """The sandbox's broker XML, changed by `edit`, on ports of its own."""
 
-    def __init__(self, home, edit=without_plugin, store=None):
-        self.home = home
+    def __init__(self, home, edit=without_plugin, store=None, shape=SHAPE, site="east"):
+        self.home, self._shape = home, shape
         home.mkdir(parents=True)
         (home / "password").write_text("secret")
         if store is not None:
             shutil.copytree(store, home / "data")
         ports = dict(zip(("openwire", "stomp", "replication"), free_ports(3), strict=True))
-        template = Template(files("mqtwin.sandbox").joinpath("activemq.xml").read_text())
-        xml = template.substitute(site="east", **ports).replace("../password", "password")
+        xml = shape.broker_xml(site, ports).replace("../password", "password")
         (home / "activemq.xml").write_text(edit(xml))
         self.url = f"tcp://127.0.0.1:{ports['openwire']}"
         self.stomp = f"127.0.0.1:{ports['stomp']}"
         self.replication = f"127.0.0.1:{ports['replication']}"
         self.process = Process(home, home / "log")
 
-    def launch(self):
-        jars = class_path([plugin_jar(), *find_jars("activemq")])
+    def launch(self, *first_jars):
+        jars = class_path([*first_jars, plugin_jar(), *find_jars(*JAR_SETS[self._shape.activemq])])
         main = ["io.mqtwin.sandbox.Launcher", "activemq.xml"]
         self.process.start([java_tool("java"), *BROKER_OPTIONS, "-cp", jars, *main])
+
+    def refusal(self, *first_jars):
+        """Its last words, as it does not start."""
+        self.launch(*first_jars)
+        try:
+            eventually(lambda: self.process.leader() is None, 60)
+        finally:
+            self.process.end()
+        last_line = self.process.output().splitlines()[-1]
+        assert last_line.startswith("the broker did not start")
+        return last_line
 
     def _has_plugins_port(self):
         is_stock = "ReplicationPlugin" not in (self.home / "activemq.xml").read_text()

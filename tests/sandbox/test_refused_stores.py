@@ -1,16 +1,21 @@
 """A broker on which the promises cannot hold does not start."""
 
 import re
+import zipfile
 
 import pytest
 
+from mqtwin.connectors.jars import find_jars
+from mqtwin.sandbox.shape import Shape
 from tests.rig.stock import Broker
-from tests.rig.waiting import eventually
 
-STORE = r"<kahaDB [^>]*>"
-MULTI = """<mKahaDB directory="data/kahadb"><filteredPersistenceAdapters>
-    <filteredKahaDB><persistenceAdapter><kahaDB/></persistenceAdapter></filteredKahaDB>
-    </filteredPersistenceAdapters></mKahaDB>"""
+STORE = r"(?s)<kahaDB .*</kahaDB>"
+REST = "<filteredKahaDB><persistenceAdapter><kahaDB/></persistenceAdapter></filteredKahaDB>"
+
+
+def multi(old, new):
+    filters = f"<filteredPersistenceAdapters>{REST.replace(old, new)}</filteredPersistenceAdapters>"
+    return f'<mKahaDB directory="data/kahadb">{filters}</mKahaDB>'
 
 
 @pytest.mark.parametrize(
@@ -22,18 +27,30 @@ MULTI = """<mKahaDB directory="data/kahadb"><filteredPersistenceAdapters>
         ("<broker ", '<broker deleteAllMessagesOnStartup="true" ', "deleteAllMessagesOnStartup"),
         ("<broker ", '<broker storeOpenWireVersion="6" ', "storeOpenWireVersion"),
         (STORE, "<memoryPersistenceAdapter/>", "MemoryPersistenceAdapter"),
-        (STORE, MULTI, "MultiKahaDBPersistenceAdapter"),
+        (
+            STORE,
+            multi("<filteredKahaDB", '<filteredKahaDB perDestination="true"'),
+            "perDestination",
+        ),
+        (STORE, multi("<filteredKahaDB", '<filteredKahaDB queue="a.>"'), "every destination"),
+        (STORE, multi("<kahaDB", '<kahaDB purgeRecoveredXATransactionStrategy="COMMIT"'), "purge"),
         ('<property name="passwordFile"[^>]*>', "", "passwordFile"),
     ],
     ids=lambda value: value[:30],
 )
 def test_the_refusal_names_the_store_or_the_setting(tmp_path, old, new, name):
-    broker = Broker(tmp_path / "broker", edit=lambda xml: re.sub(old, new, xml))
-    broker.launch()
-    try:
-        eventually(lambda: broker.process.leader() is None, 60)
-    finally:
-        broker.process.end()
-    last_line = broker.process.output().splitlines()[-1]
-    assert last_line.startswith("the broker did not start")
-    assert name in last_line
+    broker = Broker(tmp_path / "broker", lambda xml: re.sub(old, new, xml), shape=Shape())
+    assert name in broker.refusal()
+
+
+@pytest.mark.parametrize("version", ["5.18.6", "6.1.3"])
+def test_a_version_that_is_known_to_be_bad_is_refused_by_name(tmp_path, version):
+    """A broker takes its version from the manifest of the jar that defines its root package."""
+    (client,) = (jar for jar in find_jars("activemq") if jar.name.startswith("activemq-client"))
+    older = tmp_path / "older.jar"
+    with zipfile.ZipFile(client) as source, zipfile.ZipFile(older, "w") as archive:
+        archive.writestr("META-INF/MANIFEST.MF", f"Implementation-Version: {version}\n")
+        for name in filter(re.compile(r"org/apache/activemq/[^/]+").fullmatch, source.namelist()):
+            archive.writestr(name, source.read(name))
+    broker = Broker(tmp_path / "broker", str, shape=Shape())
+    assert f"does not support ActiveMQ {version}" in broker.refusal(older)

@@ -18,6 +18,7 @@ import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.zip.CRC32;
+import org.apache.activemq.command.ActiveMQMessage;
 
 /** Makes messages, and says what a client can see of one. */
 final class Messages {
@@ -87,6 +88,9 @@ final class Messages {
     if (detail.equals("time")) {
       Instant now = Instant.now();
       return List.of(message.getJMSMessageID(), now.getEpochSecond() + now.getNano() / 1e9);
+    }
+    if (detail.equals("path")) {
+      return Arrays.toString(((ActiveMQMessage) message).getBrokerPath());
     }
     if (detail.equals("brief")) {
       return message.getJMSMessageID() + " " + body(message);

@@ -132,6 +132,8 @@ final class Committer {
       while ((group = take(System.nanoTime() + writer.tend())) != null) {
         write(group);
       }
+      group = List.of();
+      store.tidy(List.of());
     } catch (IOException | InterruptedException | RuntimeException | Error failure) {
       lock.lock();
       try {

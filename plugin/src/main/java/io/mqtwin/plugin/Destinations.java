@@ -1,5 +1,6 @@
 package io.mqtwin.plugin;
 
+import java.util.List;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
@@ -19,6 +20,8 @@ public final class Destinations {
   static final String INTENT = LOCAL + "intent";
   static final String PIECES = LOCAL + "pieces";
   static final String AUDIT = LOCAL + "audit";
+  static final String MARK = LOCAL + "mark";
+  static final String DECIDED = LOCAL + "decided";
   static final String OUTBOX = LOCAL + "outbox.";
 
   // Replicated like a user's queue, which is how a standby comes to hold their notes.
@@ -27,6 +30,10 @@ public final class Destinations {
   static final String POLICIES = RESERVED + "policies";
   static final String MERGED = RESERVED + "merged";
   static final String CANARY = RESERVED + "canary";
+
+  /** Those whose notes can stay unchanged for as long as the site runs. */
+  static final List<String> LASTING =
+      List.of(STATE, MARK, DECIDED, PREPARED, SCHEDULED, POLICIES, MERGED, CANARY);
 
   /** An ordinary queue, but in every scope. */
   static final String PARKED = QUEUE + "mqtwin.parked";

@@ -24,11 +24,12 @@ import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.command.MessageId;
 import org.apache.activemq.network.jms.JmsConnector;
 import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.kahadb.MessageDatabase;
 import org.apache.activemq.store.kahadb.scheduler.JobSchedulerStoreImpl;
 import org.apache.activemq.store.kahadb.scheduler.MqtwinJobStore;
 
 /** All of the plugin's reflection. A broker whose fields differ is refused at start. */
-final class Hooks {
+public final class Hooks {
   private Hooks() {}
 
   /** Puts the plugin between the broker and its store. */
@@ -71,6 +72,11 @@ final class Hooks {
     service.getSystemUsage().getJobSchedulerUsage().setStore(watched);
     set(SchedulerBroker.class, "store", scheduler, watched);
     return watched;
+  }
+
+  /** It is a read-write lock before 5.19.2 and 6.2.1, and a plain one since. */
+  public static Object indexLock(MessageDatabase database) throws Refusal {
+    return get(MessageDatabase.class, "indexLock", database);
   }
 
   @SuppressWarnings("unchecked")
@@ -120,6 +126,9 @@ final class Hooks {
               return stores.queue((ActiveMQQueue) arguments[0]);
             case "createTopicMessageStore":
               return stores.topic((ActiveMQTopic) arguments[0]);
+            case "removeQueueMessageStore":
+            case "removeTopicMessageStore":
+              return null; // KahaDB does nothing, and mKahaDB would delete a journal that is in use
             default:
               try {
                 return method.invoke(adapter, arguments);

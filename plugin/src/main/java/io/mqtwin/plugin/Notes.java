@@ -46,6 +46,23 @@ final class Notes {
     return new Event(Event.Kind.REMOVE, queue, key(number));
   }
 
+  /** The content of the one note of a queue that {@link #replace} writes, or null. */
+  static byte[] only(Store store, String queue) throws IOException {
+    String key = store.lastKey(queue);
+    return key == null ? null : read(store, queue, numberOf(key));
+  }
+
+  /** Under a new key, which no old remove names if the store should apply that again. */
+  static void replace(Store store, Store.Batch batch, String queue, byte[] content)
+      throws IOException {
+    String key = store.lastKey(queue);
+    long number = key == null ? 0 : numberOf(key);
+    if (key != null) {
+      batch.remove(remove(queue, number));
+    }
+    batch.add(add(queue, number + 1, content), null);
+  }
+
   /** The note's content, or null if there is no such note. */
   static byte[] read(Store store, String queue, long number) throws IOException {
     Event stored = store.read(queue, key(number));

@@ -26,6 +26,7 @@ final class QueueStore extends ProxyMessageStore {
   @Override
   public void registerIndexListener(IndexListener listener) {
     writes.tell(listener);
+    super.registerIndexListener(listener); // where mKahaDB gives a queue its journal's limit
   }
 
   @Override

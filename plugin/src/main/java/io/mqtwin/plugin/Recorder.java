@@ -28,14 +28,18 @@ final class Recorder implements Committer.Writer {
   private volatile Seeder seeder;
   private volatile long seedEnd;
   private long trimAt = System.nanoTime();
+  private long tidyAt = System.nanoTime();
   private long seedAt = System.nanoTime();
   private boolean clientsActive;
 
   Recorder(Store store) throws IOException {
     this.store = store;
     adopt(State.load(store));
-    if (state.role != Role.UNASSIGNED && !state.has(State.BROKEN) && State.isStale(store)) {
-      save(state.with(State.BROKEN, "the broker ran on this store without the plugin"));
+    if (state.role != Role.UNASSIGNED && !state.has(State.BROKEN)) {
+      String doubt = store.doubtSince(Destinations.STATE);
+      if (!doubt.isEmpty()) {
+        save(state.with(State.BROKEN, doubt));
+      }
     }
     byte[] intent = Notes.read(store, Destinations.INTENT, INTENT_NOTE);
     if (intent != null) {
@@ -96,7 +100,7 @@ final class Recorder implements Committer.Writer {
 
   /** Commits a batch with a new state of the same epoch and outbox. */
   void save(Store.Batch batch, State next) throws IOException {
-    next.write(batch);
+    next.write(store, batch);
     batch.commit();
     state = next;
   }
@@ -117,7 +121,7 @@ final class Recorder implements Committer.Writer {
       framer.append(seed);
       next = next.with(framer.finish());
     }
-    next.write(batch);
+    next.write(store, batch);
     batch.commit();
     adopt(next);
   }
@@ -238,6 +242,10 @@ final class Recorder implements Committer.Writer {
 
   @Override
   public long tend() throws IOException {
+    if (System.nanoTime() - tidyAt >= 0) {
+      tidyAt = System.nanoTime() + TEND_NANOS * 10;
+      store.tidy(Destinations.LASTING);
+    }
     if (outbox == null) {
       return TEND_NANOS * 10;
     }

@@ -4,11 +4,12 @@ import java.io.IOException;
 import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import org.apache.activemq.ActiveMQConnectionMetaData;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.store.PersistenceAdapter;
-import org.apache.activemq.store.kahadb.MqtwinStore;
+import org.apache.activemq.store.kahadb.MqtwinAdapters;
 
 /** The one element of {@code activemq.xml} that installs mqtwin. Its role is not set here. */
 public final class ReplicationPlugin implements BrokerPlugin {
@@ -78,13 +79,14 @@ public final class ReplicationPlugin implements BrokerPlugin {
           "the mqtwin plugin needs the property 'listen', such as stomp://0.0.0.0:61620");
     }
     String secret = secret();
+    Versions.check(ActiveMQConnectionMetaData.PROVIDER_VERSION);
     BrokerService service = next.getBrokerService();
     if (service.isDeleteAllMessagesOnStartup()) {
       throw new Refusal(
           "mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
     }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
-    Site here = new Site(site, MqtwinStore.of(adapter), service);
+    Site here = new Site(site, MqtwinAdapters.storeOf(adapter), service);
     Transactions transactions = new Transactions(here);
     Synchrony synchrony = new Synchrony(here, transactions);
     Hooks.install(next, new Stores(here, adapter, transactions, synchrony), transactions);

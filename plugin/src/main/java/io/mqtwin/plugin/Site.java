@@ -91,7 +91,7 @@ final class Site {
 
   private synchronized Committer start() throws IOException {
     if (committer == null) {
-      store.checkContent();
+      store.recover();
       State stored = State.load(store);
       if (stored.has(State.SITE) && !stored.text(State.SITE).equals(name)) {
         throw new Refusal(

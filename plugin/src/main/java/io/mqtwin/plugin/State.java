@@ -44,7 +44,6 @@ final class State {
   private static final String FORMAT = "format";
   private static final String HASH = "hash";
   private static final String TIME = "time";
-  private static final long NOTE = 1;
 
   static final State BLANK = new State(Map.of(FORMAT, "1", ROLE, Role.UNASSIGNED.word));
 
@@ -57,7 +56,7 @@ final class State {
   }
 
   static State load(Store store) throws IOException {
-    byte[] content = Notes.read(store, Destinations.STATE, NOTE);
+    byte[] content = Notes.only(store, Destinations.STATE);
     if (content == null) {
       return BLANK;
     }
@@ -68,13 +67,8 @@ final class State {
     return new State(fields);
   }
 
-  static boolean isStale(Store store) throws IOException {
-    return store.wasWrittenByOthersSince(Destinations.STATE, Notes.key(NOTE));
-  }
-
-  void write(Store.Batch batch) throws IOException {
-    batch.remove(Notes.remove(Destinations.STATE, NOTE));
-    batch.add(Notes.add(Destinations.STATE, NOTE, new AvroWriter(512).map(fields).toBytes()), null);
+  void write(Store store, Store.Batch batch) throws IOException {
+    Notes.replace(store, batch, Destinations.STATE, new AvroWriter(512).map(fields).toBytes());
   }
 
   State with(String key, Object value) {

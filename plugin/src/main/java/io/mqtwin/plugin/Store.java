@@ -44,8 +44,8 @@ public interface Store {
     }
   }
 
-  /** Refuses a started store whose content rules out the promises. */
-  void checkContent() throws IOException;
+  /** Ends what a crash left undone in a started store, or refuses it for its content. */
+  void recover() throws IOException;
 
   Batch begin();
 
@@ -60,6 +60,9 @@ public interface Store {
 
   /** The size of a destination's messages in the store. */
   long bytes(String destination) throws IOException;
+
+  /** What is left on its fullest disk. */
+  long freeBytes();
 
   /** A subscribe event for each durable subscription of a topic. */
   List<Event> subscriptions(String destination) throws IOException;
@@ -85,6 +88,9 @@ public interface Store {
   /** True if the calling thread holds a lock that the writing thread needs. */
   boolean isLockedByCaller();
 
-  /** True if messages were added or removed, after this note was written, without the plugin. */
-  boolean wasWrittenByOthersSince(String destination, String key) throws IOException;
+  /** At a start: why messages may have come or gone unrecorded since a queue's note; or nothing. */
+  String doubtSince(String queue) throws IOException;
+
+  /** Does its upkeep, and moves these queues' messages on, so that they keep no old file in use. */
+  void tidy(List<String> queues) throws IOException;
 }

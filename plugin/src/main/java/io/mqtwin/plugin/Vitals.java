@@ -52,8 +52,8 @@ final class Vitals implements SiteMXBean {
   }
 
   /** A standby stops short of a full disk, on which its broker would stop. Empty if it has room. */
-  String shortageOfDisk() throws IOException {
-    long free = gate.getBrokerService().getPersistenceAdapter().getDirectory().getUsableSpace();
+  String shortageOfDisk() {
+    long free = site.store.freeBytes();
     return free < minFreeBytes ? "the disk of its store has less than minFreeBytes left" : "";
   }
 

@@ -29,6 +29,11 @@ final class MqtwinJournal {
             new KahaLocalTransactionId().setConnectionId(run).setTransactionId(++transactions));
   }
 
+  static String idOf(KahaTransactionInfo transaction) {
+    KahaLocalTransactionId id = transaction.getLocalTransactionId();
+    return id.getConnectionId() + ":" + id.getTransactionId();
+  }
+
   static KahaDestination destination(String name) {
     return new KahaDestination()
         .setName(Destinations.physical(name))
@@ -105,7 +110,7 @@ final class MqtwinJournal {
     return false;
   }
 
-  private static boolean isForeign(KahaTransactionInfo transaction) {
+  static boolean isForeign(KahaTransactionInfo transaction) {
     return transaction == null
         || !transaction.hasLocalTransactionId()
         || !transaction.getLocalTransactionId().getConnectionId().startsWith(OWNER);

@@ -2,6 +2,8 @@ package org.apache.activemq.store.kahadb;
 
 import io.mqtwin.plugin.Destinations;
 import io.mqtwin.plugin.Event;
+import io.mqtwin.plugin.Hooks;
+import io.mqtwin.plugin.Journal;
 import io.mqtwin.plugin.OpenWire;
 import io.mqtwin.plugin.Refusal;
 import io.mqtwin.plugin.Store;
@@ -13,21 +15,27 @@ import java.util.List;
 import java.util.Map;
 import java.util.SortedSet;
 import java.util.TreeSet;
+import java.util.concurrent.locks.Lock;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.concurrent.locks.ReentrantReadWriteLock;
+import java.util.function.BooleanSupplier;
+import java.util.function.Predicate;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.MessageAck;
-import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.store.kahadb.MessageDatabase.MessageKeys;
 import org.apache.activemq.store.kahadb.MessageDatabase.StoredDestination;
 import org.apache.activemq.store.kahadb.data.KahaAddMessageCommand;
 import org.apache.activemq.store.kahadb.data.KahaCommitCommand;
 import org.apache.activemq.store.kahadb.data.KahaDestination;
+import org.apache.activemq.store.kahadb.data.KahaPrepareCommand;
 import org.apache.activemq.store.kahadb.data.KahaRemoveDestinationCommand;
 import org.apache.activemq.store.kahadb.data.KahaRollbackCommand;
 import org.apache.activemq.store.kahadb.data.KahaSubscriptionCommand;
+import org.apache.activemq.store.kahadb.data.KahaTraceCommand;
 import org.apache.activemq.store.kahadb.data.KahaTransactionInfo;
 import org.apache.activemq.store.kahadb.data.KahaUpdateMessageCommand;
 import org.apache.activemq.store.kahadb.disk.index.BTreeIndex;
-import org.apache.activemq.store.kahadb.disk.journal.Journal.JournalDiskSyncStrategy;
 import org.apache.activemq.store.kahadb.disk.journal.Location;
 import org.apache.activemq.store.kahadb.disk.page.Transaction;
 import org.apache.activemq.store.kahadb.disk.util.SequenceSet;
@@ -36,47 +44,54 @@ import org.apache.activemq.store.kahadb.disk.util.SequenceSet;
  * {@link Store} on one KahaDB journal. It lives in KahaDB's package because the public stores can
  * neither tell a message's holders nor page without moving the broker's own cursor.
  */
-public final class MqtwinStore implements Store {
+final class MqtwinStore implements Journal {
   /** Reads one destination's indexes. */
   private interface Query<T> {
     T run(Transaction tx, StoredDestination stored) throws IOException;
   }
 
+  private static final long MAX_MOVED_BYTES = 1 << 20;
+
   private final KahaDBStore store;
   private final MqtwinJournal journal = new MqtwinJournal();
+  private final Lock indexLock;
+  private final BooleanSupplier isLockHeld;
+  private MqtwinFiles files;
 
-  private MqtwinStore(KahaDBStore store) {
+  MqtwinStore(KahaDBStore store) throws Refusal {
     this.store = store;
-  }
-
-  /** Refuses, by name, a store or a setting on which the promises cannot hold. */
-  public static Store of(PersistenceAdapter adapter) throws Refusal {
-    if (!(adapter instanceof KahaDBPersistenceAdapter)) {
-      throw new Refusal(
-          "mqtwin cannot replicate the store "
-              + adapter.getClass().getSimpleName()
-              + "; use one <kahaDB> persistence adapter and persistent=\"true\"");
+    Object lock = Hooks.indexLock(store);
+    if (lock instanceof ReentrantLock) {
+      indexLock = (ReentrantLock) lock;
+      isLockHeld = ((ReentrantLock) lock)::isHeldByCurrentThread;
+    } else {
+      ReentrantReadWriteLock both = (ReentrantReadWriteLock) lock;
+      indexLock = both.writeLock();
+      isLockHeld = () -> both.isWriteLockedByCurrentThread() || both.getReadHoldCount() > 0;
     }
-    if (MqtwinStore.class.getClassLoader() != KahaDBStore.class.getClassLoader()) {
-      throw new Refusal("put the mqtwin jar in the same folder as activemq-kahadb-store");
-    }
-    KahaDBStore store = ((KahaDBPersistenceAdapter) adapter).getStore();
-    if (store.getJournalDiskSyncStrategyEnum() != JournalDiskSyncStrategy.ALWAYS) {
-      throw new Refusal(
-          "mqtwin needs journalDiskSyncStrategy=\"always\": with \""
-              + store.getJournalDiskSyncStrategy()
-              + "\" a power cut can take back what was already replicated");
-    }
-    if (store.isIgnoreMissingJournalfiles()) {
-      throw new Refusal(
-          "mqtwin needs ignoreMissingJournalfiles=\"false\": otherwise the store can drop"
-              + " messages with no event");
-    }
-    return new MqtwinStore(store);
   }
 
   @Override
-  public void checkContent() throws Refusal {
+  public String name() {
+    return store.getDirectory().getName();
+  }
+
+  @Override
+  public void resolve(Predicate<String> isCommitted) throws IOException {
+    for (TransactionId id : List.copyOf(store.preparedTransactions.keySet())) {
+      KahaTransactionInfo transaction = TransactionIdConversion.convert(id);
+      if (!MqtwinJournal.isForeign(transaction)) {
+        write(
+            isCommitted.test(MqtwinJournal.idOf(transaction))
+                ? new KahaCommitCommand().setTransactionInfo(transaction)
+                : new KahaRollbackCommand().setTransactionInfo(transaction));
+      }
+    }
+  }
+
+  @Override
+  public void recover() throws Refusal {
+    files(); // to know the file that the first write goes to
     if (!OpenWire.isSameAs(store.metadata.openwireVersion)) {
       throw new Refusal(
           "mqtwin needs a storeOpenWireVersion of 11 or 12, and this store has "
@@ -91,9 +106,9 @@ public final class MqtwinStore implements Store {
   }
 
   @Override
-  public Batch begin() {
+  public Branch begin() {
     KahaTransactionInfo transaction = journal.newTransaction();
-    return new Batch() {
+    return new Branch() {
       private String created = "";
 
       @Override
@@ -120,7 +135,18 @@ public final class MqtwinStore implements Store {
 
       @Override
       public void commit() throws IOException {
-        store.store(new KahaCommitCommand().setTransactionInfo(transaction), true, null, null);
+        write(new KahaCommitCommand().setTransactionInfo(transaction));
+      }
+
+      @Override
+      public String prepare() throws IOException {
+        write(new KahaPrepareCommand().setTransactionInfo(transaction));
+        return MqtwinJournal.idOf(transaction);
+      }
+
+      @Override
+      public void complete() throws IOException {
+        store.store(new KahaCommitCommand().setTransactionInfo(transaction));
       }
 
       @Override
@@ -169,7 +195,47 @@ public final class MqtwinStore implements Store {
   }
 
   private void write(JournalCommand<?> command) throws IOException {
-    store.store(command, true, null, null);
+    files().write(command);
+  }
+
+  private MqtwinFiles files() {
+    files = files == null ? new MqtwinFiles(store) : files;
+    return files;
+  }
+
+  @Override
+  public void tidy(List<String> queues) throws IOException {
+    files().passCopiedAcks(journal.newTransaction());
+    for (String queue : queues) {
+      List<Event> old = oldest(queue);
+      for (Event message : old) {
+        store.store(new KahaUpdateMessageCommand().setMessage(MqtwinJournal.add(message)));
+      }
+      if (!old.isEmpty()) {
+        write(new KahaTraceCommand().setMessage("mqtwin"));
+      }
+    }
+  }
+
+  /** A bigger queue may lie further back, so that copies are at most a quarter of the writes. */
+  private List<Event> oldest(String queue) throws IOException {
+    long before = files().current() - 4 * bytes(queue) / store.getJournalMaxFileLength();
+    List<Event> found = new ArrayList<>();
+    return query(
+        queue,
+        found,
+        (tx, stored) -> {
+          long room = MAX_MOVED_BYTES;
+          for (var each = stored.locationIndex.iterator(tx); each.hasNext() && room > 0; ) {
+            Location location = each.next().getKey();
+            if (location.getDataFileId() >= before) {
+              break;
+            }
+            found.add(MqtwinJournal.addEvent(queue, store.load(location)));
+            room -= location.getSize();
+          }
+          return found;
+        });
   }
 
   @Override
@@ -216,6 +282,11 @@ public final class MqtwinStore implements Store {
           var statistics = stored.messageStoreStatistics.get(tx);
           return statistics == null ? 0 : statistics.getMessageSize().getTotalSize();
         });
+  }
+
+  @Override
+  public long freeBytes() {
+    return store.getDirectory().getUsableSpace();
   }
 
   @Override
@@ -312,12 +383,19 @@ public final class MqtwinStore implements Store {
 
   @Override
   public boolean isLockedByCaller() {
-    return store.indexLock.isHeldByCurrentThread();
+    return isLockHeld.getAsBoolean();
   }
 
   @Override
-  public boolean wasWrittenByOthersSince(String destination, String key) throws IOException {
-    return MqtwinJournal.hasForeignWrite(store, locate(destination, key));
+  public String doubtSince(String queue) throws IOException {
+    String key = lastKey(queue);
+    if (key == null) {
+      return "a journal of the store is new, or has been emptied";
+    }
+    if (MqtwinJournal.hasForeignWrite(store, locate(queue, key))) {
+      return "the broker ran on this store without the plugin";
+    }
+    return files().hasAppliedCopiedAcks() ? "KahaDB applied old acks again as it started" : "";
   }
 
   private Location locate(String destination, String key) throws IOException {
@@ -352,11 +430,11 @@ public final class MqtwinStore implements Store {
   }
 
   private <T> T locked(Transaction.CallableClosure<T, IOException> work) throws IOException {
-    store.indexLock.lock();
+    indexLock.lock();
     try {
       return store.pageFile.tx().execute(work);
     } finally {
-      store.indexLock.unlock();
+      indexLock.unlock();
     }
   }
 

@@ -1,0 +1,102 @@
+"""What several journals, a second standby and many groups cost."""
+
+import time
+
+from benchmarks.figures import Samples
+from benchmarks.load import traffic
+from benchmarks.peaks import cpu_seconds
+from benchmarks.versus.rows import new_queue
+from mqtwin.connectors.broker import Site
+from mqtwin.connectors.delta import EventTable
+from mqtwin.sandbox.layout import GROUP
+from mqtwin.sandbox.shape import Shape, Store
+from mqtwin.wait import wait
+from tests.rig.clients import Jms, confirmed
+from tests.rig.groups import more_groups
+from tests.rig.pair import Pair
+from tests.rig.waiting import eventually
+
+ROUNDS = 3
+MESSAGES = 48_000
+SINGLES = 8000
+GROUPS = 20
+RATE = 1000
+SECONDS = 30
+
+
+def measure_journals(pair: Pair, jms: Jms) -> dict[str, object]:
+    """Messages a second until the standby has all. The outbox has a journal of its own."""
+    samples = Samples()
+    with more_groups(pair, {"multi": Shape(store=Store.MKAHADB)}) as brokers:
+
+        def rate(group: str, url: str, count: int, batch: int) -> float:
+            started = time.monotonic()
+            traffic(jms, url, "send", new_queue(), count, batch=batch)
+            wait(pair.settings, group, 900)
+            return count / (time.monotonic() - started)
+
+        for number in range(1 + ROUNDS):
+            for kind, work in (("transactions", (MESSAGES, 100)), ("single", (SINGLES, 0))):
+                one, many = (
+                    rate(GROUP, pair.url(), *work),
+                    rate("multi", brokers["multi"]["east"].url, *work),
+                )
+                if number:
+                    samples.add(kind, {"kahadb": one, "mkahadb": many, "ratio": many / one})
+    return dict(samples.report())
+
+
+def measure_standbys(pair: Pair, jms: Jms) -> dict[str, object]:
+    """The primary's processor time for each message, with the second standby paused and not."""
+    pair.sandbox.up(standbys=2)
+    samples = Samples()
+
+    def microseconds() -> float:
+        before = cpu_seconds(pair.process())
+        traffic(jms, pair.url(), "send", new_queue(), MESSAGES)
+        pair.await_delta()
+        return (cpu_seconds(pair.process()) - before) / MESSAGES * 1e6
+
+    for number in range(1 + ROUNDS):
+        two = microseconds()
+        pair.wait()
+        with pair.suspended("north"):
+            one = microseconds()
+        pair.wait()
+        if number:
+            samples.add("microseconds", {"one": one, "two": two, "ratio": two / one})
+    return dict(samples.report())
+
+
+def measure_groups(pair: Pair, jms: Jms) -> dict[str, object]:
+    """A micro-batch's mean time, with one total rate in one group and spread over all."""
+    names = [f"group-{number}" for number in range(1, GROUPS)]
+    with more_groups(pair, dict.fromkeys(names, Shape())) as brokers:
+        pair.kill("replay", pair.standby)
+        for own in brokers.values():
+            own["west"].process.end()
+        urls = {GROUP: pair.url(), **{name: brokers[name]["east"].url for name in names}}
+        _batch_seconds(pair, jms, urls)
+        many, one = (_batch_seconds(pair, jms, each) for each in (urls, {GROUP: pair.url()}))
+    return {"one": round(one, 2), "many": round(many, 2), "ratio": round(many / one, 1)}
+
+
+def _batch_seconds(pair: Pair, jms: Jms, urls: dict[str, str]) -> float:
+    def totals() -> list[float]:
+        found = pair.metrics("compact")
+        figures = ("mqtwin_batch_seconds_count", "mqtwin_batch_seconds_sum")
+        return [sum(found[figure, group] for group in urls) for figure in figures]
+
+    clients = [jms.connect(url, transacted=True) for url in urls.values()]
+    rate, before = RATE // len(urls), totals()
+    work = {"destination": "orders", "count": rate * SECONDS, "rate": rate, "batch": 10}
+    for sending in [client.begin("send", detail="none", **work) for client in clients]:
+        confirmed(sending)
+    count, seconds = (now - then for now, then in zip(totals(), before, strict=True))
+    for client in clients:
+        client.call("close")
+    for group in urls:
+        with Site(pair.settings, group, "east") as site:
+            goal, table = site.barrier().position, EventTable(pair.settings, group)
+        eventually(lambda goal=goal, table=table: table.refresh().ledger.head >= goal, 240)
+    return seconds / count

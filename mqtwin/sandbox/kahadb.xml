@@ -1,0 +1,2 @@
+      <kahaDB directory="$data/kahadb" indexWriteBatchSize="10000">$locker
+      </kahaDB>

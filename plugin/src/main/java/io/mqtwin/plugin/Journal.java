@@ -1,0 +1,25 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.util.function.Predicate;
+
+/** A store that can be one of several in a broker, as its batches can commit in two steps. */
+public interface Journal extends Store {
+  /** One journal's share of a batch. */
+  interface Branch extends Batch {
+    /** Returns an id when the changes are on disk. No reader sees them yet. */
+    String prepare() throws IOException;
+
+    /** Commits what is prepared, and does not wait for the disk. */
+    void complete() throws IOException;
+  }
+
+  /** The same in each run of the broker. */
+  String name();
+
+  @Override
+  Branch begin();
+
+  /** Durably commits each branch that a crash left prepared, if its id passes; else undoes it. */
+  void resolve(Predicate<String> isCommitted) throws IOException;
+}

@@ -1,0 +1,13 @@
+"""The lines of ActiveMQ that the tests run on."""
+
+from enum import StrEnum
+
+
+class ActiveMq(StrEnum):
+    V5_19 = "5.19"
+    V6_1 = "6.1"
+    V6_3 = "6.3"
+
+
+def is_tested(version: str) -> bool:
+    return any(version.startswith(f"{line}.") for line in ActiveMq)
