@@ -19,7 +19,7 @@ from mqtwin.schemas.errors import MqtwinError, RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
-from mqtwin.schemas.roles import reach
+from mqtwin.schemas.roles import reach, rivalry
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import Survey, survey
 
@@ -31,6 +31,8 @@ def plan_without_log(settings: Settings, group: str, to: str) -> tuple[Survey, l
     if to in seen.silent:
         raise UnavailableError(f"{seen.silent[to]}. Nothing was changed")
     state = seen.sites[to]
+    if fork := rivalry(to, state):
+        raise RefusedError(f"{fork} first")
     if state.role == Role.PRIMARY and state.owed_seal:
         if seen.shows_replaced(to, state):
             raise RefusedError(f"site {to} has been replaced since; see `mqtwin status`")

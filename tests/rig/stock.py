@@ -1,15 +1,19 @@
-"""A broker with no plugin: the oracle of tests, and the baseline of benchmarks."""
+"""A lone broker. With no plugin, it is the oracle of tests and the baseline of benchmarks."""
 
 import contextlib
 import os
 import re
 import shutil
 
+from mqtwin.connectors.broker import Site
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import class_path, java_tool, plugin_jar
 from mqtwin.sandbox.layout import BROKER_OPTIONS, free_ports
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.shape import JAR_SETS, Shape, Store
+from mqtwin.schemas.ledger import Epoch
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.versions import ActiveMq
 from tests.rig.waiting import eventually
 
@@ -18,6 +22,7 @@ SHAPE = Shape(
     Store(os.environ.get("TEST_STORE", Shape().store)),
 )
 """Of the shared sandbox and of lone brokers. scripts/test-matrix varies it."""
+_NO_GRACE = '<property name="graceSeconds" value="0"/><property name="site"'
 
 
 def without_plugin(xml):
@@ -70,3 +75,23 @@ class Broker:
             yield self
         finally:
             self.process.end()
+
+
+def settings_of(broker):
+    """Of a group `g` with no pipeline."""
+    own = {"endpoints": [broker.replication], "password": "secret"}
+    groups = {"g": {"topic": "t", "sites": {"east": own, "west": own}}}
+    return Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage=str(broker.home), groups=groups)
+
+
+@contextlib.contextmanager
+def lone_primary(folder, edit=str):
+    def graceless(xml):
+        return edit(xml).replace('<property name="site"', _NO_GRACE)
+
+    broker = Broker(folder / "broker", graceless, shape=Shape())
+    settings = settings_of(broker)
+    with broker.running(), Site(settings, "g", "east") as site:
+        epoch = Epoch(1, "east", True, "00" * 32, 0, scope=settings.groups["g"].scope)
+        site.promote(epoch, "topic", Position(0, 0))
+        yield broker, site

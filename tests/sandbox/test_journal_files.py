@@ -4,35 +4,20 @@ import time
 
 import pytest
 
-from mqtwin.connectors.broker import Site
-from mqtwin.sandbox.shape import Shape
 from mqtwin.schemas.control import CANARY, Bookmark, Role
-from mqtwin.schemas.ledger import Epoch
-from mqtwin.schemas.positions import Position
-from mqtwin.schemas.settings import Settings
-from tests.rig.stock import Broker
+from tests.rig.stock import lone_primary
 from tests.rig.waiting import eventually
 
 BRISK = '<kahaDB journalMaxFileLength="1mb" checkpointInterval="200" cleanupInterval="200" '
-NO_GRACE = '<property name="graceSeconds" value="0"/>'
 QUIET_SECONDS = 3
 """KahaDB copies a file's acks about every second, while it has any to copy."""
 
 
 @pytest.fixture
 def primary(request, tmp_path):
-    def brisk(xml):
-        xml = xml.replace("<kahaDB ", f"{BRISK}{request.param} ")
-        return xml.replace('<property name="site"', f'{NO_GRACE}<property name="site"')
-
-    broker = Broker(tmp_path / "broker", brisk, shape=Shape())
-    own = {"endpoints": [broker.replication], "password": "secret"}
-    groups = {"g": {"topic": "t", "sites": {"east": own, "west": own}}}
-    settings = Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage=str(tmp_path), groups=groups)
-    with broker.running(), Site(settings, "g", "east") as site:
-        epoch = Epoch(1, "east", True, "00" * 32, 0, scope=settings.groups["g"].scope)
-        site.promote(epoch, "topic", Position(0, 0))
-        yield broker, site
+    brisk = f"{BRISK}{request.param} "
+    with lone_primary(tmp_path, lambda xml: xml.replace("<kahaDB ", brisk)) as both:
+        yield both
 
 
 def pass_through(jms, broker, site):
@@ -81,3 +66,26 @@ def test_acks_that_kahadb_copies_forward_remove_no_note_at_the_next_start(primar
         assert after.position == before.position
         assert site.depths()[CANARY] == 1
         assert jms.drain(broker.url, "stuck") == stuck
+
+
+@pytest.mark.parametrize("primary", ['compactAcksAfterNoGC="2"'], indirect=True)
+def test_a_backlog_that_grows_slowly_takes_no_more_files_than_it_fills(primary, jms):
+    broker, site = primary
+
+    def written_to():
+        """KahaDB gives these their full length at once, and not those with copied acks."""
+        return [each for each in files_of(broker) if each.stat().st_size >= 1 << 20]
+
+    sent = jms.send(broker.url, "stuck", 50, batch=1, size=30_000)
+    before = written_to()
+    sent += jms.send(broker.url, "stuck", 30, batch=1, rate=5, size=10)
+    assert written_to() == before
+
+    copy = files_of(broker)[-1]
+    assert copy not in before
+    broker.process.end()
+    with broker.running():
+        sent += jms.send(broker.url, "stuck", 1, size=10)
+        assert (site.state().broken, b"stuck" in written_to()[-1].read_bytes()) == ("", True)
+        assert written_to()[-1] not in before
+        assert jms.drain(broker.url, "stuck") == sent

@@ -86,6 +86,22 @@ def test_a_standby_that_has_lost_the_journal_of_its_state_does_not_open(pair, tm
     assert "lacks the site's state" in copy.refusal()
 
 
+def test_one_journal_restored_from_an_older_copy_is_a_break(pair, jms, tmp_path):
+    def copy_to(name):
+        with pair.suspended(pair.brokers(pair.standby)[0]):
+            return Broker(tmp_path / name, str, pair.store_of(pair.standby), SHAPE, pair.standby)
+
+    older = copy_to("older")
+    jms.send(pair.url(), "restored", 1)
+    pair.wait()
+    mixed, rest = copy_to("mixed"), "data/mkahadb/#210"  # the journal that no filter names
+    shutil.rmtree(mixed.home / rest)
+    shutil.move(older.home / rest, mixed.home / rest)
+
+    with mixed.running():
+        assert "#210 is older than the others" in mixed.process.output()
+
+
 def test_masters_killed_inside_commits_that_span_journals_leave_each_whole(pair, jms):
     """Until a start has completed a prepared branch, and another has undone one."""
     chance, confirmed, doubtful = random.Random(8), set(), set()
@@ -128,13 +144,15 @@ def test_status_names_each_master_and_two_at_once_are_a_fork(pair):
     with pair.editing(slave, "activemq.xml", on_the_copy):
         pair.start(slave)
         code, report = pair.status()
-        refused = [pair.cli(*verb, "--yes") for verb in (["reseed"], ["failover", "--to", "west"])]
+        failover = ["failover", "--to", pair.standby]
+        blind = [*failover, "--without-log", "--accept-data-loss"]
+        refused = [pair.cli(*verb, "--yes") for verb in (["reseed"], failover, blind)]
         pair.kill(slave)
     pair.start(slave)
 
     assert (code, report["verdict"]) == (3, "halted")
     assert report["problems"][0].startswith(f"fork: site {pair.standby} has masters at")
-    assert [(each.returncode, "stop one" in each.stderr) for each in refused] == [(4, True)] * 2
+    assert [(each.returncode, "stop one" in each.stderr) for each in refused] == [(4, True)] * 3
     assert pair.status()[0] == 0
 
 

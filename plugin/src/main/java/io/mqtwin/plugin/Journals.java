@@ -81,7 +81,7 @@ public final class Journals implements Store {
   }
 
   private boolean isCommitted(String branch) {
-    boolean committed = decided.containsValue(branch);
+    boolean committed = decided.values().stream().anyMatch(each -> each.startsWith(branch + " "));
     LOG.info("mqtwin: the prepared branch {} is {}", branch, committed ? "completed" : "undone");
     return committed;
   }
@@ -153,6 +153,10 @@ public final class Journals implements Store {
     String doubt = home.doubtSince(queue);
     for (Journal journal : others) {
       doubt = doubt.isEmpty() ? journal.doubtSince(Destinations.MARK) : doubt;
+      String receipt = decided.getOrDefault(journal.name(), "");
+      if (doubt.isEmpty() && !receipt.isEmpty() && !journal.hasPrepared(receipt)) {
+        doubt = "the journal " + journal.name() + " is older than the others, as a restored one is";
+      }
     }
     return doubt.isEmpty() && decided.size() != others.size() ? "a journal has gone" : doubt;
   }

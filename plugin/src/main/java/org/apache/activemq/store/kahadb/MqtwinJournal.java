@@ -9,10 +9,10 @@ import org.apache.activemq.store.kahadb.data.KahaAddMessageCommand;
 import org.apache.activemq.store.kahadb.data.KahaDestination;
 import org.apache.activemq.store.kahadb.data.KahaLocalTransactionId;
 import org.apache.activemq.store.kahadb.data.KahaRemoveMessageCommand;
+import org.apache.activemq.store.kahadb.data.KahaRewrittenDataFileCommand;
 import org.apache.activemq.store.kahadb.data.KahaSubscriptionCommand;
 import org.apache.activemq.store.kahadb.data.KahaTransactionInfo;
 import org.apache.activemq.store.kahadb.data.KahaUpdateMessageCommand;
-import org.apache.activemq.store.kahadb.disk.journal.DataFile;
 import org.apache.activemq.store.kahadb.disk.journal.Journal;
 import org.apache.activemq.store.kahadb.disk.journal.Location;
 
@@ -92,17 +92,18 @@ final class MqtwinJournal {
    */
   static boolean hasForeignWrite(KahaDBStore store, Location start) throws IOException {
     Journal journal = store.getJournal();
+    int copied = -1; // the newest file of old acks that KahaDB has copied forward
     for (Location at = start; at != null; at = journal.getNextLocation(at)) {
-      DataFile file = journal.getDataFileById(at.getDataFileId());
-      if (file.getTypeCode() != DataFile.STANDARD_LOG_FILE) {
-        continue; // old acks that KahaDB has copied forward
-      }
       JournalCommand<?> command = store.load(at);
+      if (command instanceof KahaRewrittenDataFileCommand) {
+        copied = at.getDataFileId();
+      }
       if (command instanceof KahaAddMessageCommand
           && isForeign(((KahaAddMessageCommand) command).getTransactionInfo())) {
         return true;
       }
       if (command instanceof KahaRemoveMessageCommand
+          && at.getDataFileId() != copied
           && isForeign(((KahaRemoveMessageCommand) command).getTransactionInfo())) {
         return true;
       }

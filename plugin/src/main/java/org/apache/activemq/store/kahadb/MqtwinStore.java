@@ -77,6 +77,11 @@ final class MqtwinStore implements Journal {
   }
 
   @Override
+  public boolean hasPrepared(String receipt) throws IOException {
+    return files().hasHeld(receipt.substring(receipt.indexOf(' ') + 1));
+  }
+
+  @Override
   public void resolve(Predicate<String> isCommitted) throws IOException {
     for (TransactionId id : List.copyOf(store.preparedTransactions.keySet())) {
       KahaTransactionInfo transaction = TransactionIdConversion.convert(id);
@@ -90,7 +95,7 @@ final class MqtwinStore implements Journal {
   }
 
   @Override
-  public void recover() throws Refusal {
+  public void recover() throws IOException {
     files(); // to know the file that the first write goes to
     if (!OpenWire.isSameAs(store.metadata.openwireVersion)) {
       throw new Refusal(
@@ -140,8 +145,8 @@ final class MqtwinStore implements Journal {
 
       @Override
       public String prepare() throws IOException {
-        write(new KahaPrepareCommand().setTransactionInfo(transaction));
-        return MqtwinJournal.idOf(transaction);
+        KahaPrepareCommand command = new KahaPrepareCommand().setTransactionInfo(transaction);
+        return MqtwinJournal.idOf(transaction) + " " + files().writeForReceipt(command);
       }
 
       @Override
@@ -198,14 +203,21 @@ final class MqtwinStore implements Journal {
     files().write(command);
   }
 
-  private MqtwinFiles files() {
-    files = files == null ? new MqtwinFiles(store) : files;
+  private MqtwinFiles files() throws IOException {
+    if (files == null) {
+      files = new MqtwinFiles(store);
+      if (MqtwinFiles.sourceOf(store, files.current()) != MqtwinFiles.NO_COPY) {
+        files.passCopiedAcks(journal.newTransaction());
+      }
+    }
     return files;
   }
 
   @Override
   public void tidy(List<String> queues) throws IOException {
-    files().passCopiedAcks(journal.newTransaction());
+    if (locked(files()::mustPassCopiedAcks)) {
+      files().passCopiedAcks(journal.newTransaction());
+    }
     for (String queue : queues) {
       List<Event> old = oldest(queue);
       for (Event message : old) {
@@ -395,7 +407,7 @@ final class MqtwinStore implements Journal {
     if (MqtwinJournal.hasForeignWrite(store, locate(queue, key))) {
       return "the broker ran on this store without the plugin";
     }
-    return files().hasAppliedCopiedAcks() ? "KahaDB applied old acks again as it started" : "";
+    return files().hasAppliedCopiedAcks ? "KahaDB applied old acks again as it started" : "";
   }
 
   private Location locate(String destination, String key) throws IOException {
