@@ -172,6 +172,7 @@ def test_a_job_stops_cleanly_on_sigterm(pair, job):
         assert process.stderr.read().endswith(f"{job} has stopped\n")
 
 
+@pytest.mark.campaign
 def test_the_jobs_run_under_spark_submit(pair, jms, queue):
     compact = pair.sandbox.processes["compact"]
     family = compact.family()

@@ -86,6 +86,7 @@ def test_a_standby_with_little_memory_drops_exactly_those_consumed(pair, jms, qu
     pair.kill(pair.primary)  # its next start has the usual memory
 
 
+@pytest.mark.campaign
 def test_a_50_mb_message_and_a_200_mb_transaction_arrive_whole_and_in_order(pair, jms, queue):
     sent = jms.send(pair.url(), queue, 3)
     sent += jms.send(pair.url(), queue, 1, batch=0, size=50_000_000)

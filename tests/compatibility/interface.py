@@ -1,0 +1,84 @@
+"""What programs may rely on, one fact on a line. To pin what has been added:
+
+python -m tests.compatibility.interface
+"""
+
+import dataclasses
+import inspect
+import typing
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from mqtwin import check, drill, failover, rejoin, restore, status, submit, trace, verify
+from mqtwin.cli import app
+from mqtwin.history import History
+from mqtwin.jobs import audit, maintain
+from mqtwin.schemas.errors import Exit
+from mqtwin.schemas.settings import Settings
+
+PINNED = Path(__file__).with_suffix(".txt")
+REPORTS = {
+    "audit": audit.Audit,
+    "check": check.Finding,
+    "drill": drill.Drill,
+    "failover": failover.Failover,
+    "maintain": maintain.Maintenance,
+    "rejoin": rejoin.Rejoined,
+    "restore": restore.Restored,
+    "status": status.GroupStatus,
+    "submit-line": submit.Submission,
+    "trace": trace.Step,
+    "verify": verify.Verification,
+}
+
+
+def facts():
+    yield from (f"exit {code.value} {code.name.lower()}" for code in Exit)
+    yield from _flags("mqtwin", typer.main.get_command(app))
+    yield from _keys("setting ", Settings)
+    for verb, report in REPORTS.items():
+        yield from _keys(f"json {verb} ", report)
+    for name, method in inspect.getmembers(History, inspect.isfunction):
+        if name == "__init__" or not name.startswith("_"):
+            for place, each in enumerate(inspect.signature(method).parameters.values()):
+                default = "" if each.default is each.empty else f"={each.default!r}"
+                yield f"python History.{name} {place} {each.name}{default}"
+
+
+def _flags(words, command):
+    yield words
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    yield from (f"{words} argument {place + 1}" for place in range(len(arguments)))
+    for each in command.params:
+        yield from (f"{words} {flag}" for flag in each.opts if each not in arguments)
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from _flags(f"{words} {name}", inner)
+
+
+def _keys(path, kind):
+    if typing.get_origin(kind):
+        for inner in typing.get_args(kind):
+            yield from _keys(path + "*." * (typing.get_origin(kind) is dict), inner)
+        return
+    if not isinstance(kind, type):
+        return
+    if dataclasses.is_dataclass(kind):
+        fields = typing.get_type_hints(kind)
+    elif issubclass(kind, BaseModel):
+        fields = {name: field.annotation for name, field in kind.model_fields.items()}
+    else:
+        return
+    for name, inner in fields.items():
+        yield path + name
+        yield from _keys(f"{path}{name}.", inner)
+
+
+def pinned():
+    return set(PINNED.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    PINNED.touch()
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | set(facts()))))
