@@ -13,8 +13,10 @@ import pytest
 from mqtwin.sandbox.client import StompClient
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL
+from mqtwin.schemas.versions import ActiveMq
 from tests.rig.clients import JmsError
 from tests.rig.furnished import furnished
+from tests.rig.stock import SHAPE
 from tests.rig.story import Stories
 from tests.rig.waiting import eventually
 
@@ -140,7 +142,10 @@ def test_acceptance_08_a_purge_removes_the_same_messages(pair, jms, name):
     jms.send(pair.url(), f"{name}.all", 500)
     sent = jms.send(pair.url(), name, 30)
     jms.administer(pair.process(), f"{name}.all", "purge")
-    jms.administer(pair.process(), name, "purge", {"long": 10})
+    if SHAPE.activemq == ActiveMq.V6_3:
+        jms.administer(pair.process(), name, "purge", {"long": 10})
+    else:  # which purges only a whole queue
+        jms.administer(pair.process(), name, "removeMatchingMessages", "JMSPriority >= 0", 10)
     yield
     assert jms.drain(pair.url(), f"{name}.all") == []
     assert jms.drain(pair.url(), name) == sent[10:]
