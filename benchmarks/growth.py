@@ -7,7 +7,7 @@ import yaml
 from benchmarks.figures import Samples
 from benchmarks.load import traffic
 from benchmarks.versus import rows
-from benchmarks.versus.contenders import Twin
+from benchmarks.versus.contenders import Alone, Twin
 from tests.rig.clients import Jms
 from tests.rig.distant import distant_kafka, distant_standby
 from tests.rig.pair import Pair
@@ -79,4 +79,6 @@ def _compact_backlog(pair: Pair, jms: Jms) -> float:
         events = pair.await_capture().sequence - before.sequence
     started = time.monotonic()
     pair.await_delta()
-    return float(events / (time.monotonic() - started))
+    seconds = time.monotonic() - started
+    Alone(jms, pair.url(), pair.process()).drop(queue)
+    return float(events / seconds)

@@ -1,10 +1,12 @@
 """What several journals, a second standby and many groups cost."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from benchmarks.figures import Samples
 from benchmarks.load import traffic
 from benchmarks.peaks import cpu_seconds
+from benchmarks.versus.contenders import Twin
 from benchmarks.versus.rows import new_queue
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
@@ -49,54 +51,59 @@ def measure_journals(pair: Pair, jms: Jms) -> dict[str, object]:
 def measure_standbys(pair: Pair, jms: Jms) -> dict[str, object]:
     """The primary's processor time for each message, with the second standby paused and not."""
     pair.sandbox.up(standbys=2)
-    samples = Samples()
+    twin, samples = Twin(jms, pair), Samples()
 
-    def microseconds() -> float:
-        before = cpu_seconds(pair.process())
-        traffic(jms, pair.url(), "send", new_queue(), MESSAGES)
-        pair.await_delta()
-        return (cpu_seconds(pair.process()) - before) / MESSAGES * 1e6
+    def microseconds(meanwhile: AbstractContextManager[None]) -> float:
+        queue, before = new_queue(), cpu_seconds(pair.process())
+        with meanwhile:
+            traffic(jms, pair.url(), "send", queue, MESSAGES)
+            pair.await_delta()
+            used = cpu_seconds(pair.process()) - before
+        twin.drop(queue)
+        return used / MESSAGES * 1e6
 
-    for number in range(1 + ROUNDS):
-        two = microseconds()
-        pair.wait()
-        with pair.suspended("north"):
-            one = microseconds()
-        pair.wait()
-        if number:
+    for number in range(2 + ROUNDS):
+        two, one = microseconds(nullcontext()), microseconds(pair.suspended("north"))
+        if number >= 2:
             samples.add("microseconds", {"one": one, "two": two, "ratio": two / one})
     return dict(samples.report())
 
 
 def measure_groups(pair: Pair, jms: Jms) -> dict[str, object]:
-    """A micro-batch's mean time, with one total rate in one group and spread over all."""
-    names = [f"group-{number}" for number in range(1, GROUPS)]
+    """A micro-batch's cost, with one total rate in one group and spread over all."""
+    names, samples = [f"group-{number}" for number in range(1, GROUPS)], Samples()
     with more_groups(pair, dict.fromkeys(names, Shape())) as brokers:
         pair.kill("replay", pair.standby)
         for own in brokers.values():
             own["west"].process.end()
         urls = {GROUP: pair.url(), **{name: brokers[name]["east"].url for name in names}}
-        _batch_seconds(pair, jms, urls)
-        many, one = (_batch_seconds(pair, jms, each) for each in (urls, {GROUP: pair.url()}))
-    return {"one": round(one, 2), "many": round(many, 2), "ratio": round(many / one, 1)}
+        for _ in range(2):
+            _batch_cost(pair, jms, urls)
+        for _ in range(ROUNDS):
+            many, one = (_batch_cost(pair, jms, each) for each in (urls, {GROUP: pair.url()}))
+            samples.add("many", many)
+            samples.add("one", one)
+            samples.add("ratio", {name: many[name] / one[name] for name in one})
+    return dict(samples.report())
 
 
-def _batch_seconds(pair: Pair, jms: Jms, urls: dict[str, str]) -> float:
+def _batch_cost(pair: Pair, jms: Jms, urls: dict[str, str]) -> dict[str, float]:
     def totals() -> list[float]:
         found = pair.metrics("compact")
         figures = ("mqtwin_batch_seconds_count", "mqtwin_batch_seconds_sum")
-        return [sum(found[figure, group] for group in urls) for figure in figures]
+        batches = [sum(found[figure, group] for group in urls) for figure in figures]
+        return [*batches, cpu_seconds(pair.process("compact"))]
 
     clients = [jms.connect(url, transacted=True) for url in urls.values()]
     rate, before = RATE // len(urls), totals()
     work = {"destination": "orders", "count": rate * SECONDS, "rate": rate, "batch": 10}
     for sending in [client.begin("send", detail="none", **work) for client in clients]:
         confirmed(sending)
-    count, seconds = (now - then for now, then in zip(totals(), before, strict=True))
     for client in clients:
         client.call("close")
     for group in urls:
         with Site(pair.settings, group, "east") as site:
             goal, table = site.barrier().position, EventTable(pair.settings, group)
         eventually(lambda goal=goal, table=table: table.refresh().ledger.head >= goal, 240)
-    return seconds / count
+    count, seconds, cpu = (now - then for now, then in zip(totals(), before, strict=True))
+    return {"seconds": seconds / count, "processor seconds": cpu / count}

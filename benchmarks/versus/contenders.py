@@ -32,6 +32,7 @@ class Alone:
         """Returns when the replica has caught up, and holds that many."""
 
     def drop(self, queue: str) -> None:
+        """Left in place, the caches of several queues fill a broker's memory and stop producers."""
         with self.jms.connect(self.url) as client:
             client.call("delete", destination=queue)
 
