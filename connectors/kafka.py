@@ -39,6 +39,14 @@ from mqtwin.schemas.topic import SAFE_TOPIC
 
 _CLIENT_LOG = logging.getLogger("librdkafka")
 _CLIENT_LOG.setLevel(logging.CRITICAL + 1)  # its failures are raised from here
+_BETWEEN_LEADERS = {
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,7 @@ class Log:
         self._timeout_seconds = timeout_seconds
         self._last_error = ""
         self._is_denied = False
+        self._newest_append = -1
         self._properties: dict[str, Any] = {
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,
@@ -166,15 +175,38 @@ class Log:
         return str(topic.topic_id)
 
     def extent(self) -> Extent:
-        spec: Any = OffsetSpec
-        topic_id, partition = self.topic_id(), TopicPartition(self.topic, 0)
+        topic_id = self.topic_id()
         with self._trying("measure"):
+            low, high = self._ends()
+        appended, self._newest_append = self._newest_append, -1
+        if high <= appended:
+            self.close()
+            raise UnavailableError(
+                f"topic {self.topic} ends before offset {appended}, which Kafka has confirmed, so "
+                "a former leader has answered or the topic was made again; try again"
+            )
+        return Extent(topic_id, min(low, high), high)
+
+    def _ends(self) -> tuple[int, int]:
+        """librdkafka does not ask again while a leader takes over, as it does for other calls."""
+        spec: Any = OffsetSpec
+        partition = TopicPartition(self.topic, 0)
+        deadline = time.monotonic() + self._timeout_seconds
+        while (left := deadline - time.monotonic()) > 0:
             asked = [
-                self._admin.list_offsets({partition: end}, request_timeout=self._timeout_seconds)
+                self._admin.list_offsets({partition: end}, request_timeout=max(left, 0.1))
                 for end in (spec.earliest(), spec.latest())
             ]
-            low, high = (int(each[partition].result().offset) for each in asked)
-        return Extent(topic_id, min(low, high), high)
+            try:
+                low, high = (int(each[partition].result().offset) for each in asked)
+                if min(low, high) >= 0:  # a request that failed gives -1001, and no error
+                    return low, high
+            except KafkaException as failure:
+                if failure.args[0].code() not in _BETWEEN_LEADERS:
+                    raise
+                self._last_error = failure.args[0].str()
+            time.sleep(0.05)
+        raise TimeoutError
 
     def append(self, records: Sequence[bytes]) -> list[int]:
         """Returns the records' offsets, once all in-sync replicas have them."""
@@ -198,6 +230,7 @@ class Log:
             for delivery in begun:
                 if delivery.error is not None:
                     raise KafkaException(delivery.error)
+                self._newest_append = max([self._newest_append, *delivery.offsets])
             if waiting and seconds is None:
                 raise TimeoutError
 
@@ -283,7 +316,9 @@ class Log:
             {
                 "compression.type": "zstd",
                 "compression.level": 1,
+                "batch.size": 512 << 10,  # a topic that takes the largest frame takes any batch
                 **self._properties,
+                "allow.auto.create.topics": False,  # the cluster's defaults may lose records
                 "acks": "all",
                 "enable.idempotence": True,
                 "message.timeout.ms": int(self._timeout_seconds * 1000),

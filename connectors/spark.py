@@ -134,6 +134,7 @@ def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -
         "max.partition.fetch.bytes": str(4 << 20),
         **for_java(settings.kafka),
         **settings.compact.kafka,
+        "allow.auto.create.topics": "false",
         "bootstrap.servers": ",".join(settings.kafka.bootstrap),
     }
     return (

@@ -6,6 +6,7 @@ import queue
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import stomp
@@ -20,6 +21,13 @@ _BUFFERED_BYTES = 8 << 10  # a send of no more never waits for the peer
 _READ_BYTES = 2 << 20
 
 logging.getLogger("stomp.py").setLevel(logging.CRITICAL)  # its failures are raised from here
+
+
+def _write(command: Callable[..., object], *arguments: object) -> None:
+    try:
+        command(*arguments)
+    except AttributeError:  # stomp.py's reader has cleared the socket since the writer tested it
+        raise ConnectionError("it closed the connection") from None
 
 
 class Link:
@@ -62,7 +70,7 @@ class Link:
         transport.socket = opened = self._open(tls)  # given one, stomp.py opens none
         transport.current_host_and_port = split_address(self.endpoint)
         try:
-            self._connection.connect(user, password)
+            _write(self._connection.connect, user, password)
             self._receive(self._timeout_seconds)
         except (OSError, stomp.exception.StompException) as failure:
             if isinstance(opened, SharedSocket) and "password" not in str(failure):
@@ -70,7 +78,7 @@ class Link:
                     f"{opened.failure or failure}; it may have refused the client certificate"
                 ) from None
             raise
-        self._connection.subscribe(_CHANNEL, id="replies")
+        _write(self._connection.subscribe, _CHANNEL, "replies")
 
     def _open(self, tls: ssl.SSLContext | None) -> socket.socket | SharedSocket:
         host, port = split_address(self.endpoint)
@@ -97,7 +105,7 @@ class Link:
         if len(body) > _BUFFERED_BYTES:
             watchdog.start()
         try:
-            self._connection.send(_CHANNEL, body)
+            _write(self._connection.send, _CHANNEL, body)
             return bytes(self._receive(timeout_seconds).body)
         finally:
             watchdog.cancel()

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from mqtwin.connectors.broker import Site
+from mqtwin.connectors.broker import MAX_FETCH_BYTES, Site
 from mqtwin.connectors.kafka import Delivery, Log
 from mqtwin.jobs import metrics
 from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
@@ -104,6 +104,7 @@ class Shipment:
             self._in_flight[-1].end if self._in_flight else self.confirmed,
             confirm=self._bookmark,
             confirmed=self.confirmed,
+            max_bytes=min(self._window.size(time.monotonic()), MAX_FETCH_BYTES),
             wait_seconds=wait_seconds,
             gather_seconds=gather_seconds,
             since=self._unsealed_since,

@@ -47,5 +47,4 @@ class Heartbeats:
         notes = [self._notes.popleft() for _ in range(len(self._notes))]
         if notes:
             with contextlib.suppress(MqtwinError):
-                self._kafka.topic_id()  # or a cluster that makes topics unasked would make this one
                 self._kafka.append([records.heartbeat(self._kafka.group, self._site, notes)])

@@ -21,9 +21,12 @@ class Window:
         self._deliveries.append((now, size))
         self._bytes += size
 
-    def has_room(self, bytes_in_flight: int, now: float) -> bool:
+    def size(self, now: float) -> int:
         self._forget(now)
-        return bytes_in_flight < min(max(self._bytes, MIN_BYTES), MAX_BYTES)
+        return min(max(self._bytes, MIN_BYTES), MAX_BYTES)
+
+    def has_room(self, bytes_in_flight: int, now: float) -> bool:
+        return bytes_in_flight < self.size(now)
 
     def _forget(self, now: float) -> None:
         while self._deliveries and self._deliveries[0][0] < now - _SECONDS:

@@ -88,6 +88,20 @@ def test_nothing_after_a_seal_is_confirmed_and_every_failure_is_outlived():
     assert 20 < fenced < 80
 
 
+def test_a_link_that_has_delivered_little_is_given_little_at_a_time():
+    class Narrow(World):
+        def fetch(self, after, max_bytes, **options):
+            asked.append(max_bytes)
+            return super().fetch(after, **options)
+
+    asked, world = [], Narrow(random.Random(1))
+    shipment = Shipment(world, world, world.state())
+    for _ in range(5):
+        with contextlib.suppress(UnavailableError):
+            shipment.flow()
+    assert set(asked) == {MIN_BYTES}
+
+
 def test_the_window_is_what_the_last_second_delivered():
     window = Window()
     assert (window.has_room(MIN_BYTES - 1, 0), window.has_room(MIN_BYTES, 0)) == (True, False)
