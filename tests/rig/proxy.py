@@ -22,7 +22,8 @@ class Proxy:
         self._chunk = chunk
         self._mute_after = mute_after
         self._server = socket.create_server(("127.0.0.1", 0))
-        self._sockets = [self._server]
+        self._sockets = set()
+        self._is_severed = False
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
         self.connections = 0
         self.muted = threading.Event()
@@ -40,10 +41,24 @@ class Proxy:
         return sum(count[0] for count in self._counts)
 
     def cut(self):
-        for each in self._sockets:
+        self._close(self._server, *self._sockets)
+
+    @contextlib.contextmanager
+    def severed(self):
+        """For a while it ends every connection, old or new."""
+        self._is_severed = True
+        self._close(*self._sockets)
+        try:
+            yield
+        finally:
+            self._is_severed = False
+
+    def _close(self, *sockets):
+        for each in sockets:
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
             each.close()
+            self._sockets.discard(each)
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -51,18 +66,27 @@ class Proxy:
                 near, _ = self._server.accept()
                 try:
                     far = socket.create_connection(self._target)
-                except ConnectionRefusedError:
+                except ConnectionError:
                     near.close()
                     continue
-                self._sockets += [near, far]
+                self._sockets |= {near, far}
                 self.connections += 1
-                for pair in ((near, far, False), (far, near, True)):
-                    threading.Thread(target=self._pump, args=pair, daemon=True).start()
+                if self._is_severed:
+                    self._close(near, far)
+                threading.Thread(target=self._serve, args=(near, far), daemon=True).start()
+
+    def _serve(self, near, far):
+        requests = threading.Thread(target=self._pump, args=(near, far, False), daemon=True)
+        requests.start()
+        self._pump(far, near, True)
+        requests.join()
+        self._close(near, far)
 
     def _pump(self, source, sink, is_reply):
         count, on_the_way = [0], queue.Queue(4096 if self.round_trip_seconds else 1)
         self._counts.append(count)
-        threading.Thread(target=_deliver, args=(on_the_way, sink), daemon=True).start()
+        delivery = threading.Thread(target=_deliver, args=(on_the_way, sink), daemon=True)
+        delivery.start()
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(self._chunk):
@@ -72,6 +96,7 @@ class Proxy:
                     count[0] += len(data)
                     on_the_way.put((time.monotonic() + self.round_trip_seconds / 2, data))
         on_the_way.put(None)
+        delivery.join()
 
 
 def _deliver(on_the_way, sink):

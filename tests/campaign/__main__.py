@@ -1,0 +1,61 @@
+"""Lets faults fall on a real pipeline while clients keep a ledger. Prints JSON for each seed."""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from mqtwin.sandbox.shape import Shape, Store
+from mqtwin.schemas.versions import ActiveMq
+from tests.campaign.faults import COMMANDS, LASTING, OF_A_FULL_STAGE
+from tests.campaign.run import is_sound, run_seed, striking
+from tests.campaign.soak import soaking
+from tests.campaign.stage import full_stage
+from tests.rig.clients import Jms
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="scripts/campaign", description=__doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="the first seed")
+    add("--seeds", type=int, default=20, help="how many seeds")
+    add("--faults", type=int, default=25, help="the least number of faults for each seed")
+    add("--only", nargs="+", default=(), choices=[*LASTING, *OF_A_FULL_STAGE, *COMMANDS])
+    add("--soak", type=float, metavar="MINUTES", help="one seed, with no fault but maintenance")
+    add("--activemq", type=ActiveMq, choices=list(ActiveMq), default=Shape().activemq)
+    add("--store", type=Store, choices=list(Store), default=Shape().store)
+    return parser.parse_args()
+
+
+def main():
+    asked, jms = parse(), Jms()
+    folder = Path(tempfile.mkdtemp(prefix="mqtwin-campaign-"))
+    seed, is_clean = asked.seed, False
+    try:
+        with full_stage(folder, Shape(asked.activemq, asked.store)) as stage:
+            for seed in range(asked.seed, asked.seed + (1 if asked.soak else asked.seeds)):
+                watched = {}
+                meanwhile = striking(asked.faults, asked.only)
+                if asked.soak:
+                    meanwhile = soaking(stage, asked.soak * 60, watched)
+                result = run_seed(stage, jms, seed, meanwhile)
+                counts = {kind: len(copies) for kind, copies in result["found"].items()}
+                print(json.dumps({**result, "found": counts, "watched": watched}), flush=True)
+                if not is_sound(result):
+                    for kind, copies in result["found"].items():
+                        for place, message in copies[:5]:
+                            print(f"{kind}: {message} at {place}", file=sys.stderr)
+                    return 1
+        is_clean = True
+        shutil.rmtree(folder)
+        return 0
+    finally:
+        jms.close()
+        if not is_clean:
+            print(f"seed {seed} failed; its logs and stores are in {folder}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""One seed: clients work while something goes on, and then all that they saw is judged."""
+
+import dataclasses
+import json
+import random
+import uuid
+
+from mqtwin.sandbox.layout import SITES
+from tests.campaign.checker import DONE, IN_DOUBT, Record, check, find_exposed
+from tests.campaign.clients import Crowd
+from tests.campaign.faults import Faults
+from tests.rig.waiting import eventually
+
+
+def run_seed(stage, jms, seed, meanwhile):
+    """`meanwhile` takes the faults. The seed fixes every choice, but not the timing."""
+    pair, record, dice = stage.pair, Record(), random.Random(seed)
+    urls = {site: pair.url(site) for site in SITES}
+    crowd = Crowd(jms, urls, record, f"s{seed}-{uuid.uuid4().hex[:4]}", dice)
+    faults = Faults(stage, record, dice)
+    crowd.subscribe()
+    pair.wait()
+    stuck, is_verified = None, False
+    try:
+        try:
+            with crowd.working():
+                eventually(crowd.progress())
+                meanwhile(faults)
+                has_progressed = crowd.progress()
+                eventually(lambda: stage.revive() or has_progressed(), 180)
+            faults.command("wait", "--timeout", "1m", interrupt=0)
+            is_verified = pair.cli("verify").returncode == 0
+            # What is left is taken from the copy, and not from the original.
+            faults.command("switchover", "--to", pair.standby, "--yes", interrupt=0)
+            pair.swap()
+        except AssertionError as failure:
+            stuck = str(failure)
+        crowd.empty()
+    finally:
+        ledger = pair.layout.log_of(f"seed-{seed}").with_suffix(".json")
+        ledger.write_text(json.dumps(dataclasses.asdict(record)))
+    works = record.works
+    return {
+        "seed": seed,
+        "faults": dict(faults.counts),
+        "copies": sum(len(work.adds) for work in works if work.outcome == DONE),
+        "commits": sum(work.outcome == DONE for work in works),
+        "in_doubt": sum(work.outcome == IN_DOUBT for work in works),
+        "exposed": len(find_exposed(record)),
+        "parked": len(record.parked),
+        "stuck": stuck,
+        "verified": is_verified,
+        "found": check(record),
+    }
+
+
+def striking(count, only=()):
+    """At least that many faults: any, or those named, in turn."""
+
+    def meanwhile(faults):
+        turn = 0
+        while faults.counts.total() < count:
+            faults.strike(only[turn % len(only)] if only else None)
+            turn += 1
+
+    return meanwhile
+
+
+def is_sound(result):
+    return result["verified"] and not result["stuck"] and not any(result["found"].values())

@@ -1,0 +1,126 @@
+"""What faults fall on: a sandbox, with three Kafka nodes, and links that can be cut or slowed."""
+
+import base64
+import contextlib
+import re
+import subprocess
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import yaml
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from mqtwin.connectors.jars import find_jars
+from mqtwin.connectors.java import class_path, java_tool
+from mqtwin.sandbox.layout import GROUP, JOBS, SITES, free_ports
+from mqtwin.sandbox.reaper import reaping
+from mqtwin.sandbox.sandbox import Sandbox
+from tests.campaign.clients import SYNCHRONOUS
+from tests.rig.pair import Pair
+from tests.rig.proxy import Proxy
+from tests.rig.waiting import eventually
+
+RULES = {"synchronous": {"destinations": [f"{SYNCHRONOUS}.>"], "timeout": "2s"}}
+NEAR_SECONDS = 0.001
+
+
+class Stage:
+    """By default that of a plain sandbox: one Kafka node, and no link to damage."""
+
+    def __init__(self, pair, nodes=None, links=None):
+        self.pair, self.links = pair, links or {}
+        self.nodes = nodes or {"kafka": pair.sandbox}
+        self.parts = [*self.nodes, *SITES, *JOBS]
+
+    def process(self, part):
+        sandbox, name = self._home(part)
+        return sandbox.processes[name]
+
+    def revive(self, but=()):
+        """As a supervisor would: start what has ended. A Kafka node needs others to come up."""
+
+        def start(part):
+            sandbox, name = self._home(part)
+            if part not in but and self.process(part).leader() is None:
+                sandbox.start(name)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(start, self.nodes))
+        for part in (*JOBS, *SITES):
+            start(part)
+
+    def leading_node(self):
+        settings = self.pair.settings
+        topic = settings.groups[GROUP].topic
+        admin = AdminClient({"bootstrap.servers": ",".join(settings.kafka.bootstrap)})
+
+        def leader():
+            with contextlib.suppress(KafkaException):
+                found = admin.list_topics(timeout=5).topics[topic].partitions[0].leader
+                return found > 0 and list(self.nodes)[found - 1]
+            return None
+
+        return eventually(leader)
+
+    def _home(self, part):
+        return (self.nodes[part], "kafka") if part in self.nodes else (self.pair.sandbox, part)
+
+
+@contextlib.contextmanager
+def full_stage(folder, shape=None):
+    """Each further Kafka node is the only running part of a sandbox in a folder of its own."""
+    pair = Pair(folder)
+    nodes = {"kafka": pair.sandbox, **{n: Sandbox(folder / n) for n in ("kafka-2", "kafka-3")}}
+    with contextlib.ExitStack() as stack:
+
+        def link(address):
+            return stack.enter_context(Proxy(address, 1 << 20, round_trip_seconds=NEAR_SECONDS))
+
+        for sandbox in nodes.values():
+            sandbox.layout.write(shape)
+            stack.enter_context(reaping(sandbox.layout.folder, temporary=False))
+            stack.callback(sandbox.down)
+        values = yaml.safe_load(pair.layout.settings_file.read_text())
+        group = values["groups"][GROUP]
+        links = {site: [link(pair.endpoint(site))] for site in SITES}
+        for site in SITES:
+            group["sites"][site]["endpoints"] = [links[site][0].address]
+        links["kafka"] = _join(list(nodes.values()), link, folder)
+        values["kafka"]["bootstrap"] = ",".join(each.address for each in links["kafka"])
+        group.update(RULES)
+        pair.layout.settings_file.write_text(yaml.safe_dump(values))
+        stage = Stage(pair, nodes, links)
+        stage.revive(but=(*SITES, *JOBS))
+        pair.sandbox.up()
+        assert pair.log().configuration()[1] == len(nodes)
+        yield stage
+
+
+def _join(sandboxes, link, folder):
+    """Make one cluster of the nodes. Returns the links by which clients reach them."""
+    written = "".join(path.read_text() for path in folder.glob("*/activemq.xml"))
+    ports = (port for port in free_ports(40) if str(port) not in written)
+    addresses = [[f"127.0.0.1:{next(ports)}" for _ in range(3)] for _ in sandboxes]
+    voters = ",".join(f"{number}@{own[0]}" for number, own in enumerate(addresses, 1))
+    cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    links = [link(own[2]) for own in addresses]
+    for index, sandbox in enumerate(sandboxes):
+        controller, inner, outer = addresses[index]
+        changes = {
+            "node.id": index + 1,
+            "controller.quorum.voters": voters,
+            "listeners": f"CONTROLLER://{controller},PLAINTEXT://{inner},FAR://{outer}",
+            "advertised.listeners": f"PLAINTEXT://{inner},FAR://{links[index].address}",
+            "listener.security.protocol.map": ",".join(
+                f"{name}:PLAINTEXT" for name in ("CONTROLLER", "PLAINTEXT", "FAR")
+            ),
+            "broker.session.timeout.ms": 4000,
+        }
+        path = sandbox.layout.home_of("kafka") / "kafka.properties"
+        kept = re.sub(f"(?m)^({'|'.join(changes)})=.*\n", "", path.read_text())
+        path.write_text(kept + "".join(f"{key}={value}\n" for key, value in changes.items()))
+        java = [java_tool("java"), "@jvm.options", "-cp", class_path(find_jars("kafka"))]
+        tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", path.name]
+        subprocess.run([*java, *tool], cwd=path.parent, check=True, capture_output=True)
+    return links
