@@ -289,6 +289,24 @@ def test_subscriptions_that_leave_return_change_select_and_match_wildcards(pair,
 
 
 @story
+def test_a_subscriber_that_returns_after_its_publisher_gets_each_message_once(pair, jms, name):
+    sources = {name: f"topic://{name}.known", f"{name}-all": f"topic://{name}.new.>"}
+    jms.send(pair.url(), f"topic://{name}.new.old", 1)  # or no store would hold the wildcard
+    for subscription, source in sources.items():
+        jms.subscribe(pair.url(), source, subscription)
+    yield
+    for subscription, source in sources.items():
+        topic = source.replace(">", "one")
+        sent = jms.send(pair.url(), topic, 150)  # more than a prefetch
+        with jms.connect(pair.url(), client_id=subscription, transacted=True) as client:
+            asked = {"destination": source, "subscription": subscription}
+            first = client.begin("receive", count=4, **asked).result()["unconfirmed"]
+            sent += jms.send(pair.url(), topic, 1)
+            assert first + client.begin("receive_rest", **asked).result()["unconfirmed"] == sent
+            client.call("commit")
+
+
+@story
 def test_an_unattended_consumer_queue_still_collects_and_a_deleted_one_is_gone(pair, jms, name):
     kept, deleted = (f"Consumer.{each}.VirtualTopic.{name}" for each in "AB")
     assert jms.rest(pair.url(), kept, quiet_ms=1) == []

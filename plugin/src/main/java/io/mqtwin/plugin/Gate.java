@@ -202,6 +202,9 @@ final class Gate extends BrokerFilter {
     Destination added = super.addDestination(context, destination, createIfTemporary);
     if (added != null && added.getMessageStore() != null) {
       mirrors.policies.noteCreated(added);
+      if (destination.isTopic()) {
+        Hooks.stopCachingForAbsentSubscribers(added);
+      }
     }
     return added;
   }

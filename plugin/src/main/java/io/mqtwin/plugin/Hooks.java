@@ -11,11 +11,16 @@ import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.TransactionBroker;
+import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.region.DestinationFactoryImpl;
+import org.apache.activemq.broker.region.PrefetchSubscription;
 import org.apache.activemq.broker.region.Queue;
 import org.apache.activemq.broker.region.QueueMessageReference;
 import org.apache.activemq.broker.region.RegionBroker;
+import org.apache.activemq.broker.region.Subscription;
+import org.apache.activemq.broker.region.cursors.AbstractStoreCursor;
 import org.apache.activemq.broker.region.cursors.PendingList;
+import org.apache.activemq.broker.region.cursors.StoreDurableSubscriberCursor;
 import org.apache.activemq.broker.scheduler.JobSchedulerStore;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.broker.scheduler.memory.InMemoryJobSchedulerStore;
@@ -107,6 +112,29 @@ public final class Hooks {
       remove.invoke(queue, context, message);
     } catch (ReflectiveOperationException | RuntimeException failure) {
       throw unsupported(Queue.class, "removeMessage", failure);
+    }
+  }
+
+  /**
+   * Until a durable subscriber first connects, its cursor has no audit. What it caches meanwhile it
+   * would read again from the store, and deliver twice.
+   */
+  static void stopCachingForAbsentSubscribers(Destination topic) throws Refusal {
+    for (Subscription each : topic.getConsumers()) {
+      Object pending =
+          each instanceof PrefetchSubscription ? ((PrefetchSubscription) each).getPending() : null;
+      if (pending instanceof StoreDurableSubscriberCursor) {
+        synchronized (pending) {
+          if (!((StoreDurableSubscriberCursor) pending).isStarted()) {
+            for (Object cursor :
+                (List<?>) get(StoreDurableSubscriberCursor.class, "storePrefetches", pending)) {
+              if (cursor instanceof AbstractStoreCursor) {
+                ((AbstractStoreCursor) cursor).setCacheEnabled(false);
+              }
+            }
+          }
+        }
+      }
     }
   }
 
