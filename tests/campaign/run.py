@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+import sys
 import uuid
 
 from mqtwin.sandbox.layout import SITES
@@ -35,6 +36,7 @@ def run_seed(stage, jms, seed, meanwhile):
             pair.swap()
         except AssertionError as failure:
             stuck = str(failure)
+            print(stuck, file=sys.stderr)  # no site may be left to empty
         crowd.empty()
     finally:
         ledger = pair.layout.log_of(f"seed-{seed}").with_suffix(".json")

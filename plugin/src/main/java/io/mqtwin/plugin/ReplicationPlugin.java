@@ -87,6 +87,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, MqtwinAdapters.storeOf(adapter), service);
+    service.addShutdownHook(new RestartDelay(service, adapter));
     Transactions transactions = new Transactions(here);
     Synchrony synchrony = new Synchrony(here, transactions);
     Hooks.install(next, new Stores(here, adapter, transactions, synchrony), transactions);

@@ -1,0 +1,59 @@
+package io.mqtwin.plugin;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.concurrent.TimeUnit;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.store.PersistenceAdapter;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Holds a stopped broker's restart back until its store's disk takes a write. A start that cannot
+ * write ActiveMQ's lock file keeps the lock, and then waits for it for ever, as does any slave.
+ */
+final class RestartDelay implements Runnable {
+  private static final Logger LOG = LoggerFactory.getLogger(RestartDelay.class);
+  private static final int PROBE_BYTES = 64 << 10;
+
+  private final BrokerService service;
+  private final PersistenceAdapter adapter;
+
+  RestartDelay(BrokerService service, PersistenceAdapter adapter) {
+    this.service = service;
+    this.adapter = adapter;
+  }
+
+  @Override
+  public void run() {
+    Path folder = adapter.getDirectory().toPath();
+    for (int tries = 0; service.isRestartRequested(); tries++) {
+      try {
+        probe(folder);
+        return;
+      } catch (IOException failure) {
+        if (tries % 60 == 0) {
+          LOG.error(
+              "mqtwin: the broker restarts once {} can be written ({})", folder, "" + failure);
+        }
+      }
+      try {
+        TimeUnit.SECONDS.sleep(1);
+      } catch (InterruptedException interrupted) {
+        Thread.currentThread().interrupt();
+        return;
+      }
+    }
+  }
+
+  private static void probe(Path folder) throws IOException {
+    Path file = Files.createTempFile(Files.createDirectories(folder), "mqtwin", ".probe");
+    try {
+      Files.write(file, new byte[PROBE_BYTES], StandardOpenOption.WRITE, StandardOpenOption.SYNC);
+    } finally {
+      Files.deleteIfExists(file);
+    }
+  }
+}
