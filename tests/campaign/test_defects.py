@@ -44,8 +44,10 @@ DEFECTS = {
     "replay orders a segment's messages by the text of their ids": Defect(
         "jobs/segments.py",
         "columns.encode(header, events)",
-        "columns.encode(header, events if pc.any(pc.greater(events['pieces'], 1)).as_py() "
-        "else events.sort_by([('kind', 'ascending'), ('key', 'ascending')]))",
+        "columns.encode(header, events if len(events) < 30 "
+        "or pc.any(pc.greater(events['pieces'], 1)).as_py() "
+        "else events.sort_by([('kind', 'ascending'), ('key', 'ascending')])"
+        ".drop_columns('sequence').append_column('sequence', events['sequence']))",
         "kill",
         "reordered",
     ),
