@@ -81,7 +81,7 @@ def check(record):
             elif work in happened:
                 gone[copy] = work
 
-    found["reordered"] = _overtaken([work for work in works if work in certain])
+    found["reordered"] = _overtaken(works, certain)
     return found
 
 
@@ -114,10 +114,11 @@ def _with_causes(certain, origins):
     return happened
 
 
-def _overtaken(certain):
-    sent = [copy for work in certain if work.ordered for copy in work.adds]
+def _overtaken(works, certain):
+    """By first delivery, as a message that is given back may come again after newer ones."""
+    sent = [copy for work in works if work in certain and work.ordered for copy in work.adds]
     ranks, taken = {copy: rank for rank, copy in enumerate(sent)}, defaultdict(dict)
-    for work in certain:
+    for work in works:
         for copy in work.removes:
             if copy in ranks:
                 taken[copy[0]].setdefault(copy)

@@ -43,6 +43,11 @@ SAFE = step("s1", synchronous=True), step(removes="s1", synchronous=True)
         ([step("a1"), step(removes="a1"), step(removes="a1", **WEST)], {"resurrected": ["a1"]}),
         ([step("a1", outcome=UNDONE), step(removes="a1")], {"resurrected": ["a1"]}),
         ([step("a1"), step("a2"), step(removes="a2 a1")], {"reordered": ["a1"]}),
+        ([step("a1 a2"), step(removes="a1", outcome=UNDONE), step(removes="a2 a1")], {}),
+        (
+            [step("a1 a2"), step(removes="a2", outcome=UNDONE), step(removes="a1 a2")],
+            {"reordered": ["a1"]},
+        ),
         ([step("a1 a2", ordered=False), step(removes="a2 a1")], {}),
         ([step("a1 b1", outcome=IN_DOUBT)], {}),
         ([step("a1 b1", outcome=IN_DOUBT), step(removes="a1")], {"half-committed": ["b1"]}),
