@@ -5,6 +5,8 @@ import time
 
 import psutil
 
+from benchmarks.peaks import total
+
 STRETCHES = 6
 _MAINTAIN_SECONDS = 60
 
@@ -29,26 +31,19 @@ def soaking(stage, seconds, figures):
 def _sample(stage):
     layout = stage.pair.layout
     for part in stage.parts:
-        family = stage.process(part).family()
-        assert family, f"{part} has ended"
-        own = [(0, 0, 0)]
-        for process in family:
-            with contextlib.suppress(psutil.Error):
-                own.append(
-                    (process.memory_info().rss >> 20, process.num_threads(), process.num_fds())
-                )
-        for figure, values in zip(
-            ("MiB", "threads", "open files"), zip(*own, strict=True), strict=True
-        ):
-            yield (part, figure), sum(values)
+        process = stage.process(part)
+        assert process.family(), f"{part} has ended"
+        yield (part, "MiB"), total(process, lambda each: each.memory_info().rss >> 20)
+        yield (part, "threads"), total(process, psutil.Process.num_threads)
+        yield (part, "open files"), total(process, psutil.Process.num_fds)
         yield (part, "disk MiB"), _bytes_in(layout.home_of(part)) >> 20
     yield ("delta", "disk MiB"), _bytes_in(layout.folder / "delta") >> 20
     yield ("delta", "files"), sum(1 for _ in (layout.folder / "delta").rglob("*"))
 
 
 def _bytes_in(folder):
-    total = 0
+    found = 0
     for path in folder.rglob("*"):
         with contextlib.suppress(OSError):
-            total += path.stat().st_blocks * 512
-    return total
+            found += path.stat().st_blocks * 512
+    return found

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pytest
 
 ROOT = Path(__file__).parents[2]
-_COPIED = ("mqtwin", "schemas", "connectors", "jobs", "plugin", "tests")
+_COPIED = ("mqtwin", "schemas", "connectors", "jobs", "plugin", "tests", "benchmarks")
 
 
 class Defect(NamedTuple):

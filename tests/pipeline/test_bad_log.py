@@ -4,7 +4,6 @@ import hashlib
 import shutil
 
 from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AdminClient
 
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.records import Header, read_header
@@ -48,10 +47,6 @@ def assert_halted(pair, cause):
     assert refused.returncode == 4
     assert "--accept-data-loss" in refused.stderr
     assert pair.state(pair.primary).serving
-
-
-def admin_of(pair):
-    return AdminClient({"bootstrap.servers": pair.layout.endpoints()["kafka"]})
 
 
 def test_frames_4_and_5_wait_for_3_and_then_all_apply_once(pair, jms, queue):
@@ -111,7 +106,7 @@ def test_unread_records_deleted_halt_the_group_until_it_is_reseeded(pair, jms, q
     pair.await_capture()
     with pair.log() as log:
         everything = TopicPartition(log.topic, 0, log.extent().high)
-    admin = admin_of(pair)
+    admin = pair.kafka_admin()
     admin.delete_records([everything])[everything].result(30)
     sent += jms.send(pair.url(), queue, 10)
     pair.start("compact")
@@ -130,7 +125,7 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(pair, jms, queu
     old = pair.ledger()
     # Spark must never see the topic absent, or short.
     with pair.suspended("compact"), pair.log() as log:
-        admin = admin_of(pair)
+        admin = pair.kafka_admin()
         admin.delete_topics([log.topic])[log.topic].result(30)
         eventually(log.create)
         eventually(lambda: log.append(frames * old.offset))

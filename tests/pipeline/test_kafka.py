@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import NewTopic
 
 from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.settings_file import load_settings
@@ -14,10 +14,6 @@ from tests.rig.waiting import eventually
 
 def other_log(pair, topic, timeout_seconds=10):
     return Log(load_settings(pair.settings_with(topic=topic)), GROUP, timeout_seconds)
-
-
-def admin_of(pair):
-    return AdminClient({"bootstrap.servers": pair.layout.endpoints()["kafka"]})
 
 
 def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_log(pair, monkeypatch):
@@ -36,7 +32,7 @@ def test_a_topic_can_be_measured_as_soon_as_it_is_made(pair, queue):
 
 
 def test_an_end_before_a_confirmed_record_is_not_believed(pair, queue):
-    admin = admin_of(pair)
+    admin = pair.kafka_admin()
     with other_log(pair, queue) as log, other_log(pair, queue) as operator:
         log.create()
         log.append([b"record"])
@@ -50,7 +46,7 @@ def test_an_end_before_a_confirmed_record_is_not_believed(pair, queue):
 
 
 def test_a_topic_that_passes_the_check_takes_a_backlog_that_does_not_compress(pair, queue):
-    admin, topic = admin_of(pair), NewTopic(queue, 1, 1, config={"max.message.bytes": "600000"})
+    admin, topic = pair.kafka_admin(), NewTopic(queue, 1, 1, config={"max.message.bytes": "600000"})
     admin.create_topics([topic])[queue].result()
     with other_log(pair, queue) as log:
         frames = [os.urandom(size) for size in (300_000, 310_000, 512 << 10, 200_000) * 2]

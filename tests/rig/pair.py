@@ -13,6 +13,7 @@ import urllib.request
 import uuid
 
 import yaml
+from confluent_kafka.admin import AdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from mqtwin.connectors.broker import Site
@@ -67,6 +68,9 @@ class Pair:
 
     def log(self):
         return Log(self.settings, GROUP)
+
+    def kafka_admin(self):
+        return AdminClient({"bootstrap.servers": self.layout.endpoints()["kafka"]})
 
     def table(self):
         table = EventTable(self.settings, GROUP)

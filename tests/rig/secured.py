@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 import trustme
 import yaml
 from confluent_kafka.admin import (
-    AdminClient,
     ScramCredentialInfo,
     ScramMechanism,
     UserScramCredentialUpsertion,
@@ -105,7 +104,7 @@ def secured(pair, certificates):
     """Restart every part. Gives the ports of Kafka's TLS listeners and of Spark's pages."""
     *numbers, pages = free_ports(3)
     ports = dict(zip(("server", "expired"), numbers, strict=True))
-    admin = AdminClient({"bootstrap.servers": pair.layout.endpoints()["kafka"]})
+    admin = pair.kafka_admin()
     scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
     user = UserScramCredentialUpsertion("mqtwin", scram, KAFKA_PASSWORD.encode())
     admin.alter_user_scram_credentials([user])["mqtwin"].result(30)
