@@ -29,6 +29,10 @@ def without_plugin(xml):
     return re.sub(r"<plugins>.*</plugins>", "", xml, flags=re.S)
 
 
+def without_grace(xml):
+    return xml.replace('<property name="site"', _NO_GRACE)
+
+
 class Broker:
     """The sandbox's broker XML, changed by `edit`, on ports of its own."""
 
@@ -84,14 +88,14 @@ def settings_of(broker):
     return Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage=str(broker.home), groups=groups)
 
 
+def promote(broker, site):
+    epoch = Epoch(1, "east", True, "00" * 32, 0, scope=settings_of(broker).groups["g"].scope)
+    site.promote(epoch, "topic", Position(0, 0))
+
+
 @contextlib.contextmanager
 def lone_primary(folder, edit=str):
-    def graceless(xml):
-        return edit(xml).replace('<property name="site"', _NO_GRACE)
-
-    broker = Broker(folder / "broker", graceless, shape=Shape())
-    settings = settings_of(broker)
-    with broker.running(), Site(settings, "g", "east") as site:
-        epoch = Epoch(1, "east", True, "00" * 32, 0, scope=settings.groups["g"].scope)
-        site.promote(epoch, "topic", Position(0, 0))
+    broker = Broker(folder / "broker", lambda xml: without_grace(edit(xml)), shape=Shape())
+    with broker.running(), Site(settings_of(broker), "g", "east") as site:
+        promote(broker, site)
         yield broker, site

@@ -82,3 +82,9 @@ def test_a_damaged_request_is_refused_with_a_reason(standby, frames):
 def test_the_whole_frames_apply_after_all_that(standby, frames):
     assert standby.apply(START, end_of(frames), end_of(frames), frames)
     assert standby.depths()["queue://orders"] == 2
+
+
+def test_a_request_can_carry_the_largest_message(standby):
+    """STOMP alone would drop the connection at 100 MiB."""
+    with pytest.raises(RefusedError):
+        standby.restore("orders", [bytes(128 << 20)])

@@ -1,38 +1,67 @@
 """A primary whose disk fails for a while."""
 
-import resource
 import time
 
 import pytest
 
-from mqtwin.schemas.errors import UnavailableError
 from tests.rig.clients import JmsError
-from tests.rig.stock import lone_primary
+from tests.rig.disk import failing_disk
+from tests.rig.stock import Broker, lone_primary
 from tests.rig.waiting import eventually
 
-OUTAGE_SECONDS = 4
-"""Longer than a restart needs to reach the store's lock."""
-
-
-def is_down(site):
-    try:
-        site.barrier()
-    except UnavailableError:
-        return True
-    return False
+TTL_MS = 300
+HANDLER = """<ioExceptionHandler>
+    <defaultIOExceptionHandler stopStartConnectors="true"/>
+  </ioExceptionHandler><managementContext>"""
+BRIDGE = """<jmsBridgeConnectors><jmsQueueConnector>
+    <outboundQueueConnectionFactory><connectionFactory brokerURL="{url}"/>
+    </outboundQueueConnectionFactory>
+    <inboundQueueBridges><inboundQueueBridge inboundQueueName="orders"/></inboundQueueBridges>
+  </jmsQueueConnector></jmsBridgeConnectors><managementContext>"""
 
 
 def test_it_comes_back_by_itself_with_all_that_it_confirmed(tmp_path, jms):
-    with lone_primary(tmp_path) as (broker, site):
-        sent, process = jms.send(broker.url, "orders", 5), broker.process.leader()
-        limits = process.rlimit(resource.RLIMIT_FSIZE)
+    def with_handler(xml):
+        return xml.replace("<managementContext>", HANDLER, 1)
 
-        process.rlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-        with pytest.raises(JmsError):
+    with lone_primary(tmp_path, with_handler) as (broker, site):
+        sent = jms.send(broker.url, "orders", 5)
+
+        with failing_disk(broker.process, site), pytest.raises(JmsError) as failure:
             jms.send(broker.url, "orders", 1)
-        eventually(lambda: is_down(site))
-        time.sleep(OUTAGE_SECONDS)
-        process.rlimit(resource.RLIMIT_FSIZE, limits)
 
+        assert "rolled back" not in str(failure.value)  # only recovery can tell
         eventually(lambda: site.barrier().serving, 30)
         assert jms.drain(broker.url, "orders") == sent
+
+        jms.send(broker.url, "unwanted", 5000, size=10)
+        with jms.connect(broker.url) as client, failing_disk(broker.process, site):
+            client.begin("delete", destination="unwanted")  # its purge must not try for ever
+        eventually(lambda: site.barrier().serving, 30)
+
+        expired = jms.send(broker.url, "brief", 1, batch=0, ttl=TTL_MS)
+        time.sleep(TTL_MS / 1000)
+        with jms.connect(broker.url) as client, failing_disk(broker.process, site):
+            client.begin("receive", destination="brief", count=1)  # its dead letter fails
+        eventually(lambda: site.barrier().serving, 30)
+        assert jms.rest(broker.url, "brief") == []
+        assert jms.drain(broker.url, "ActiveMQ.DLQ") == expired
+
+
+@pytest.mark.campaign
+def test_a_jms_bridge_whose_send_fails_holds_up_no_restart(tmp_path, jms):
+    def with_bridge(xml):
+        return xml.replace("<managementContext>", BRIDGE.format(url=foreign.url), 1)
+
+    with (
+        Broker(tmp_path / "foreign", site="foreign").running() as foreign,
+        lone_primary(tmp_path, with_bridge) as (broker, site),
+    ):
+        jms.send(foreign.url, "orders", 1)
+        eventually(lambda: site.depths().get("queue://orders") == 1, 30)
+
+        with failing_disk(broker.process, site):
+            jms.send(foreign.url, "orders", 1)
+
+        eventually(lambda: site.barrier().serving, 60)
+        eventually(lambda: site.depths()["queue://orders"] == 2, 30)

@@ -79,9 +79,6 @@ final class Applier {
       applier.batch.rollback();
       throw refusal;
     }
-    if (part.bookmark != null) {
-      applier.state = applier.state.with(State.BOOKMARK, part.bookmark);
-    }
     applier.commit(part.to);
     return true;
   }

@@ -43,7 +43,7 @@ final class Committer {
   private final Condition changed = lock.newCondition();
   private final Deque<Commit> waiting = new ArrayDeque<>();
   private long dueAt;
-  private boolean stopped;
+  private volatile boolean stopped;
   private volatile Commit newest;
 
   Committer(Store store, Writer writer, Consumer<Throwable> onFailure) {
@@ -67,6 +67,10 @@ final class Committer {
       lock.unlock();
     }
     thread.join();
+  }
+
+  boolean hasStopped() {
+    return stopped;
   }
 
   /** Returns when the operations are durable. */

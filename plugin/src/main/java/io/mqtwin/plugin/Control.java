@@ -8,7 +8,9 @@ import java.util.Map;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
 
-/** Answers control requests. Every reply carries the site's state as the request left it. */
+/**
+ * Answers control requests. A reply carries the site's state as the request left it, but a merge's.
+ */
 final class Control {
   static final String RESTARTING = "restarting";
 

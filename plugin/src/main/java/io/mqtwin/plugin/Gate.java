@@ -10,6 +10,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFilter;
+import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.ConsumerBrokerExchange;
 import org.apache.activemq.broker.ProducerBrokerExchange;
@@ -19,6 +20,7 @@ import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ConnectionInfo;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.util.ServiceStopper;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -40,6 +42,7 @@ final class Gate extends BrokerFilter {
   private final long graceMillis;
   private final List<ActiveMQDestination> configured = new ArrayList<>();
   private final Timer graceTimer = new Timer("mqtwin-grace", true);
+  private final AbsentSubscribers absentSubscribers = new AbsentSubscribers();
   private HeldConnectors held;
   private volatile boolean starting = true;
   private volatile boolean opened;
@@ -106,16 +109,25 @@ final class Gate extends BrokerFilter {
     }
   }
 
+  /**
+   * On a failing disk, the stores of jobs and of temporary data fail to close. ActiveMQ would give
+   * up its whole stop at that, and hang with the store locked. Here a failure ends its step only.
+   */
   @Override
   public void stop() throws Exception {
+    BrokerService service = getBrokerService();
     graceTimer.cancel();
     mirrors.stop();
-    try {
-      replication.stop();
-      super.stop();
-    } finally {
-      site.stop();
+    ServiceStopper stopper = new ServiceStopper();
+    stopper.stop(replication);
+    if (opened) {
+      stopper.run(mirrors::stopFiring);
     }
+    stopper.stop(service.getJobSchedulerStore());
+    stopper.stop(next);
+    stopper.stop(service.getTempDataStore());
+    site.stop();
+    stopper.throwFirstException();
   }
 
   /** Opens the site if its role allows, and returns when it takes clients. */
@@ -123,7 +135,7 @@ final class Gate extends BrokerFilter {
     if (serving) {
       return;
     }
-    refuseUnlessRoleServes();
+    site.refuseUnlessRoleServes();
     if (opened || closed) {
       throw new Refusal("site " + site.name + " must be restarted before it can open");
     }
@@ -194,7 +206,7 @@ final class Gate extends BrokerFilter {
       return null;
     }
     if (!starting && !opened) {
-      throw closedToClients();
+      throw site.closedToClients();
     }
     if (starting) {
       mirrors.beforeOpen();
@@ -203,7 +215,7 @@ final class Gate extends BrokerFilter {
     if (added != null && added.getMessageStore() != null) {
       mirrors.policies.noteCreated(added);
       if (destination.isTopic()) {
-        Hooks.stopCachingForAbsentSubscribers(added);
+        absentSubscribers.stopCaching(added);
       }
     }
     return added;
@@ -223,7 +235,7 @@ final class Gate extends BrokerFilter {
   @Override
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
     if (!starting && !opened) {
-      throw closedToClients();
+      throw site.closedToClients();
     }
     super.send(exchange, message);
   }
@@ -233,7 +245,7 @@ final class Gate extends BrokerFilter {
     super.acknowledge(exchange, ack);
     if (ack.isResponseRequired() && !ack.isInTransaction()) {
       site.committer().settle(); // one sync for the whole range of the ack
-      refuseUnlessRoleServes();
+      site.refuseUnlessRoleServes();
     }
   }
 
@@ -248,20 +260,9 @@ final class Gate extends BrokerFilter {
 
   private void refuseUnlessOpen() throws IOException {
     if (!starting && !opened) {
-      throw closedToClients();
+      throw site.closedToClients();
     }
-    refuseUnlessRoleServes();
-  }
-
-  private void refuseUnlessRoleServes() throws IOException {
-    if (!site.recorder().role().takesClientWork()) {
-      throw closedToClients();
-    }
-  }
-
-  private Refusal closedToClients() throws IOException {
-    String role = site.recorder().role().word;
-    return new Refusal("site " + site.name + " (" + role + ") is closed to clients");
+    site.refuseUnlessRoleServes();
   }
 
   /** Another site may have been promoted while this one was down, and only the log can tell. */

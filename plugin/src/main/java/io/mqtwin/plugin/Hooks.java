@@ -4,23 +4,23 @@ import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
+import java.security.SecureRandom;
 import java.util.List;
 import java.util.concurrent.locks.Lock;
 import java.util.concurrent.locks.ReadWriteLock;
+import org.apache.activemq.ActiveMQMessageAudit;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.TransactionBroker;
 import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.region.DestinationFactoryImpl;
-import org.apache.activemq.broker.region.PrefetchSubscription;
 import org.apache.activemq.broker.region.Queue;
 import org.apache.activemq.broker.region.QueueMessageReference;
 import org.apache.activemq.broker.region.RegionBroker;
-import org.apache.activemq.broker.region.Subscription;
-import org.apache.activemq.broker.region.cursors.AbstractStoreCursor;
 import org.apache.activemq.broker.region.cursors.PendingList;
 import org.apache.activemq.broker.region.cursors.StoreDurableSubscriberCursor;
+import org.apache.activemq.broker.region.policy.SharedDeadLetterStrategy;
 import org.apache.activemq.broker.scheduler.JobSchedulerStore;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.broker.scheduler.memory.InMemoryJobSchedulerStore;
@@ -32,6 +32,7 @@ import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.MessageDatabase;
 import org.apache.activemq.store.kahadb.scheduler.JobSchedulerStoreImpl;
 import org.apache.activemq.store.kahadb.scheduler.MqtwinJobStore;
+import org.apache.activemq.util.LongSequenceGenerator;
 
 /** All of the plugin's reflection. A broker whose fields differ is refused at start. */
 public final class Hooks {
@@ -66,7 +67,13 @@ public final class Hooks {
               + plain.getClass().getSimpleName()
               + "; use KahaDB's");
     }
-    MqtwinJobStore watched = new MqtwinJobStore();
+    // A job's id is its producer's and this count, and a producer outlives a restart or a failover.
+    ((LongSequenceGenerator) get(SchedulerBroker.class, "longGenerator", null))
+        .setLastSequenceId(new SecureRandom().nextLong() >>> 2);
+    ConnectionContext sender = (ConnectionContext) get(SchedulerBroker.class, "context", scheduler);
+    // Or a full destination would keep the message in memory only, while its job is deleted.
+    sender.setProducerFlowControl(false);
+    MqtwinJobStore watched = new MqtwinJobStore(sender.getStopping());
     boolean wasStarted = ((JobSchedulerStoreImpl) plain).isStarted();
     plain.stop();
     Beans.copy(plain, watched);
@@ -77,6 +84,15 @@ public final class Hooks {
     service.getSystemUsage().getJobSchedulerUsage().setStore(watched);
     set(SchedulerBroker.class, "store", scheduler, watched);
     return watched;
+  }
+
+  /**
+   * The default strategy is static, so it outlives a restart. It would drop, as a repeat, a dead
+   * letter whose move the broker before this one began and could not store.
+   */
+  static void forgetDeadLetters() throws Refusal {
+    Object strategy = Destination.DEFAULT_DEAD_LETTER_STRATEGY;
+    ((ActiveMQMessageAudit) get(SharedDeadLetterStrategy.class, "messageAudit", strategy)).clear();
   }
 
   /** It is a read-write lock before 5.19.2 and 6.2.1, and a plain one since. */
@@ -115,27 +131,8 @@ public final class Hooks {
     }
   }
 
-  /**
-   * Until a durable subscriber first connects, its cursor has no audit. What it caches meanwhile it
-   * would read again from the store, and deliver twice.
-   */
-  static void stopCachingForAbsentSubscribers(Destination topic) throws Refusal {
-    for (Subscription each : topic.getConsumers()) {
-      Object pending =
-          each instanceof PrefetchSubscription ? ((PrefetchSubscription) each).getPending() : null;
-      if (pending instanceof StoreDurableSubscriberCursor) {
-        synchronized (pending) {
-          if (!((StoreDurableSubscriberCursor) pending).isStarted()) {
-            for (Object cursor :
-                (List<?>) get(StoreDurableSubscriberCursor.class, "storePrefetches", pending)) {
-              if (cursor instanceof AbstractStoreCursor) {
-                ((AbstractStoreCursor) cursor).setCacheEnabled(false);
-              }
-            }
-          }
-        }
-      }
-    }
+  static List<?> cursorsOf(StoreDurableSubscriberCursor subscriber) throws Refusal {
+    return (List<?>) get(StoreDurableSubscriberCursor.class, "storePrefetches", subscriber);
   }
 
   static void clearProxyConnectors(BrokerService service) throws Refusal {

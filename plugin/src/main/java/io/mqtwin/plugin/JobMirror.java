@@ -2,9 +2,13 @@ package io.mqtwin.plugin;
 
 import io.mqtwin.plugin.JobStore.Job;
 import java.io.IOException;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
+import java.util.UUID;
+import java.util.stream.Collectors;
 import org.apache.activemq.command.Message;
 
 /**
@@ -52,6 +56,35 @@ final class JobMirror implements JobStore.Watcher {
         jobs.add(read(Notes.numberOf(note.key)));
       }
     }
+  }
+
+  /**
+   * A stock broker can give two jobs one id, and they would share a note. Call before the scheduler
+   * starts.
+   */
+  void renameNamesakes() throws IOException {
+    Map<String, Job> byId = new HashMap<>();
+    List<Job> all = jobs.jobs();
+    Set<String> taken = all.stream().map(job -> job.id).collect(Collectors.toSet());
+    for (Job job : all) {
+      Job earlier = byId.put(job.id, job); // of two at one time, a remove takes the earlier
+      if (earlier != null) {
+        // The same name each time, so that a crash before the remove leaves no second copy.
+        byte[] identity =
+            new AvroWriter(1024).number(earlier.start).bytes(earlier.payload.read()).toBytes();
+        earlier.id = job.id + ":" + UUID.nameUUIDFromBytes(identity);
+        if (!taken.contains(earlier.id)) {
+          jobs.add(earlier);
+        }
+        earlier.id = job.id;
+        jobs.remove(earlier);
+      }
+    }
+  }
+
+  @Override
+  public boolean hasStopped() {
+    return site.hasStopped();
   }
 
   @Override

@@ -41,6 +41,9 @@ public interface JobStore {
 
     /** A job has been sent, and will be moved or removed later. The monitor is not held. */
     void fired(String id) throws IOException;
+
+    /** The broker's store takes no more writes. */
+    boolean hasStopped();
   }
 
   void openScheduler() throws IOException;
@@ -60,6 +63,9 @@ public interface JobStore {
    */
   void watchFirings() throws IOException;
 
-  /** Ends the firing of jobs for good, and returns when the last has been recorded. */
+  /**
+   * Ends the firing of jobs for good, and returns when the last has been recorded. One that waits
+   * for space stays, to fire again.
+   */
   void stopFiring() throws Exception;
 }

@@ -80,6 +80,7 @@ final class Mirrors {
       jobs.inherit(site.recorder().scope());
       site.remember(current -> current.without(State.INHERIT));
     }
+    jobs.renameNamesakes();
     if (state.role == Role.PRIMARY) {
       jobs.follow(site.recorder().scope());
     }

@@ -14,9 +14,6 @@ final class Part {
    */
   final Position until;
 
-  /** Where the log can be read from once the part is applied, or null. Opaque to the plugin. */
-  final String bookmark;
-
   final List<Event> events = new ArrayList<>();
 
   Part(Request request) throws Refusal {
@@ -24,7 +21,6 @@ final class Part {
     from = request.position("from");
     to = request.position("to");
     until = request.position("until");
-    bookmark = request.fields.get("bookmark");
     if (!from.isBefore(to) || until.isBefore(to) || until.epoch != to.epoch) {
       throw new Refusal("(" + from + ", " + to + "] is no part of a range that ends at " + until);
     }

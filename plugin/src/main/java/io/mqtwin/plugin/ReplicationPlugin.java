@@ -2,6 +2,7 @@ package io.mqtwin.plugin;
 
 import java.io.IOException;
 import java.net.URI;
+import java.net.URISyntaxException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import org.apache.activemq.ActiveMQConnectionMetaData;
@@ -10,9 +11,12 @@ import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.MqtwinAdapters;
+import org.apache.activemq.util.DefaultIOExceptionHandler;
 
 /** The one element of {@code activemq.xml} that installs mqtwin. Its role is not set here. */
 public final class ReplicationPlugin implements BrokerPlugin {
+  private static final long STOMP_DATA_BYTES = 100 << 20;
+
   private String site = "";
   private String listen = "";
   private String user = "mqtwin";
@@ -85,13 +89,18 @@ public final class ReplicationPlugin implements BrokerPlugin {
       throw new Refusal(
           "mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
     }
+    if (service.getIoExceptionHandler() instanceof DefaultIOExceptionHandler) {
+      // Starting the connectors again would open those of a fenced site. It restarts instead.
+      ((DefaultIOExceptionHandler) service.getIoExceptionHandler()).setStopStartConnectors(false);
+    }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, MqtwinAdapters.storeOf(adapter), service);
     service.addShutdownHook(new RestartDelay(service, adapter));
     Transactions transactions = new Transactions(here);
     Synchrony synchrony = new Synchrony(here, transactions);
     Hooks.install(next, new Stores(here, adapter, transactions, synchrony), transactions);
-    ReplicationConnector connector = new ReplicationConnector(service, new URI(listen));
+    Hooks.forgetDeadLetters();
+    ReplicationConnector connector = new ReplicationConnector(service, listenUri());
     Mirrors mirrors = new Mirrors(here, new Policies(service), Hooks.watchJobs(next));
     Broker limited = new Limits(next, here, transactions, limits);
     Lease lease = new Lease(here);
@@ -105,6 +114,16 @@ public final class ReplicationPlugin implements BrokerPlugin {
     Control control = new Control(here, gate, mirrors, inspector, vitals, valve, lease, merger);
     connector.leadTo(new ControlChannel(next, control, user, secret));
     return gate;
+  }
+
+  /** A restore sends a message whole, and STOMP's own limit is below the plugin's. */
+  private URI listenUri() throws URISyntaxException {
+    long most = Math.min(limits.maxMessageBytes, 1L << 30) + (32 << 20);
+    String option = "wireFormat.maxDataLength=";
+    if (listen.contains(option) || most <= STOMP_DATA_BYTES) {
+      return new URI(listen);
+    }
+    return new URI(listen + (listen.contains("?") ? "&" : "?") + option + most);
   }
 
   private String secret() throws Refusal {

@@ -36,6 +36,16 @@ final class Site {
     return recorder;
   }
 
+  void refuseUnlessRoleServes() throws IOException {
+    if (!recorder().role().takesClientWork()) {
+      throw closedToClients();
+    }
+  }
+
+  Refusal closedToClients() throws IOException {
+    return new Refusal("site " + name + " (" + recorder().role().word + ") is closed to clients");
+  }
+
   /** Gives up what Kafka lacks, and records nothing more: a loud break. */
   void purgeOutbox(String reason) throws IOException {
     committer().alone(() -> recorder.purge("site " + name + " gave up its outbox: " + reason));
@@ -65,6 +75,11 @@ final class Site {
   /** Changes what the site remembers, within its role and epoch. */
   void remember(UnaryOperator<State> change) throws IOException {
     committer().alone(() -> recorder.save(change.apply(recorder.state())));
+  }
+
+  /** After a failed write, or at the end of the broker's stop. */
+  boolean hasStopped() {
+    return committer != null && committer.hasStopped();
   }
 
   void stop() throws InterruptedException {

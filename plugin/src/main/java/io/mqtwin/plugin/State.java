@@ -9,7 +9,7 @@ import java.util.TreeMap;
 
 /**
  * What a site remembers: one immutable map of text, stored as one note and replaced in the same
- * transaction as the changes that it describes. {@code docs/formats.md} lists the keys.
+ * transaction as the changes that it describes.
  */
 final class State {
   static final String ROLE = "role";

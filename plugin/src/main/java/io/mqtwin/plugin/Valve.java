@@ -6,8 +6,10 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFilter;
+import org.apache.activemq.broker.Connection;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.ProducerBrokerExchange;
+import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.ProducerInfo;
 import org.apache.activemq.command.TransactionId;
@@ -88,7 +90,7 @@ final class Valve extends BrokerFilter {
     ProducerState producer = exchange.getProducerState();
     // A dead letter or an advisory comes in a client's context, and with no producer's id.
     if (!isClients(context) || producer == null || producer.getInfo().getProducerId() == null) {
-      refuseUnlessRoleServes();
+      site.refuseUnlessRoleServes();
       super.send(exchange, message);
       return;
     }
@@ -185,7 +187,7 @@ final class Valve extends BrokerFilter {
         working.decrementAndGet();
       }
     } catch (Exception failure) {
-      while (shut) {
+      while (shut || site.hasStopped()) { // the work may be durable, whatever the failure says
         pause(context);
       }
       throw failure;
@@ -222,16 +224,21 @@ final class Valve extends BrokerFilter {
         && site.recorder().scope().covers(Destinations.nameOf(message.getDestination()));
   }
 
-  private void refuseUnlessRoleServes() throws IOException {
-    if (!site.recorder().role().takesClientWork()) {
-      throw new Refusal("site " + site.name + " is closed to clients");
-    }
-  }
-
   private void pause(ConnectionContext context) throws Refusal, InterruptedException {
     if (context.getStopping().get()) {
       throw new Refusal("site " + site.name + " has closed the connection");
     }
+    if (shut || site.hasStopped() || getBrokerService().isStopping()) {
+      dropIfInProcess(context.getConnection());
+    }
     Thread.sleep(POLL_MILLIS);
+  }
+
+  /** A stop closes these last, and first waits for their owners, such as a JMS bridge. */
+  private static void dropIfInProcess(Connection connection) {
+    if (connection instanceof TransportConnection
+        && String.valueOf(connection.getRemoteAddress()).startsWith("vm:")) {
+      ((TransportConnection) connection).stopAsync();
+    }
   }
 }

@@ -70,15 +70,23 @@ final class Writes {
     event.unmatched = ack != null && ack.isUnmatchedAck();
     if (ack != null && ack.getTransactionId() != null) {
       transactions.remove(ack.getTransactionId(), event);
-    } else if (site.recorder().role().takesClientWork()) {
-      synchronized (this) {
-        newestRemove = site.committer().commitSoon(new Operation(event));
+      return;
+    }
+    try {
+      removeSoon(event);
+    } catch (IOException failure) {
+      if (ack != null && ack.getConsumerId() == null) {
+        // A purge ignores an IOException, and would try for ever.
+        throw new IllegalStateException(failure.getMessage(), failure);
       }
-    } else if (ack != null && ack.getConsumerId() == null) {
-      // A purge ignores an IOException, and would try for ever.
-      throw new IllegalStateException("site " + site.name + " is closed to clients");
-    } else {
-      throw new Refusal("site " + site.name + " is closed to clients");
+      throw failure;
+    }
+  }
+
+  private void removeSoon(Event event) throws IOException {
+    site.refuseUnlessRoleServes();
+    synchronized (this) {
+      newestRemove = site.committer().commitSoon(new Operation(event));
     }
   }
 

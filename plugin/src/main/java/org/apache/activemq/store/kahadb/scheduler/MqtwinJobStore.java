@@ -6,6 +6,9 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.activemq.broker.scheduler.JobListener;
 import org.apache.activemq.protobuf.Buffer;
 import org.apache.activemq.store.kahadb.JournalCommand;
@@ -28,11 +31,19 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
   private static final long MAX_STOP_MILLIS = 20_000;
 
   private final JobListener firings = (id, payload) -> tellFired(id);
+
+  /** Jobs whose messages are stored, until the scheduler has moved or removed them. */
+  private final Set<String> sent = ConcurrentHashMap.newKeySet();
+
+  private final AtomicBoolean aborting;
   private volatile Watcher watcher;
   private volatile Thread firingThread;
   private volatile JobSchedulerImpl opened;
 
-  public MqtwinJobStore() {}
+  /** Setting {@code aborting} makes a send of the scheduler's give up its wait for space. */
+  public MqtwinJobStore(AtomicBoolean aborting) {
+    this.aborting = aborting;
+  }
 
   @Override
   public void openScheduler() throws IOException {
@@ -52,6 +63,7 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
   @Override
   public void stopFiring() throws Exception {
     scheduler().stop(); // it goes on after stopDispatching(), and this waits 3 s at most
+    aborting.set(true);
     Thread thread = firingThread;
     if (thread != null) {
       thread.join(MAX_STOP_MILLIS);
@@ -60,6 +72,15 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
 
   @Override
   public synchronized Location store(JournalCommand<?> command) throws IOException {
+    String firedId = firedIdOf(command);
+    if (firedId != null && !sent.remove(firedId) && sendsMayFail()) {
+      return null; // the scheduler takes a failed send for done, and would lose the message
+    }
+    boolean isSeries =
+        command instanceof KahaAddScheduledJobCommand && Thread.currentThread() == firingThread;
+    if (isSeries && sendsMayFail()) {
+      return null; // its cron job stays due, and would begin it a second time
+    }
     Location location = super.store(command);
     Watcher watcher = this.watcher;
     if (watcher == null) {
@@ -108,6 +129,10 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
 
   private void tellFired(String id) {
     firingThread = Thread.currentThread();
+    if (sendsMayFail()) {
+      return;
+    }
+    sent.add(id);
     Watcher current = watcher;
     try {
       if (current != null) {
@@ -116,6 +141,21 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
     } catch (IOException failure) {
       LOG.warn("mqtwin: job {} may fire again after a failover: {}", id, failure.toString());
     }
+  }
+
+  private boolean sendsMayFail() {
+    Watcher current = watcher;
+    return aborting.get() || (current != null && current.hasStopped());
+  }
+
+  /** The job that the scheduler moves or removes after its firing, or null. */
+  private static String firedIdOf(JournalCommand<?> command) {
+    if (command instanceof KahaRemoveScheduledJobCommand) {
+      KahaRemoveScheduledJobCommand remove = (KahaRemoveScheduledJobCommand) command;
+      return remove.getNextExecutionTime() < 0 ? null : remove.getJobId(); // a cancel has no time
+    }
+    boolean isMove = command instanceof KahaRescheduleJobCommand;
+    return isMove ? ((KahaRescheduleJobCommand) command).getJobId() : null;
   }
 
   /** Looked up once: that needs a lock which a job holds while its send waits for space. */
