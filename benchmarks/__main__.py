@@ -23,9 +23,9 @@ from mqtwin.sandbox.reaper import reaping
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 
+AGAINST_ARTEMIS = {"artemis": contest.measure, "long-catch-up": contest.measure_long_catch_up}
 BENCHMARKS = {
-    "artemis": contest.measure,
-    "long-catch-up": contest.measure_long_catch_up,
+    **AGAINST_ARTEMIS,
     "bodies": growth.measure_bodies,
     "cores": growth.measure_cores,
     "distance": growth.measure_distance,
@@ -50,7 +50,7 @@ def main() -> None:
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
-    jms = Jms("artemis")
+    jms = Jms("artemis") if AGAINST_ARTEMIS.keys() & names else Jms()
     for name in names:
         folder = Path(tempfile.mkdtemp(prefix="mqtwin-benchmark-"))
         with reaping(folder, temporary=True):

@@ -17,8 +17,15 @@ def total(process: Process, figure: Callable[[psutil.Process], int]) -> int:
     found = 0
     for each in process.family():
         with contextlib.suppress(psutil.Error):
-            found += figure(each)
+            if not _is_starting(each):
+                found += figure(each)
     return found
+
+
+def _is_starting(process: psutil.Process) -> bool:
+    """Until a child runs its own program, it shows its parent's memory as its own."""
+    parent = process.parent()
+    return parent is not None and parent.cmdline() == process.cmdline()
 
 
 def cpu_seconds(process: Process) -> float:

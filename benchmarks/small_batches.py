@@ -11,6 +11,7 @@ import yaml
 from benchmarks.load import batch_totals
 from benchmarks.peaks import total
 from tests.rig.clients import Jms
+from tests.rig.jvm import jvms, live_bytes
 from tests.rig.pair import Pair
 
 BATCHES = 5000
@@ -27,7 +28,6 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
     jms.send(pair.url(), "tiny", 1)
     pair.wait()
     stretches = [_stretch(pair, jms) for _ in range(STRETCHES)]
-    pair.wait()
     if pair.depths(pair.standby)["queue://tiny"] != pair.depths(pair.primary)["queue://tiny"]:
         raise AssertionError("the standby differs")
     figures = {name: [each[name] for each in stretches] for name in stretches[0]}
@@ -48,4 +48,11 @@ def _stretch(pair: Pair, jms: Jms) -> dict[str, int]:
             resident = total(pair.process("compact"), lambda each: each.memory_info().rss)
             memory = max(memory, resident >> 20)
     batch_ms = round((now[1] - seconds) / (now[0] - count) * 1000)
-    return {"batch_ms": batch_ms, "most_files": files, "peak_mebibytes": memory}
+    pair.wait()
+    driver = next(jvms(pair.process("compact")))
+    return {
+        "batch_ms": batch_ms,
+        "most_files": files,
+        "peak_mebibytes": memory,
+        "live_heap_mebibytes": live_bytes(driver.pid) >> 20,
+    }

@@ -11,7 +11,7 @@ import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from mqtwin.connectors.storage import cause_of, storage_options
+from mqtwin.connectors.storage import Folder, cause_of, storage_options
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import CannotTellError, IntegrityError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
@@ -73,6 +73,7 @@ class EventTable:
         self.group = group
         self.location = settings.table_of(group)
         self._options = storage_options(settings)
+        self._folder = Folder(settings, group)
         self._table: DeltaTable | None = None
         self._checkpoint = Checkpoint(0, Ledger(group))
         self._failure = ""
@@ -152,6 +153,13 @@ class EventTable:
     def reopen(self) -> None:
         """Forget the table, which may have been deleted and made again since it was opened."""
         self._table = None
+
+    def reopen_if_replaced(self) -> None:
+        """deltalake finds no change in a log that was deleted, or put back from an older copy."""
+        if self._table is not None:
+            entry = f"events/_delta_log/{self._table.version():020}.json"
+            if self._folder.read(entry) is None:
+                self.reopen()
 
     def claim(self) -> tuple[str, Checkpoint]:
         """Become the table's only writer, making it if need be. Returns the writer's name.

@@ -107,6 +107,7 @@ def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",
         for jar in jars:
             loader.addURL(jvm.java.net.URL(jar))  # what --jars does, had it been given
         conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars", ""), *jars])))
+    _use_plain_avro_reader(jvm, conf)
     spark = SparkSession.builder.appName("mqtwin compact").config(conf=conf).getOrCreate()
     # It would warn, in each batch, that a batch's rows are gone once they are let go.
     log4j = jvm.org.apache.logging.log4j
@@ -117,6 +118,13 @@ def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",
     # Spark copies this many times in each batch, and a copy of an unread one parses its XML again.
     spark.sparkContext._jsc.hadoopConfiguration().size()
     return spark
+
+
+def _use_plain_avro_reader(jvm: Any, conf: SparkConf) -> None:
+    """Avro's fast reader keeps each task's copy of the schema for ever (AVRO-4253)."""
+    jvm.org.apache.avro.generic.GenericData.get().setFastReaderEnabled(False)
+    key = "spark.executor.extraJavaOptions"
+    conf.set(key, f"-Dorg.apache.avro.fastread=false {conf.get(key, '')}".strip())
 
 
 def is_alive(spark: SparkSession) -> bool:

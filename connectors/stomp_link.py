@@ -26,7 +26,8 @@ logging.getLogger("stomp.py").setLevel(logging.CRITICAL)  # its failures are rai
 def _write(command: Callable[..., object], *arguments: object) -> None:
     try:
         command(*arguments)
-    except AttributeError:  # stomp.py's reader has cleared the socket since the writer tested it
+    except (AttributeError, stomp.exception.NotConnectedException):
+        # Its reader has cleared the socket: since the writer tested it, or before.
         raise ConnectionError("it closed the connection") from None
 
 

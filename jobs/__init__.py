@@ -1,1 +1,1 @@
-"""The stages of the pipeline. Capture, compact and replay each run as a script."""
+"""The stages of the pipeline. Capture, compact, replay, maintain and audit each run as a script."""

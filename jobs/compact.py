@@ -59,9 +59,10 @@ class Compactor:
         self._timer = metrics.BATCHES.labels(kafka.group)
         self._is_stale = False
         self._failure: Exception | None = None
-        extent = kafka.extent()
+        kafka.extent()  # a job that cannot reach Kafka must not take the table
         with self._right.turn():
             self._writer, checkpoint = self._table.claim()
+        extent = kafka.extent()  # the job before this one may have read on until the claim
         self._batch = checkpoint.batch
         self.ledger = checkpoint.ledger.copy()
         self.ledger.align(extent.topic_id, extent.low, extent.high)
@@ -94,6 +95,10 @@ class Compactor:
                     self._check_table()
                     self._report()
                     self._measure(self._kafka.extent().high - self.ledger.offset, None)
+        except PySparkException:
+            with self._busy:
+                self._check_table()  # a job that takes it deletes this one's checkpoint
+            raise
         finally:
             with self._busy:  # stopping in mid-batch is safe, but noisy
                 must_restart, self._is_stale = self._is_stale, True
@@ -193,6 +198,7 @@ class Compactor:
 
     def _check_table(self) -> bool:
         """False if the table has lost batches. A new stream then reads them from Kafka again."""
+        self._table.reopen_if_replaced()
         if self._table.refresh().batch < self._batch:
             self._table.reopen()
             if self._table.refresh().batch < self._batch:

@@ -1,7 +1,7 @@
 """What every job does around its work: arguments, signals, threads, and retry or stop.
 
-An UnavailableError is retried for ever, except under --once. Any other error of mqtwin halts the
-worker that met it and is logged until its cause is gone; the other workers go on.
+A worker that meets an error of mqtwin logs it and tries again until its cause is gone, except under
+--once. The other workers go on.
 """
 
 import argparse

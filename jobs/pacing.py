@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from mqtwin.connectors.broker import Site
 from mqtwin.jobs.logs import log
 from mqtwin.schemas.control import Role
-from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.errors import MqtwinError, SettingsError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import FlowControlSettings, Settings
 
@@ -59,10 +59,12 @@ def _watch(
     settings: Settings, group: str, name: str, limits: FlowControlSettings, leaving: threading.Event
 ) -> None:
     with contextlib.ExitStack() as stack:
-        sites = {
-            each: stack.enter_context(Site(settings, group, each, _ANSWER_SECONDS))
-            for each in settings.groups[group].sites
-        }
+        sites = {}
+        for each in settings.groups[group].sites:
+            try:
+                sites[each] = stack.enter_context(Site(settings, group, each, _ANSWER_SECONDS))
+            except SettingsError as error:
+                log.error("flow control ignores site %s until capture restarts: %s", each, error)
         primary, was_slowed = sites.pop(name), False
         backlogs = {each: Backlog(limits) for each in sites}
         while not leaving.wait(_LOOK_SECONDS):

@@ -5,7 +5,7 @@ from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.logs import log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
-from mqtwin.schemas.errors import RefusedError, UnavailableError
+from mqtwin.schemas.errors import MqtwinError, RefusedError
 from mqtwin.schemas.settings import Settings
 
 
@@ -30,5 +30,5 @@ def _tell_log(settings: Settings, site: Site, epoch: int) -> None:
     try:
         with Log(settings, site.group, timeout_seconds=5) as kafka:
             kafka.append([records.notice_of_break(site.group, epoch, site.name, reason)])
-    except UnavailableError as error:
+    except MqtwinError as error:
         log.warning("%s. The standbys are not told that they are stale: do not promote one", error)

@@ -12,7 +12,8 @@ from mqtwin.verify import Verification
 
 def finding_line(finding: Finding) -> Text:
     colour = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "red"}[finding.level]
-    return Text.assemble((f"{finding.level:8}", colour), f"{finding.subject}: {finding.text}")
+    text = printable(f"{finding.subject}: {finding.text}")
+    return Text.assemble((f"{finding.level:8}", colour), text)
 
 
 def verification_lines(done: Verification) -> list[str]:
@@ -23,7 +24,8 @@ def verification_lines(done: Verification) -> list[str]:
     ]
     for each in done.differences:
         examples = f", such as {', '.join(each.examples)}" if each.examples else ""
-        lines.append(printable(f"{each.destination}: {each.count:,} {each.kind}{examples}"))
+        lines.append(f"{each.destination}: {each.count:,} {each.kind}{examples}")
     lines += [f"{name}: not compared, as it was restructured meanwhile" for name in done.skipped]
     lines += [f"Site {done.standby} takes no more events: {done.broken}."] if done.broken else []
-    return lines if done.is_equal else [*lines, "Run `mqtwin reseed` to mend it."]
+    lines += [] if done.is_equal else ["Run `mqtwin reseed` to mend it."]
+    return [printable(line) for line in lines]

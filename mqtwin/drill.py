@@ -9,7 +9,13 @@ from mqtwin.connectors.storage import Folder
 from mqtwin.failover import plan, switchover
 from mqtwin.jobs.logs import log
 from mqtwin.schemas.durations import describe_time
-from mqtwin.schemas.errors import Exit, MqtwinError, RefusedError, StillBehindError
+from mqtwin.schemas.errors import (
+    Exit,
+    MqtwinError,
+    RefusedError,
+    StillBehindError,
+    UnavailableError,
+)
 from mqtwin.schemas.records import now_ms
 from mqtwin.schemas.settings import Settings
 from mqtwin.terminal import printable
@@ -85,6 +91,10 @@ def drill(settings: Settings, group: str, to: str, timeout_seconds: float = 300)
         if done.exit_code:
             break
     folder, file = Folder(settings, group), f"drills/{done.time[:19].replace(':', '')}Z.txt"
-    folder.write(file, f"{done}\n".encode())
-    done.report = f"{folder.location}/{file}"
+    try:
+        folder.write(file, f"{done}\n".encode())
+        done.report = f"{folder.location}/{file}"
+    except UnavailableError as error:  # the stages still tell which site leads now
+        done.stages.append(Stage("store the report", 0, False, str(error)))
+        done.exit_code = done.exit_code or error.exit_code
     return done

@@ -6,7 +6,7 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
-from mqtwin.schemas.errors import RefusedError, UnavailableError
+from mqtwin.schemas.errors import MqtwinError, RefusedError, UnavailableError
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import LOOK_SECONDS, survey
 
@@ -36,6 +36,6 @@ def purge_outbox(settings: Settings, group: str, name: str) -> int:
     with Site(settings, group, name) as site:
         before, after = site.state(), site.purge_outbox()
     notice = records.notice_of_break(group, after.position.epoch, name, after.broken)
-    with contextlib.suppress(UnavailableError), Log(settings, group, LOOK_SECONDS) as kafka:
+    with contextlib.suppress(MqtwinError), Log(settings, group, LOOK_SECONDS) as kafka:
         kafka.append([notice])  # or else its capture does, when Kafka is back
     return after.position.sequence - before.confirmed

@@ -7,9 +7,9 @@ from typing import Self
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
-from mqtwin.jobs.capture import Shipment
 from mqtwin.jobs.catch_up import catch_up
 from mqtwin.jobs.logs import log
+from mqtwin.jobs.shipment import Shipment
 from mqtwin.schemas import roles
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds

@@ -178,6 +178,15 @@ def _step(every: str) -> int:
 
 
 def _timed(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
-    return frame.assign(
-        **{n: pd.to_datetime(frame[n], unit="ms", utc=True, errors="coerce") for n in names}
-    )
+    return frame.assign(**{name: _times(frame[name]) for name in names})
+
+
+def _times(milliseconds: pd.Series) -> pd.Series:
+    """NaT for what is missing, or beyond the years that pandas holds.
+
+    Only integers reach `to_datetime`: given a NaN, pandas 2 rounds unset memory, and now and then
+    raises FloatingPointError (pandas-dev/pandas#58419).
+    """
+    known = milliseconds.astype("float64").abs() <= pd.Timestamp.max.value // 1_000_000
+    whole = milliseconds[known].astype("int64")
+    return pd.to_datetime(whole, unit="ms", utc=True).reindex(milliseconds.index)

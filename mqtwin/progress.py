@@ -2,14 +2,14 @@
 
 import contextlib
 import time
-from concurrent.futures import Future
-from threading import Thread
+from concurrent import futures
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
+from mqtwin.jobs.background import in_background
 from mqtwin.jobs.logs import log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import UnavailableError
@@ -23,23 +23,14 @@ _STALL_SECONDS = 45.0
 
 
 def await_seed(settings: Settings, group: str, timeout_seconds: float) -> Position:
-    reached: Future[Position] = Future()
-
-    def watch() -> None:
-        try:
-            reached.set_result(wait(settings, group, timeout_seconds))
-        except Exception as failure:
-            reached.set_exception(failure)
-
-    waiter = Thread(target=watch, daemon=True)
-    waiter.start()
+    reached = in_background(lambda: wait(settings, group, timeout_seconds))
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.completed:,} events")
     console = Console(stderr=True)
     table, tasks = EventTable(settings, group), {}
     last: dict[str, int] = {}
     logged_at, moved_at = 0.0, time.monotonic()
     with Progress(*columns, console=console, disable=not console.is_terminal) as bars:
-        while waiter.is_alive():
+        while not reached.done():
             with contextlib.suppress(UnavailableError):
                 total, counts = _counts(settings, table)
                 for stage, count in counts.items():
@@ -55,7 +46,7 @@ def await_seed(settings: Settings, group: str, timeout_seconds: float) -> Positi
                 if now - moved_at > _STALL_SECONDS:
                     moved_at = now
                     log.warning("no progress; does `mqtwin run %s` run?", _slowest(counts)[0])
-            waiter.join(1)
+            futures.wait([reached], 1)
     return reached.result()
 
 

@@ -128,7 +128,10 @@ def _has_whole_history(seen: Survey, ledger: Ledger) -> bool:
 
 def _refuse_losses(settings: Settings, seen: Survey, primary: str, names: list[str]) -> None:
     if losses := list(filter(None, (_loss(settings, seen, primary, name) for name in names))):
-        raise RefusedError(f"{'; '.join(losses)}. To give them up, add --accept-data-loss")
+        raise RefusedError(
+            f"{'; '.join(losses)}. To give them up, add --accept-data-loss to `mqtwin enable` or "
+            "`mqtwin reseed`"
+        )
 
 
 def _choose_primary(seen: Survey, first_primary: str | None) -> str:

@@ -91,7 +91,7 @@ def _check_subscription(database: DuckDBPyConnection, subscription: str | None) 
     known = sorted(name for (name,) in rows.fetchall())
     if subscription is not None and subscription not in known:
         raise SettingsError(
-            f"the topic had no subscription {subscription!r}; {nearest(subscription, known[:20])}"
+            f"the topic had no subscription {subscription!r}; {nearest(subscription, known)}"
         )
 
 

@@ -16,7 +16,7 @@ _BEAN = """\
 <bean xmlns="http://www.springframework.org/schema/beans"
       class="io.mqtwin.plugin.ReplicationPlugin">
   <property name="site" value={site}/>
-  <property name="listen" value="stomp://0.0.0.0:{port}"/>
+  <property name="listen" value="{scheme}://0.0.0.0:{port}"/>
   <property name="user" value={user}/>
   <property name="passwordFile" value="${{activemq.conf}}/mqtwin.password"/>
 </bean>"""
@@ -46,18 +46,22 @@ def copy_plugin(folder: Path) -> Path:
 
 def plugin_xml(config: Path | None, group: str | None, site: str | None) -> str:
     """One element for each site of the settings; or an example, if there are none yet."""
-    sites = [(site or "east", 61620, "mqtwin")]
+    sites = [(site or "east", 61620, "mqtwin", False)]
     if config is not None or find_settings(None).exists():
         settings = load_settings(config)
         sites = [
-            (name, split_address(each.endpoints[0])[1], each.user)
+            (name, split_address(each.endpoints[0])[1], each.user, each.tls is not None)
             for chosen in settings.choose_groups(group, site)
             for name, each in settings.groups[chosen].sites.items()
             if site in (None, name)
         ]
     return "\n\n".join(
         _BEAN.format(
-            name=name.replace("--", "- -"), site=quoteattr(name), port=port, user=quoteattr(user)
+            name=name.replace("--", "- -"),
+            site=quoteattr(name),
+            port=port,
+            user=quoteattr(user),
+            scheme="stomp+ssl" if has_tls else "stomp",
         )
-        for name, port, user in sites
+        for name, port, user, has_tls in sites
     )

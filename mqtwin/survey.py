@@ -5,18 +5,16 @@ The parts are read from the end of the pipeline to its start, so none seems ahea
 
 import contextlib
 import math
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.storage import Folder
 from mqtwin.connectors.writers import Beat, last_beat
-from mqtwin.jobs.logs import ABANDONED
+from mqtwin.jobs.background import in_background
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
@@ -33,8 +31,6 @@ if TYPE_CHECKING:
 LOOK_SECONDS = 5.0
 _TAIL_SECONDS = 0.3
 _LAST_RECORDS = 16
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -112,15 +108,17 @@ def survey(settings: Settings, group: str, glance_seconds: float | None = None) 
         Log(settings, group, max(patience, LOOK_SECONDS)) as kafka,
         contextlib.ExitStack() as stack,
     ):
-        greeting = _begin(lambda: kafka.topic_id(patience))
+        greeting = in_background(lambda: kafka.topic_id(patience))
         stack.callback(greeting.exception)  # the log must not be closed under it
-        asking = _begin(lambda: _ask(settings, group, list(settings.groups[group].sites), patience))
+        asking = in_background(
+            lambda: _ask(settings, group, list(settings.groups[group].sites), patience)
+        )
         from mqtwin.connectors.delta import EventTable  # slow to load, so it loads during the waits
 
         seen = Survey(group, EventTable(settings, group))
         table, folder = EventTable(settings, group), Folder(settings, group)
         deadline = time.monotonic() + patience
-        opening = _begin(lambda: (last_beat(folder), table.refresh()))
+        opening = in_background(lambda: (last_beat(folder), table.refresh()))
         _record(seen, asking.result())
         seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
         try:
@@ -138,12 +136,15 @@ def survey(settings: Settings, group: str, glance_seconds: float | None = None) 
             _read_tail(kafka, seen, is_glance=glance_seconds is not None)
         except UnavailableError as error:
             seen.log_error = str(error)
-    look_at_sites(settings, seen, [name for name, state in seen.sites.items() if state.has_outbox])
+    sources = [name for name, state in seen.sites.items() if state.has_outbox]
+    look_at_sites(settings, seen, sources, max(patience, LOOK_SECONDS))
     return seen
 
 
-def look_at_sites(settings: Settings, seen: Survey, names: list[str]) -> None:
-    _record(seen, _ask(settings, seen.group, names, LOOK_SECONDS))
+def look_at_sites(
+    settings: Settings, seen: Survey, names: list[str], seconds: float = LOOK_SECONDS
+) -> None:
+    _record(seen, _ask(settings, seen.group, names, seconds))
 
 
 def _ask(
@@ -179,20 +180,6 @@ def _record(seen: Survey, answers: dict[str, SiteState | str]) -> None:
         else:
             seen.silent.pop(name, None)
             seen.sites[name] = answer
-
-
-def _begin(work: Callable[[], T]) -> Future[T]:
-    """On a thread that cannot hold up the exit."""
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as failure:
-            outcome.set_exception(failure)
-
-    threading.Thread(target=run, name=ABANDONED, daemon=True).start()
-    return outcome
 
 
 def _read_tail(kafka: Log, seen: Survey, *, is_glance: bool) -> None:

@@ -63,8 +63,17 @@ def trace(table: EventTable, identifier: str) -> list[Step]:
 
 
 def _rows(table: EventTable, condition: str) -> list[dict[str, Any]]:
-    batches = table.read(_COLUMNS, f"{_HISTORY} and piece = 0 and {condition}")
-    return [row for batch in batches for row in batch.to_pylist()]
+    """One for each event. The holders of a message can spread over its pieces."""
+    events: dict[tuple[int, int], dict[str, Any]] = {}
+    batches = table.read((*_COLUMNS, "piece"), f"{_HISTORY} and {condition}")
+    rows = [row for batch in batches for row in batch.to_pylist()]
+    for row in sorted(rows, key=lambda row: (row["epoch"], row["sequence"])):
+        first = row["epoch"], row["sequence"] - row["piece"]
+        if first in events:
+            events[first]["holders"] += row["holders"]
+        else:
+            events[first] = row
+    return list(events.values())
 
 
 def _told(rows: list[dict[str, Any]]) -> list[Step]:

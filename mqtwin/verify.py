@@ -19,22 +19,23 @@ from duckdb import DuckDBPyConnection
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
-from mqtwin.connectors.scratch import scratch_database
+from mqtwin.connectors.scratch import load, scratch_database
 from mqtwin.jobs.logs import log
 from mqtwin.schemas import tables
-from mqtwin.schemas.control import Role
+from mqtwin.schemas.control import INTERNAL, Role
 from mqtwin.schemas.errors import CannotTellError, RefusedError
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.route import Leg
 from mqtwin.schemas.settings import Settings
 from mqtwin.survey import survey
 from mqtwin.wait import wait
 
 # While its clients write, a primary's scan rests this many times as long as it works.
 _REST = 1.5
-_INSERT_ROWS = 20_000
 _HELD = pa.schema(
     {"destination": pa.string(), "key": pa.string(), "place": pa.int64(), "digest": pa.int64()}
 )
+_TOUCHED = pa.schema({"destination": pa.string(), "key": pa.string(), "is_structural": pa.bool_()})
 
 # A destination is a row with no key and the place -2. A subscription has the place -1.
 _COMPARED = """
@@ -118,21 +119,15 @@ def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list
 
 def _scan(database: DuckDBPyConnection, name: str, site: Site, scope: str) -> None:
     log.info("reading the store of site %s", site.name)
-    database.from_arrow(_HELD.empty_table()).create(f"{name}_new")
-    database.execute(f"drop table if exists {name}; alter table {name}_new rename to {name}")
-    rows: list[dict[str, Any]] = []
-    for page in _pages(site, scope):
-        rows += page
-        if len(rows) >= _INSERT_ROWS:
-            database.from_arrow(pa.Table.from_pylist(rows, _HELD)).insert_into(name)
-            rows = []
-    database.from_arrow(pa.Table.from_pylist(rows, _HELD)).insert_into(name)
+    load(database, name, _HELD, (pa.RecordBatch.from_pylist(p, _HELD) for p in _pages(site, scope)))
 
 
 def _pages(site: Site, scope: str) -> Iterator[list[dict[str, Any]]]:
     position = site.state().position
     for destination, depth in site.depths(scope).items():
-        yield [{"destination": destination, "key": "", "place": -2, "digest": 0}]
+        # The plugin's own queues come with their first note, which compaction may have dropped.
+        if not destination.startswith(INTERNAL):
+            yield [{"destination": destination, "key": "", "place": -2, "digest": 0}]
         after, is_first = -1, True
         # All that was there at the start comes before all that is added, so this ends.
         while is_first or depth > 0:
@@ -157,13 +152,10 @@ def _await_history(table: EventTable, end: Position, timeout_seconds: float) -> 
 def _load_touched(
     database: DuckDBPyConnection, table: EventTable, start: Position, end: Position
 ) -> None:
-    database.execute(
-        "create or replace table touched (destination text, key text, is_structural boolean)"
-    )
-    span = f"epoch = {end.epoch} and sequence > {start.sequence} and sequence <= {end.sequence}"
-    columns = "destination, \"key\", kind in ('delete', 'subscribe', 'unsubscribe') as structural"
-    for batch in table.scan(columns, f"{tables.VIEWS['history']} and {span}"):
-        database.from_arrow(pa.Table.from_batches([batch])).insert_into("touched")
+    structural = "kind in ('delete', 'subscribe', 'unsubscribe') as is_structural"
+    span = tables.events_of(Leg(end.epoch, start.sequence, end.sequence))
+    found = table.scan(f'destination, "key", {structural}', span)
+    load(database, "touched", _TOUCHED, (batch.cast(_TOUCHED) for batch in found))
 
 
 def _compare(database: DuckDBPyConnection, primary: str, standby: str, broken: str) -> Verification:

@@ -1,4 +1,4 @@
-"""The four kinds of error, and the exit codes. Each message names its cause and the next step."""
+"""The kinds of error, and the exit codes. Each message names its cause and the next step."""
 
 from enum import IntEnum
 

@@ -31,8 +31,10 @@ def split_address(text: str) -> tuple[str, int]:
 
 
 def nearest(wrong: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(wrong.lower(), known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+    lowered = {each.lower(): each for each in known}
+    if close := difflib.get_close_matches(wrong.lower(), lowered, n=1):
+        return f"did you mean {lowered[close[0]]!r}?"
+    return f"choose from {', '.join(known[:20])}" if known else "there is none"
 
 
 def _name(text: str) -> str:

@@ -1,12 +1,9 @@
-import os
-
 import pytest
 
 from tests.rig.clients import Jms
+from tests.rig.jvm import favour_short_lives
 
-# Most JVMs here live for seconds, in which the optimising compiler only takes time from them.
-# Without it the code cache would shrink to a size in which Spark keeps compiling the same code.
-os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m")
+favour_short_lives()
 
 
 @pytest.fixture(scope="session")

@@ -42,8 +42,9 @@ def enable(
     seconds = seconds_of("--timeout", timeout)
     settings = load_settings(config)
     name = settings.choose_group(group, primary)
-    chosen = primary or next(iter(settings.groups[name].sites))
-    confirm(f"Copy site {chosen} to the other sites of group {name}, and close those?", yes)
+    first = next(iter(settings.groups[name].sites))
+    chosen = f"site {primary}" if primary else f"the primary (site {first}, if there is none yet)"
+    confirm(f"Copy {chosen} to the other sites of group {name}, and close those?", yes)
     enable_group(settings, name, primary, accept_data_loss)
     _see_seed_through(settings, name, None if no_wait else seconds)
 

@@ -94,7 +94,8 @@ class Layout:
         return self.folder / "logs" / f"{part}.log"
 
     def write(self, shape: Shape | None = None) -> None:
-        own = (*PARTS, *MORE_SITES, *(site + SLAVE for site in SITES), "mqtwin.yaml", "delta")
+        slaves = (site + SLAVE for site in SITES)
+        own = (*PARTS, *MORE_SITES, *slaves, "mqtwin.yaml", "password", "delta")
         taken = [name for name in own if (self.folder / name).exists()]
         if taken:
             raise SettingsError(

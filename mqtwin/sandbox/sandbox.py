@@ -1,11 +1,8 @@
 """Starts and ends a sandbox's parts."""
 
-import base64
 import contextlib
-import subprocess
 import sys
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +18,7 @@ from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs.lifecycle import RUNNING
 from mqtwin.jobs.logs import log
 from mqtwin.reseed import enable
+from mqtwin.sandbox import kafka
 from mqtwin.sandbox.layout import GROUP, JOBS, SLAVE, Layout
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.reaper import reaping
@@ -139,27 +137,14 @@ class Sandbox:
         if part in JOBS:
             config = ["--config", str(self.layout.settings_file), "--metrics", "127.0.0.1:0"]
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
-        java = [java_tool("java"), "@jvm.options", "-cp"]
         if part in self.layout.brokers:
+            java = [java_tool("java"), "@jvm.options", "-cp"]
             jars = class_path([plugin_jar(), *find_jars(*JAR_SETS[self.layout.activemq_of(part)])])
             return [*java, jars, "io.mqtwin.sandbox.Launcher", "activemq.xml"]
-        java.append(class_path(find_jars("kafka")))
-        self._format_kafka(java)
-        return [*java, "kafka.Kafka", "kafka.properties"]
-
-    def _format_kafka(self, java: list[str]) -> None:
         home = self.layout.home_of("kafka")
-        if (home / "data" / "meta.properties").exists():
-            return
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
-        done = subprocess.run(
-            [*java, *tool, "-c", "kafka.properties"], cwd=home, capture_output=True, text=True
-        )
-        if done.returncode != 0:
-            raise MqtwinError(
-                f"Kafka could not format {home}: {(done.stdout + done.stderr)[-500:]}"
-            )
+        if not (home / "data" / "meta.properties").exists():
+            kafka.format_store(home, kafka.new_cluster_id())
+        return kafka.command("kafka.Kafka")
 
     def _is_up(self, part: str) -> bool:
         if part in self.layout.brokers:

@@ -14,6 +14,7 @@ from tests.campaign.run import is_sound, run_seed, striking
 from tests.campaign.soak import soaking
 from tests.campaign.stage import full_stage
 from tests.rig.clients import Jms
+from tests.rig.jvm import favour_short_lives
 
 
 def parse():
@@ -30,7 +31,10 @@ def parse():
 
 
 def main():
-    asked, jms = parse(), Jms()
+    asked = parse()
+    if not asked.soak:
+        favour_short_lives()
+    jms = Jms()
     folder = Path(tempfile.mkdtemp(prefix="mqtwin-campaign-"))
     seed, is_clean = asked.seed, False
     try:
@@ -40,7 +44,7 @@ def main():
                 meanwhile = striking(asked.faults, asked.only)
                 if asked.soak:
                     meanwhile = soaking(stage, asked.soak * 60, watched)
-                result = run_seed(stage, jms, seed, meanwhile)
+                result = run_seed(stage, jms, seed, meanwhile, is_steady=bool(asked.soak))
                 counts = {kind: len(copies) for kind, copies in result["found"].items()}
                 print(json.dumps({**result, "found": counts, "watched": watched}), flush=True)
                 if not is_sound(result):

@@ -132,12 +132,12 @@ class Consumer(Client):
     def __init__(self, crowd, place, most, onward=None):
         named = {"client_id": place} if "#" in place else {}
         super().__init__(crowd, transacted=True, **named)
-        self.place, self._most, self._onward = place, most, onward
+        self.place, self.most, self._onward = place, most, onward
 
     def turn(self):
         if self.dice.random() < 0.05:
             self.crowd.stopping.wait(self.dice.uniform(1, 10))
-        self.consume(self.dice.randint(1, self._most))
+        self.consume(self.dice.randint(1, self.most))
 
     def consume(self, count):
         with self.work(synchronous=self.place.startswith(SYNCHRONOUS)) as work:
@@ -227,6 +227,12 @@ class Crowd:
             Sender(self, paid, lambda _: {}, synchronous=True),
             Publisher(self, {left: None, right: None, topic: self._subscriptions}),
         ]
+
+    def keep_up(self):
+        """No backlog grows, as it would keep a broker's files however well they are freed."""
+        for consumer in self._consumers:
+            consumer.most *= 3
+        self._clients.append(Consumer(self, DEAD_LETTERS, 20))
 
     def subscribe(self):
         for consumer in self._consumers:

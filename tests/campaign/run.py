@@ -10,15 +10,18 @@ from mqtwin.sandbox.layout import SITES
 from tests.campaign.checker import DONE, IN_DOUBT, Record, check, find_exposed
 from tests.campaign.clients import Crowd
 from tests.campaign.faults import Faults
+from tests.rig.jvm import dump_threads
 from tests.rig.waiting import eventually
 
 
-def run_seed(stage, jms, seed, meanwhile):
+def run_seed(stage, jms, seed, meanwhile, *, is_steady=False):
     """`meanwhile` takes the faults. The seed fixes every choice, but not the timing."""
     pair, record, dice = stage.pair, Record(), random.Random(seed)
     urls = {site: pair.url(site) for site in SITES}
     crowd = Crowd(jms, urls, record, f"s{seed}-{uuid.uuid4().hex[:4]}", dice)
     faults = Faults(stage, record, dice)
+    if is_steady:
+        crowd.keep_up()
     crowd.subscribe()
     pair.wait()
     stuck, is_verified = None, False
@@ -37,6 +40,7 @@ def run_seed(stage, jms, seed, meanwhile):
         except AssertionError as failure:
             stuck = str(failure)
             print(stuck, file=sys.stderr)  # no site may be left to empty
+            _dump_threads(stage)
         crowd.empty()
     finally:
         ledger = pair.layout.log_of(f"seed-{seed}").with_suffix(".json")
@@ -54,6 +58,11 @@ def run_seed(stage, jms, seed, meanwhile):
         "verified": is_verified,
         "found": check(record),
     }
+
+
+def _dump_threads(stage):
+    for part in stage.parts:
+        dump_threads(stage.process(part))
 
 
 def striking(count, only=()):

@@ -36,7 +36,7 @@ def _sample(stage):
         yield (part, "MiB"), total(process, lambda each: each.memory_info().rss >> 20)
         yield (part, "threads"), total(process, psutil.Process.num_threads)
         yield (part, "open files"), total(process, psutil.Process.num_fds)
-        yield (part, "disk MiB"), _bytes_in(layout.home_of(part)) >> 20
+        yield (part, "disk MiB"), _bytes_in(stage.home_of(part)) >> 20
     yield ("delta", "disk MiB"), _bytes_in(layout.folder / "delta") >> 20
     yield ("delta", "files"), sum(1 for _ in (layout.folder / "delta").rglob("*"))
 

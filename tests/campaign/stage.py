@@ -1,22 +1,19 @@
 """What faults fall on: a sandbox, with three Kafka nodes, and links that can be cut or slowed."""
 
-import base64
 import contextlib
 import re
-import subprocess
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.java import class_path, java_tool
+from mqtwin.sandbox.kafka import format_store, new_cluster_id
 from mqtwin.sandbox.layout import GROUP, JOBS, SITES, free_ports
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.sandbox.sandbox import Sandbox
 from tests.campaign.clients import SYNCHRONOUS
+from tests.rig.jvm import share_classes
 from tests.rig.pair import Pair
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
@@ -36,6 +33,10 @@ class Stage:
     def process(self, part):
         sandbox, name = self._home(part)
         return sandbox.processes[name]
+
+    def home_of(self, part):
+        sandbox, name = self._home(part)
+        return sandbox.layout.home_of(name)
 
     def revive(self, but=()):
         """As a supervisor would: start what has ended. A Kafka node needs others to come up."""
@@ -94,6 +95,8 @@ def full_stage(folder, shape=None):
         stage.revive(but=(*SITES, *JOBS))
         pair.sandbox.up()
         assert pair.log().configuration()[1] == len(nodes)
+        for parts in (list(nodes), SITES):
+            share_classes(stage.process(parts[0]), [stage.home_of(part) for part in parts])
         yield stage
 
 
@@ -103,7 +106,7 @@ def _join(sandboxes, link, folder):
     ports = (port for port in free_ports(40) if str(port) not in written)
     addresses = [[f"127.0.0.1:{next(ports)}" for _ in range(3)] for _ in sandboxes]
     voters = ",".join(f"{number}@{own[0]}" for number, own in enumerate(addresses, 1))
-    cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    cluster = new_cluster_id()
     links = [link(own[2]) for own in addresses]
     for index, sandbox in enumerate(sandboxes):
         controller, inner, outer = addresses[index]
@@ -120,7 +123,5 @@ def _join(sandboxes, link, folder):
         path = sandbox.layout.home_of("kafka") / "kafka.properties"
         kept = re.sub(f"(?m)^({'|'.join(changes)})=.*\n", "", path.read_text())
         path.write_text(kept + "".join(f"{key}={value}\n" for key, value in changes.items()))
-        java = [java_tool("java"), "@jvm.options", "-cp", class_path(find_jars("kafka"))]
-        tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", path.name]
-        subprocess.run([*java, *tool], cwd=path.parent, check=True, capture_output=True)
+        format_store(path.parent, cluster)
     return links

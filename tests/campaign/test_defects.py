@@ -25,7 +25,7 @@ class Defect(NamedTuple):
 
 DEFECTS = {
     "capture confirms before Kafka has": Defect(
-        "jobs/capture.py",
+        "jobs/shipment.py",
         "        self._in_flight.append(_Handful(delivery, end, size, self.state.clock))\n",
         "        self.confirmed = end\n",
         "disaster",

@@ -4,7 +4,9 @@ import uuid
 
 import pytest
 
+from mqtwin.sandbox.layout import SITES
 from mqtwin.sandbox.reaper import reaping
+from tests.rig.jvm import share_classes
 from tests.rig.pair import Pair
 from tests.rig.stock import SHAPE
 
@@ -15,6 +17,7 @@ def shared_pair(tmp_path_factory):
     pair = Pair(folder)
     with reaping(folder, temporary=False):
         pair.sandbox.up(shape=SHAPE)
+        share_classes(pair.process(SITES[0]), [pair.layout.home_of(site) for site in SITES])
         yield pair
         pair.sandbox.down()
 

@@ -42,7 +42,7 @@ def assert_halted(pair, cause):
     waited = pair.cli("wait", "--timeout", "60s")
     assert waited.returncode == 1
     assert cause in waited.stderr
-    assert cause in pair.layout.log_of("compact").read_text()
+    eventually(lambda: cause in pair.layout.log_of("compact").read_text())  # after its commit
     refused = pair.cli("failover", "--to", pair.standby, "--yes")
     assert refused.returncode == 4
     assert "--accept-data-loss" in refused.stderr

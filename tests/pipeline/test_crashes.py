@@ -16,6 +16,7 @@ from mqtwin import jobs
 from mqtwin.sandbox.layout import GROUP, JOBS
 from mqtwin.schemas import tables
 from tests.rig.clients import confirmed
+from tests.rig.disk import failing_disk
 from tests.rig.pair import MQTWIN
 from tests.rig.proxy import Proxy
 from tests.rig.stock import Broker
@@ -63,6 +64,7 @@ def test_a_primary_killed_again_and_again_under_sends_and_acks_is_equalled(
             assert len({m for each in sends for m in each["confirmed"]} - seen) <= 1
 
 
+@pytest.mark.campaign
 def test_capture_replay_and_the_standby_killed_at_random_under_traffic(pair, jms, queue):
     chance = random.Random(5)
     with (
@@ -206,3 +208,19 @@ def test_the_jobs_run_under_spark_submit(pair, jms, queue):
     eventually(lambda: not any(map(is_running, children)), 30)
     pair.disaster()  # with compact and replay dead, and a tail that only Kafka has
     assert jms.drain(pair.url(), queue) == sent[100:]
+
+
+def test_a_standby_whose_disk_fails_comes_back_by_itself(pair, jms, queue):
+    """Its scheduler's store fails to close too."""
+    with pair.suspended("compact"):  # so no note of the job reaches it, and verify must not mind
+        jms.send(pair.url(), queue, 1, properties={"AMQ_SCHEDULED_DELAY": 1})
+        eventually(lambda: jms.drain(pair.url(), queue))
+        pair.await_capture()
+    pair.wait()
+
+    with pair.site(pair.standby) as site, failing_disk(pair.process(pair.standby), site):
+        jms.send(pair.url(), queue, 5)
+
+    eventually(lambda: pair.state(pair.standby), 30)
+    pair.wait()
+    assert pair.cli("verify").returncode == 0

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 import nbformat
+import numpy as np
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
@@ -59,6 +61,30 @@ def test_restore_undoes_a_purge_and_the_new_queue_replicates(pair, jms, queue):
     pair.disaster()
     assert jms.drain(pair.url(), f"{queue}.back") == sent[100:]
     assert jms.drain(pair.url(), f"{queue}.early") == published[4:]
+
+
+def test_pending_gives_no_expiry_for_never_whatever_unset_memory_holds(
+    pair, jms, queue, monkeypatch
+):
+    hour, millennium = 3_600_000, 1000 * 365 * 24 * 3_600_000
+    before = now_ms()
+    for ttl in (0, hour, millennium):
+        jms.send(pair.url(), queue, 1, ttl=ttl)
+    after = now_ms()
+    pair.await_delta()
+    empty = np.empty
+
+    def littered(*arguments, **named):
+        array = empty(*arguments, **named)
+        if array.dtype == np.float64:
+            array.fill(1e308)
+        return array
+
+    monkeypatch.setattr(np, "empty", littered)
+    expiry = History(pair.layout.folder).pending(queue).expiry
+
+    assert (str(expiry.dtype), list(expiry.isna())) == ("datetime64[ns, UTC]", [True, False, True])
+    assert before <= (expiry[1] - pd.Timedelta(hours=1)).value // 1_000_000 <= after
 
 
 def test_trace_tells_a_life_and_users_text_stays_text(pair, jms, queue):
@@ -141,3 +167,19 @@ def test_the_notebooks_run_and_draw(pair, jms, queue, monkeypatch):
         ).execute()
         outputs = [output for cell in ran.cells for output in cell.get("outputs", [])]
         assert sum("image/png" in output.get("data", {}) for output in outputs) == plots
+
+
+def test_trace_names_every_subscription_that_held_a_message(pair, jms, queue):
+    """So many letters that the event is cut into pieces."""
+    topic, names = f"topic://{queue}", [f"{queue}{letter * 5000}" for letter in "abc"]
+    for name in names:
+        jms.subscribe(pair.url(), topic, name)
+    (sent,) = jms.send(pair.url(), topic, 1)
+    pair.await_delta()
+
+    (step,) = json.loads(pair.cli("trace", sent.split()[0], "--json").stdout)["steps"]
+
+    assert len(step["subscriptions"]) == len(names)
+    for name in names:
+        with jms.connect(pair.url(), client_id=name) as client:
+            client.call("unsubscribe", subscription=name)

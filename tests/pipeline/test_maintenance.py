@@ -1,5 +1,6 @@
 """Maintenance under traffic, and tables that are written or restored from outside."""
 
+import shutil
 import subprocess
 from concurrent.futures import wait
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ import pytest
 from deltalake import DeltaTable
 
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.connectors.writers import Writer
 from mqtwin.history import History
 from mqtwin.jobs.audit import audit_group
 from mqtwin.jobs.maintain import maintain_group
@@ -62,7 +64,7 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
 
 @pytest.mark.campaign
 def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_nothing(
-    pair, jms, queue
+    pair, jms, queue, tmp_path
 ):
     location, first = pair.settings.table_of(GROUP), pair.sandbox.processes["compact"]
     pair.kill("replay")
@@ -73,6 +75,20 @@ def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_noth
     pair.await_delta()
 
     DeltaTable(location).restore(version)
+
+    sent += jms.send(pair.url(), queue, 50)
+    pair.await_delta()
+    right = Writer(pair.settings, GROUP, "test")
+    with right.maintaining(), right.turn():
+        shutil.copytree(location, tmp_path / "copy")
+    for _ in range(2):
+        sent += jms.send(pair.url(), queue, 50)
+        pair.await_delta()
+        DeltaTable(location).create_checkpoint()
+
+    with right.maintaining(), right.turn():
+        shutil.move(location, tmp_path / "newer")
+        shutil.move(tmp_path / "copy", location)
 
     sent += jms.send(pair.url(), queue, 50)
     pair.await_delta()

@@ -16,6 +16,7 @@ from mqtwin.reseed import reseed
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from tests.rig.clients import confirmed
+from tests.rig.jvm import jvms, live_objects
 from tests.rig.platform import CONF, S3_LOGIN, program, running, s3_server, spark_cluster
 from tests.rig.waiting import eventually
 
@@ -29,7 +30,7 @@ def submitted(pair, home, *flags):
 
 def test_on_a_cluster_it_survives_a_killed_executor_and_a_killed_driver(pair, jms, queue, tmp_path):
     def executors():
-        return [each for worker in workers for each in worker.family()[1:] if each.name() == "java"]
+        return [each for worker in workers for each in jvms(worker) if each != worker.leader()]
 
     pair.kill("compact")
     with spark_cluster(tmp_path) as (url, workers), jms.connect(pair.url(), True) as producer:
@@ -38,6 +39,7 @@ def test_on_a_cluster_it_survives_a_killed_executor_and_a_killed_driver(pair, jm
             sent = jms.send(pair.url(), queue, 1000)
             pair.wait()
             for victim in eventually(lambda: len(found := executors()) == 2 and found):
+                assert live_objects(victim.pid, "org.apache.avro.io.FastReaderBuilder$") == 0
                 sending = producer.begin("send", destination=queue, count=2000, batch=20, rate=300)
                 consumed = jms.receive(pair.url(), queue, 500)
                 victim.kill()

@@ -239,7 +239,9 @@ def test_under_a_lease_a_primary_that_is_cut_off_is_closed_before_the_promotion(
                     capture.kill()
         assert not eventually(lambda: pair.state(old)).serving
         assert pair.cli("open", old, "--yes").returncode == 4
-    reseed(pair.settings, GROUP, accept_data_loss=True)  # an epoch with no lease
+    pair.start("capture")
+    # An epoch with no lease. The new primary's may have lapsed meanwhile, which restarts it.
+    eventually(lambda: reseed(pair.settings, GROUP, accept_data_loss=True))
 
 
 def test_a_primary_that_restarts_is_closed_until_it_is_opened_or_its_grace_ends(pair, jms, queue):
@@ -302,6 +304,18 @@ def test_a_drill_goes_there_and_back_and_leaves_a_report(pair):
     assert open_sites(pair) == [pair.primary]
     (report,) = (pair.layout.folder / "delta" / GROUP / "drills").glob(f"{result['time'][:10]}*")
     assert f"switch back to {pair.primary}" in report.read_text()
+
+
+def test_a_drill_that_cannot_store_its_report_still_tells_its_stages(pair):
+    config = pair.settings_plus(storage=str(pair.layout.settings_file))
+
+    done = pair.cli("drill", "--yes", "--json", "--timeout", "1s", config=config)
+
+    stages = [(each["name"], each["passed"]) for each in json.loads(done.stdout)["stages"]]
+    assert (done.returncode != 0, stages) == (
+        True,
+        [("verify", False), ("store the report", False)],
+    )
 
 
 @pytest.fixture

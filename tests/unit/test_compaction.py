@@ -22,7 +22,9 @@ from mqtwin.schemas import records, tables
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.route import Leg
 from mqtwin.schemas.settings import Settings
+from tests.rig.jvm import live_objects
 from tests.rig.model import Store, event, history, state_after
+from tests.rig.waiting import eventually
 
 SEEDS = range(1, 151)
 BATCHES = 3
@@ -103,8 +105,11 @@ def test_spark_and_duckdb_drop_the_same_events(rows):
             assert batch == 1 or spark == duck, f"seed {seed}"
 
 
-def test_segments_cut_anywhere_and_resumed_anywhere_leave_the_primarys_state(table):
-    for seed in SEEDS:
+@pytest.mark.parametrize(
+    "seeds", [SEEDS[:40], pytest.param(SEEDS[40:], marks=pytest.mark.campaign)], ids=str
+)
+def test_segments_cut_anywhere_and_resumed_anywhere_leave_the_primarys_state(table, seeds):
+    for seed in seeds:
         chance, events = random.Random(-seed), HISTORIES[seed]
         ends = [end for _, _, end in batches_of(seed)]
         standby, applied, dirty_until = Store(), 0, 0
@@ -167,6 +172,17 @@ def test_spark_and_python_read_the_same_headers(spark):
 
     assert [transforms.header_of(row) for row in found] == list(map(records.read_header, values))
     assert sum(isinstance(records.read_header(value), Header) for value in values) == 2
+
+
+def test_a_batch_leaves_no_schema_behind(spark):
+    frame = records.encode(Header("frame", "g", "a", 1, 1, 9), HISTORIES[1][:9])
+    pid = spark.sparkContext._jvm.ProcessHandle.current().pid()
+    batches, fields = 20, len(records.HEADER_SCHEMA["fields"]) + len(tables.EVENT_COLUMNS)
+    for _ in range(batches):
+        assert len(transforms.headers(as_log(spark, [frame])).collect()) == 1
+
+    # Each of Spark's threads may keep its last, and the rest may take two collections to go.
+    eventually(lambda: 0 < live_objects(pid, "org.apache.avro.Schema$Field") < fields * batches / 2)
 
 
 def test_big_bodies_after_small_ones_make_no_big_row_group(spark, tmp_path):

@@ -1,6 +1,7 @@
-from mqtwin.jobs.pacing import Backlog
+from mqtwin.jobs.pacing import Backlog, pacing
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.settings import FlowControlSettings
+from mqtwin.schemas.settings import FlowControlSettings, Settings
+from tests.rig.waiting import eventually
 
 
 def test_a_backlog_is_as_old_as_the_first_look_that_the_standby_has_not_reached():
@@ -10,3 +11,13 @@ def test_a_backlog_is_as_old_as_the_first_look_that_the_standby_has_not_reached(
     over = [backlog.is_over(Position(1, a), Position(1, b), now) for a, b, now in looks]
 
     assert over == [False, False, False, True, False, False]
+
+
+def test_a_standby_whose_password_cannot_be_read_is_named(tmp_path, caplog):
+    east = {"endpoints": ["127.0.0.1:1"], "password": "secret"}
+    west = {"endpoints": ["127.0.0.1:1"], "password_file": str(tmp_path / "absent")}
+    group = {"topic": "t", "sites": {"east": east, "west": west}, "flow_control": {"max_lag": "9s"}}
+    settings = Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage="delta", groups={"g": group})
+
+    with pacing(settings, "g", "east"):
+        assert eventually(lambda: "flow control ignores site west" in caplog.text, 5)

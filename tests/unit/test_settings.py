@@ -108,6 +108,16 @@ def test_wrong_settings_exit_2_and_name_the_key(file, command):
     assert done.stderr == f"mqtwin: {file}: groups.pay.topik: unknown key; did you mean 'topic'?\n"
 
 
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [([], "the primary (site no, if there is none yet)"), (["--primary", "west"], "site west")],
+)
+def test_enable_names_the_site_that_it_would_copy_before_it_asks(file, flags, named):
+    done = mqtwin("enable", *flags, "--config", file)
+    assert (done.returncode, done.stdout) == (4, "")
+    assert done.stderr.startswith(f"Copy {named} to the other sites of group pay, and close those?")
+
+
 def test_patterns_become_a_scope(file):
     file.write_text(
         GOOD.replace("    topic:", "    include: a.>\n    exclude: [topic://a.*]\n    topic:")

@@ -4,7 +4,7 @@ import contextlib
 import random
 
 from mqtwin.connectors.kafka import Delivery, Entry, Extent
-from mqtwin.jobs.capture import Shipment
+from mqtwin.jobs.shipment import Shipment
 from mqtwin.jobs.window import MAX_BYTES, MIN_BYTES, Window
 from mqtwin.schemas import records
 from mqtwin.schemas.control import SiteState
