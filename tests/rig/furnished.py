@@ -3,6 +3,7 @@
 import contextlib
 
 from mqtwin.sandbox.layout import SITES, free_ports
+from tests.rig.stock import with_elements
 
 POLICIES = """
 <destinationPolicy><policyMap><policyEntries>
@@ -45,7 +46,7 @@ def furnish(xml, is_primary=True, ports=None):
         f'<transportConnector name="{name}" uri="{name}://127.0.0.1:{port}"/>'
         for name, port in (ports or {}).items()
     )
-    xml = xml.replace("<managementContext>", f"{elements}<managementContext>", 1)
+    xml = with_elements(xml, elements)
     xml = xml.replace("<plugins>", f"<plugins>{REDELIVERY}")
     return xml.replace("<transportConnectors>", f"<transportConnectors>{connectors}")
 

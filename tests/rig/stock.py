@@ -29,6 +29,10 @@ def without_plugin(xml):
     return re.sub(r"<plugins>.*</plugins>", "", xml, flags=re.S)
 
 
+def with_elements(xml, elements):
+    return xml.replace("<managementContext>", f"{elements}<managementContext>", 1)
+
+
 def without_grace(xml):
     return xml.replace('<property name="site"', _NO_GRACE)
 

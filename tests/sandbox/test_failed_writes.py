@@ -6,23 +6,23 @@ import pytest
 
 from tests.rig.clients import JmsError
 from tests.rig.disk import failing_disk
-from tests.rig.stock import Broker, lone_primary
+from tests.rig.stock import Broker, lone_primary, with_elements
 from tests.rig.waiting import eventually
 
 TTL_MS = 300
 HANDLER = """<ioExceptionHandler>
     <defaultIOExceptionHandler stopStartConnectors="true"/>
-  </ioExceptionHandler><managementContext>"""
+  </ioExceptionHandler>"""
 BRIDGE = """<jmsBridgeConnectors><jmsQueueConnector>
     <outboundQueueConnectionFactory><connectionFactory brokerURL="{url}"/>
     </outboundQueueConnectionFactory>
     <inboundQueueBridges><inboundQueueBridge inboundQueueName="orders"/></inboundQueueBridges>
-  </jmsQueueConnector></jmsBridgeConnectors><managementContext>"""
+  </jmsQueueConnector></jmsBridgeConnectors>"""
 
 
 def test_it_comes_back_by_itself_with_all_that_it_confirmed(tmp_path, jms):
     def with_handler(xml):
-        return xml.replace("<managementContext>", HANDLER, 1)
+        return with_elements(xml, HANDLER)
 
     with lone_primary(tmp_path, with_handler) as (broker, site):
         sent = jms.send(broker.url, "orders", 5)
@@ -51,7 +51,7 @@ def test_it_comes_back_by_itself_with_all_that_it_confirmed(tmp_path, jms):
 @pytest.mark.campaign
 def test_a_jms_bridge_whose_send_fails_holds_up_no_restart(tmp_path, jms):
     def with_bridge(xml):
-        return xml.replace("<managementContext>", BRIDGE.format(url=foreign.url), 1)
+        return with_elements(xml, BRIDGE.format(url=foreign.url))
 
     with (
         Broker(tmp_path / "foreign", site="foreign").running() as foreign,

@@ -13,6 +13,7 @@ from tests.rig.stock import (
     lone_primary,
     promote,
     settings_of,
+    with_elements,
     without_grace,
     without_plugin,
 )
@@ -24,7 +25,7 @@ POLICIES = """<destinationPolicy><policyMap><policyEntries>
     <policyEntry queue="no-memory" memoryLimit="1kb">
       <pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>
     </policyEntry>
-  </policyEntries></policyMap></destinationPolicy><managementContext>"""
+  </policyEntries></policyMap></destinationPolicy>"""
 
 
 def schedule(client, queue, delay):
@@ -33,7 +34,7 @@ def schedule(client, queue, delay):
 
 
 def limited(xml):
-    return xml.replace("<managementContext>", POLICIES, 1)
+    return with_elements(xml, POLICIES)
 
 
 def stop_while_full_and_make_room(broker):

@@ -205,9 +205,7 @@ final class Gate extends BrokerFilter {
       configured.add(destination); // from the broker's XML
       return null;
     }
-    if (!starting && !opened) {
-      throw site.closedToClients();
-    }
+    refuseIfStartedClosed();
     if (starting) {
       mirrors.beforeOpen();
     }
@@ -234,9 +232,7 @@ final class Gate extends BrokerFilter {
 
   @Override
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
-    if (!starting && !opened) {
-      throw site.closedToClients();
-    }
+    refuseIfStartedClosed();
     super.send(exchange, message);
   }
 
@@ -258,10 +254,14 @@ final class Gate extends BrokerFilter {
     return site.recorder().leaseMillis() > 0 ? -1 : graceMillis;
   }
 
-  private void refuseUnlessOpen() throws IOException {
+  private void refuseIfStartedClosed() throws IOException {
     if (!starting && !opened) {
       throw site.closedToClients();
     }
+  }
+
+  private void refuseUnlessOpen() throws IOException {
+    refuseIfStartedClosed();
     site.refuseUnlessRoleServes();
   }
 
