@@ -36,8 +36,7 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
         traffic(jms, pair.url(), "send", "pending", size - held)
         held = size
         pair.kill(*SITES)
-        with pair.editing(pair.primary, "activemq.xml", _opening_at_once):
-            pair.start(*SITES)
+        pair.start(*SITES)
         reseed(pair.settings, GROUP)
         with Peaks(pair.sandbox) as peaks:
             started = time.monotonic()
@@ -57,10 +56,6 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
             results["client_ratio_in_seed"] = round(_rate_beside(pair, jms, seed) / alone, 2)
             results["client_ratio_in_verify"] = round(_rate_beside(pair, jms, compare) / alone, 2)
     return results
-
-
-def _opening_at_once(xml: str) -> str:
-    return xml.replace("</bean>", '<property name="graceSeconds" value="0"/></bean>')
 
 
 def _rate_beside(pair: Pair, jms: Jms, work: Callable[[], None]) -> float:

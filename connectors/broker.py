@@ -5,6 +5,7 @@ A request that fails with UnavailableError may or may not have taken effect. Eac
 
 import base64
 import contextlib
+import hmac
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -20,9 +21,11 @@ from mqtwin.schemas.errors import RefusedError, SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.terms import Terms
 
 MAX_FETCH_BYTES = 2 << 20
 _RESTART_SECONDS = 120
+_PEER_USER = b"mqtwin-peer"
 
 
 class Site:
@@ -45,7 +48,7 @@ class Site:
         self._timeout_seconds = min(self._settings.timeout, timeout_seconds or float("inf"))
         self._job = job
         self._endpoints = [endpoint] if endpoint else self._settings.endpoints
-        self.rules: dict[str, Any] = settings.groups[group].rules
+        self._group_settings = settings.groups[group]
         self._key = f"groups.{group}.sites.{name}"
         tls = self._settings.tls
         self._tls = client_context(tls, f"{self._key}.tls") if tls else None
@@ -66,8 +69,9 @@ class Site:
         """The endpoint that answers."""
         return self._connect().endpoint
 
-    def state(self) -> SiteState:
-        return self._ask("state")
+    def state(self, log_mark: Bookmark | None = None) -> SiteState:
+        """`log_mark` is the newest record known to be in the log that may have renewed a lease."""
+        return self._ask("state", **({"log_mark": log_mark} if log_mark else {}))
 
     def barrier(self) -> SiteState:
         """The state once every change that the broker has begun to store is durable."""
@@ -107,12 +111,15 @@ class Site:
         since: str = "",
         confirmed: Position | None = None,
         gather_seconds: float = 0,
+        terms_logged: int = 0,
     ) -> tuple[SiteState, Sequence[bytes]]:
         """The frames that follow a position.
 
         With `confirm`, the site may forget those before it, or only those up to `confirmed`. For
-        `gather_seconds` it lets more frames come, unless a client waits for one.
+        `gather_seconds` it lets more frames come, unless a client waits for one. `terms_logged` is
+        a version of its terms that the log has, with no seal before it.
         """
+        logged: dict[str, Any] = {"terms_logged": terms_logged} if terms_logged else {}
         reply = self._request(
             "fetch",
             extra_seconds=wait_seconds,
@@ -124,6 +131,8 @@ class Site:
             wait_ms=int(wait_seconds * 1000),
             gather_ms=int(gather_seconds * 1000),
             unsealed_since=since,
+            reads_log=str(confirm is not None and self._job == "capture").lower(),
+            **logged,
         )
         return SiteState.of(reply.fields), reply.records
 
@@ -135,13 +144,24 @@ class Site:
         return self._request("apply", records, **fields).verb == "done"
 
     def promote(
-        self, epoch: Epoch, topic_id: str, at: Position, since: str = "", owed_seal: bytes = b""
+        self,
+        epoch: Epoch,
+        topic_id: str,
+        at: Position,
+        since: str = "",
+        *,
+        owed_seal: bytes = b"",
+        outwait_seconds: float = 0,
+        peers: Iterable[str] = (),
     ) -> SiteState:
         """Make the site the primary of an epoch. It returns when the site takes clients.
 
-        `since`, here and elsewhere, is its clock from before a read of the log that found no seal.
+        `since`, here and elsewhere, is its clock from before an append to the log that no seal
+        precedes. A standby refuses if its last promise is younger than `outwait_seconds`.
         """
-        extras = {"lease_ms": epoch.lease_ms, "owed_seal": base64.b64encode(owed_seal).decode()}
+        extras: dict[str, Any] = {**epoch.terms.fields(), **self._logins_at(peers)}
+        if owed_seal:
+            extras["owed_seal"] = base64.b64encode(owed_seal).decode()
         return self._ask(
             "promote",
             extra_seconds=self._settings.timeout * 4,  # it loads every destination
@@ -153,12 +173,30 @@ class Site:
             hash=base64.b64encode(bytes.fromhex(epoch.seal_hash)).decode(),
             bookmark=Bookmark(topic_id, epoch.seal_offset + 1),
             unsealed_since=since,
-            **{key: value for key, value in extras.items() if value},
-            **self.rules,
+            outwait_ms=int(outwait_seconds * 1000),
+            **extras,
         )
 
-    def follow_rules(self) -> SiteState:
-        return self._ask("rules", **self.rules)
+    def change_terms(self, state: SiteState, terms: Terms) -> SiteState:
+        """A primary refuses if its epoch or its terms are no longer those of `state`."""
+        epoch, version = state.position.epoch, state.terms_version
+        return self._ask("rules", epoch=epoch, terms_version=version, **terms.fields())
+
+    def introduce(self, epoch: int, peers: Iterable[str]) -> None:
+        """Tell a primary how to ask other sites for their promises."""
+        self._ask("peers", epoch=epoch, **self._logins_at(peers))
+
+    def try_link_to(self, peer: str) -> str:
+        """Why this site could not ask that one for promises, or nothing."""
+        addresses, token = self._login_at(peer)
+        reply = self._request(
+            "reach", extra_seconds=20, peer=peer, addresses=addresses, token=token
+        )
+        return reply.fields["trouble"]
+
+    def withdraw(self, epoch: int) -> SiteState:
+        """End a standby's promises to the primaries of all epochs before this one, for good."""
+        return self._ask("withdraw", epoch=epoch)
 
     def pace(self, per_second: int, seconds: float) -> None:
         """Slow the site's producers for a time."""
@@ -195,9 +233,9 @@ class Site:
             time.sleep(0.05)
         raise UnavailableError(f"site {self.name} has not restarted {wanted}; start its broker")
 
-    def stand_by(self) -> SiteState:
-        """Make the site a standby that awaits a seed. A broker that has served restarts."""
-        return self._ask("stand-by", group=self.group)
+    def stand_by(self, epoch: int = 0) -> SiteState:
+        """Make the site a standby that awaits an epoch's seed. One that has served restarts."""
+        return self._ask("stand-by", group=self.group, newest_epoch=epoch)
 
     def release(self, *, force: bool) -> SiteState:
         """Make the site an ordinary broker. One that has been closed restarts."""
@@ -210,6 +248,26 @@ class Site:
     def vouch(self, epoch: int, since: str = "") -> SiteState:
         extra = self._settings.timeout * 4
         return self._ask("vouch", extra_seconds=extra, epoch=epoch, unsealed_since=since)
+
+    def open_alone(self, epoch: int) -> SiteState:
+        """Open a primary, and suspend its lease until the next renewal."""
+        return self._ask("open-alone", extra_seconds=self._settings.timeout * 4, epoch=epoch)
+
+    def _logins_at(self, peers: Iterable[str]) -> dict[str, str]:
+        """A site whose password cannot be read here is left out; capture may have it."""
+        fields = {}
+        for name in set(peers) & self._group_settings.sites.keys() - {self.name}:
+            with contextlib.suppress(SettingsError):
+                fields[f"peer.{name}"], fields[f"token.{name}"] = self._login_at(name)
+        return fields
+
+    def _login_at(self, peer: str) -> tuple[str, str]:
+        """A site's addresses, and a token that lets its holder ask for promises and no more."""
+        own = self._group_settings.sites[peer]
+        token = hmac.digest(password_of(peer, own).encode(), _PEER_USER, "sha256")
+        scheme = "stomp+ssl" if own.tls else "stomp"
+        addresses = ",".join(f"{scheme}://{endpoint}" for endpoint in own.endpoints)
+        return addresses, base64.urlsafe_b64encode(token).decode()
 
     def _ask(self, verb: str, **fields: Any) -> SiteState:
         state = SiteState.of(self._request(verb, **fields).fields)

@@ -1,4 +1,4 @@
-"""A group's log: one Kafka topic of one partition.
+"""A group's log: partition 0 of one Kafka topic.
 
 An append that fails may still have been written. That is harmless, as any record may repeat.
 """
@@ -35,6 +35,7 @@ from mqtwin.schemas.errors import SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.records import Header, Unreadable, read_header
 from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.terms import Terms
 from mqtwin.schemas.topic import SAFE_TOPIC
 
 _CLIENT_LOG = logging.getLogger("librdkafka")
@@ -90,7 +91,8 @@ class Log:
     def __init__(self, settings: Settings, group: str, timeout_seconds: float = 10) -> None:
         self.group = group
         self.topic = settings.groups[group].topic
-        self._lease_ms = settings.groups[group].lease_ms
+        self.partitions = 1
+        """As `topic_id` last saw them. Partition 0 is the log, and any other is ignored."""
         self._bootstrap = ",".join(settings.kafka.bootstrap)
         self._timeout_seconds = timeout_seconds
         self._last_error = ""
@@ -167,11 +169,7 @@ class Log:
                 TopicCollection([self.topic]),
                 request_timeout=timeout_seconds or self._timeout_seconds,
             )[self.topic].result()
-        if len(topic.partitions) != 1:
-            raise SettingsError(
-                f"groups.{self.group}.topic: {self.topic} has {len(topic.partitions)} partitions, "
-                "and order needs exactly one; name another topic"
-            )
+        self.partitions = len(topic.partitions)
         return str(topic.topic_id)
 
     def extent(self) -> Extent:
@@ -274,12 +272,33 @@ class Log:
         return advanced
 
     def seal(
-        self, ledger: Ledger, ended: int, to: str, *, seeded: bool, scope: str, cut: int = 0
+        self,
+        ledger: Ledger,
+        ended: int,
+        to: str,
+        terms: Terms,
+        *,
+        seeded: bool,
+        scope: str,
+        cut: int = 0,
     ) -> Ledger:
         """Append a seal, and read up to it. The result's epoch says whether it won."""
-        terms: dict[str, Any] = {"scope": scope, "cut": cut, "lease_ms": self._lease_ms}
-        self.append([records.seal(self.group, ended, to, seeded=seeded, **terms)])
+        seal = records.seal(self.group, ended, to, seeded=seeded, scope=scope, cut=cut, terms=terms)
+        self.append([seal])
         return self.advance(ledger)
+
+    def confirm_epoch(self, ledger: Ledger) -> bool:
+        """True if a ledger's epoch was unsealed at the call, which may then renew its lease.
+
+        It appends a heartbeat, as a leader that is cut off can answer a read with an old end.
+        """
+        epoch = ledger.epoch
+        (offset,) = self.append([records.primary_heartbeat(self.group, epoch.site, epoch.number)])
+        if offset == ledger.offset:
+            return True
+        later = self.advance(ledger)
+        is_whole = 0 <= offset < later.offset and later.lost == ledger.lost
+        return is_whole and later.epoch.number == epoch.number
 
     def trim(self, ledger: Ledger) -> None:
         """Delete what a ledger has read. The ledger and its newest seal go to the log's end."""

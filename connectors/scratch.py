@@ -9,9 +9,22 @@ import duckdb
 import pyarrow as pa
 
 from mqtwin.connectors.delta import gathered
+from mqtwin.schemas.errors import UnavailableError
 
 _MEMORY_LIMIT = "128MB"
 _LOAD_BYTES = 4 << 20
+
+
+@contextlib.contextmanager
+def scratch_failures() -> Iterator[None]:
+    """Turns a failure of DuckDB, or of its temporary disk, into an error that may be retried."""
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as failure:
+        raise UnavailableError(
+            f"the scratch database has failed ({' '.join(str(failure).split())[:300]}); check the "
+            "space in the temporary folder, or name another in TMPDIR"
+        ) from failure
 
 
 @contextlib.contextmanager

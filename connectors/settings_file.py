@@ -1,5 +1,6 @@
 """Finds and reads the settings file. Every error names the file and the key or the line."""
 
+import logging
 import os
 import re
 from collections.abc import Hashable
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.settings import Login, Settings, UnknownKeyError
+from mqtwin.schemas.settings import Login, Settings, SiteSettings, UnknownKeyError, UnusableSite
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
@@ -34,21 +35,60 @@ def find_settings(given: Path | str | None) -> Path:
     return Path(given or os.environ.get("MQTWIN_CONFIG") or "mqtwin.yaml")
 
 
-def load_settings(given: Path | str | None = None) -> Settings:
+def load_settings(given: Path | str | None = None, *, needed_site: str | None = None) -> Settings:
+    """With `needed_site`, a fault that concerns neither it nor Kafka shows only when it is met."""
     path = find_settings(given)
+    context = {"folder": path.absolute().parent}
     try:
-        values = _expand(_parse(path), "", [MAX_VALUES])
-        return Settings.model_validate(values, context={"folder": path.absolute().parent})
+        parsed = _parse(path)
+        if needed_site is not None:
+            _set_faulty_sites_aside(parsed, needed_site, context)
+            _set_unset_storage_aside(parsed)
+        return Settings.model_validate(_expand(parsed, "", [MAX_VALUES]), context=context)
     except ValidationError as invalid:
-        problems = "; ".join(_describe(error) for error in invalid.errors()[:5])
-        raise SettingsError(f"{path}: {problems}") from None
+        raise SettingsError(f"{path}: {_describe_all(invalid)}") from None
     except ValueError as wrong:
         raise SettingsError(f"{path}: {wrong}") from None
     except RecursionError:
         raise SettingsError(f"{path}: it is nested too deeply to be settings") from None
 
 
+def _set_faulty_sites_aside(parsed: Any, needed_site: str, context: dict[str, Path]) -> None:
+    def entries(section: Any, key: str) -> dict[str, Any]:
+        found = section.get(key) if isinstance(section, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    budget = [MAX_VALUES]
+    for group, section in entries(parsed, "groups").items():
+        sites = entries(section, "sites")
+        for name in sites.keys() - {needed_site}:
+            key = f"groups.{group}.sites.{name}"
+            try:
+                SiteSettings.model_validate(_expand(sites[name], key, budget), context=context)
+            except ValueError as wrong:
+                fault = str(wrong)
+                if isinstance(wrong, ValidationError):
+                    fault = f"{key}: {_describe_all(wrong)}"
+                sites[name] = UnusableSite.model_validate(
+                    {"endpoints": "invalid:1", "password": "-", "fault": fault}
+                )
+
+
+def _set_unset_storage_aside(parsed: Any) -> None:
+    """Their variables may be set only where Spark runs."""
+    for key in ("storage", "s3", "compact", "maintain") if isinstance(parsed, dict) else ():
+        try:
+            _expand(parsed.get(key), key, [MAX_VALUES])
+        except ValueError as wrong:
+            logging.getLogger("mqtwin").warning("%s; going on without `%s`", wrong, key)
+            del parsed[key]
+            if key in ("storage", "s3"):
+                parsed["storage"] = "unusable://storage"
+
+
 def password_of(name: str, site: Login, section: str = "sites") -> str:
+    if isinstance(site, UnusableSite):
+        raise SettingsError(site.fault)
     if site.password is not None:
         return site.password.get_secret_value()
     try:
@@ -102,7 +142,11 @@ def _expand(value: Any, key: str, budget: list[int]) -> Any:
             raise ValueError(f"{key}: the environment variable {match[1]} is not set")
         return os.environ[match[1]]
 
-    return value if value is None else re.sub(r"\$\{(\w+)\}", variable, value)
+    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value
+
+
+def _describe_all(invalid: ValidationError) -> str:
+    return "; ".join(_describe(error) for error in invalid.errors()[:5])
 
 
 def _describe(error: ErrorDetails) -> str:

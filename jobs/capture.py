@@ -4,51 +4,40 @@ It follows each site's role, and runs a shipment for each epoch that the site ha
 """
 
 import time
+from functools import partial
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
-from mqtwin.jobs import metrics
 from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
 from mqtwin.jobs.logs import log
+from mqtwin.jobs.membership import Membership
 from mqtwin.jobs.pacing import pacing
 from mqtwin.jobs.shipment import Shipment
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.jobs.site_metrics import show_capture
+from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.errors import MqtwinError
 
 _IDLE_SECONDS = 0.25
-_MEASURE_SECONDS = 1.0
+_LOOK_SECONDS = 1.0
 
 
-def _measure(site: Site) -> SiteState:
-    labels = site.group, site.name
-    gauges = metrics.EXPOSURE_EVENTS, metrics.EXPOSURE_SECONDS, metrics.OUTBOX_BYTES
+def _look(site: Site, membership: Membership) -> SiteState:
     try:
         state = site.state()
     except MqtwinError:
-        metrics.forget(*labels, *gauges, metrics.STALLED, metrics.SLOWED)
-        for role in Role:
-            metrics.ROLE.remove(*labels, role)
+        show_capture(site.group, site.name, None)
         raise
-    for role in Role:
-        metrics.ROLE.labels(*labels, role).set(role == state.role)
-    vitals = state.vitals
-    metrics.STALLED.labels(*labels).set(vitals.stalled)
-    metrics.SLOWED.labels(*labels).set(vitals.paced or vitals.blocking)
-    values = state.position.sequence - state.confirmed, vitals.outbox_seconds, vitals.outbox_bytes
-    for gauge, value in zip(gauges, values, strict=True):
-        if value is None or state.role != Role.PRIMARY:
-            gauge.remove(*labels)
-        else:
-            gauge.labels(*labels).set(value)
-    return state
+    show_capture(site.group, site.name, state)
+    return membership.tend(site, state)
 
 
-def capture_site(run: Run, group: str, name: str) -> None:
+def _capture_site(
+    memberships: dict[tuple[str, str], Membership], run: Run, group: str, name: str
+) -> None:
+    membership = memberships[group, name]
     with Site(run.settings, group, name, job="capture") as site, Log(run.settings, group) as kafka:
         while not run.stopping.is_set():
-            state = _measure(site)
-            if state.role == Role.PRIMARY and state.rules != site.rules:
-                state = site.follow_rules()
+            state = _look(site, membership)
             if state.has_outbox and not state.sealed:
                 shipment = Shipment(site, kafka, state)
                 log.info("capturing site %s from %s", name, shipment.confirmed)
@@ -56,24 +45,27 @@ def capture_site(run: Run, group: str, name: str) -> None:
                 if run.once:
                     shipment.drain()
                 else:
-                    _keep_shipping(run, site, shipment)
+                    _keep_shipping(run, site, shipment, membership)
             if run.once:
                 return
             run.stopping.wait(_IDLE_SECONDS)
 
 
-def _keep_shipping(run: Run, site: Site, shipment: Shipment) -> None:
-    measured_at = time.monotonic()
-    with pacing(run.settings, site.group, site.name):
-        while not (shipment.is_over or run.stopping.is_set()):
-            if time.monotonic() - measured_at > _MEASURE_SECONDS:
-                _measure(site)
-                measured_at = time.monotonic()
-            shipment.flow()
+def _keep_shipping(run: Run, site: Site, shipment: Shipment, membership: Membership) -> None:
+    looked_at = time.monotonic()
+    while not (shipment.is_over or run.stopping.is_set()):
+        rules = shipment.state.rules
+        with pacing(run.settings, site.group, site.name, rules):
+            while shipment.state.rules == rules and not (shipment.is_over or run.stopping.is_set()):
+                if time.monotonic() - looked_at > _LOOK_SECONDS:
+                    _look(site, membership)
+                    looked_at = time.monotonic()
+                shipment.flow()
 
 
 def capture(run: Run) -> None:
-    serve_sites("capture", run, capture_site)
+    memberships = {(group, name): Membership(run.settings, group) for group, name in run.sites}
+    serve_sites("capture", run, partial(_capture_site, memberships))
 
 
 if __name__ == "__main__":

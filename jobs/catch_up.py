@@ -14,7 +14,7 @@ from mqtwin.jobs.logs import log
 from mqtwin.jobs.replay import send
 from mqtwin.jobs.segments import PART_BYTES, Part, Planner
 from mqtwin.schemas.control import Role
-from mqtwin.schemas.errors import IntegrityError, UnavailableError
+from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
@@ -22,29 +22,47 @@ from mqtwin.schemas.route import Leg, next_leg
 
 
 def catch_up(site: Site, kafka: Log, table: EventTable | None, goal: Ledger) -> Position:
-    """Apply all that `goal` has accepted, up to its cuts. Returns the site's position."""
-    with contextlib.closing(Planner()) as planner:
-        while True:
-            state = site.state()
-            leg = next_leg(goal, site.name, state.position) if state.role == Role.STANDBY else None
-            if leg is None:
-                return state.position
-            try:
-                stored = Ledger(site.group) if table is None else table.refresh().ledger
-                epoch = stored.find(leg.epoch)
-                held = Leg(leg.epoch, leg.after, min(leg.until, epoch.head if epoch else 0))
-                if table is not None and held.until > held.after:
-                    log.info("applying %d events from Delta, compacted", held.until - held.after)
-                    send(site, state.position, leg, planner.parts(table, held))
-                    continue
-            except (IntegrityError, UnavailableError) as error:
-                site.state()  # raises in turn if it is the site that failed
-                log.warning("%s; going on with Kafka alone", error)
-                table = None
+    """Apply at least all that `goal` has accepted, up to its cuts. Returns the site's position."""
+    while True:
+        state = site.state()
+        leg = next_leg(goal, site.name, state.position) if state.role == Role.STANDBY else None
+        if leg is None:
+            return state.position
+        try:
+            stored = Ledger(site.group) if table is None else table.refresh().ledger
+            if table is not None and _apply_from_delta(site, state.position, leg, table, stored):
                 continue
-            start = stored.copy() if stored.topic_id else kafka.origin() or stored
-            log.info("applying %d events from Kafka", leg.until - leg.after)
-            send(site, state.position, leg, raw_parts(kafka, start, leg))
+        except Exception as error:  # whatever is wrong with Delta or DuckDB, Kafka has it all
+            site.state()  # raises in turn if it is the site that failed
+            log.warning("%s; going on with Kafka alone", error)
+            table = None
+            continue
+        start = stored.copy() if stored.topic_id else kafka.origin() or stored
+        if (begun := start.find(leg.epoch)) and min(begun.head, leg.until) > leg.after:
+            raise _beyond_the_log(leg)
+        log.info("applying %d events from Kafka", leg.until - leg.after)
+        send(site, state.position, leg, raw_parts(kafka, start, leg))
+
+
+def _apply_from_delta(
+    site: Site, applied: Position, leg: Leg, table: EventTable, stored: Ledger
+) -> bool:
+    """False if Delta has none of the leg."""
+    epoch = stored.find(leg.epoch)
+    if epoch is None or min(leg.until, epoch.head) <= leg.after:
+        return False
+    # Spark may have dropped a message that is pending at the leg's end and removed after it. So if
+    # Delta has come further, the standby is whole again only at Delta's cut.
+    whole = Leg(leg.epoch, leg.after, max(leg.until, epoch.cut))
+    held = Leg(leg.epoch, leg.after, min(whole.until, epoch.head))
+    log.info("applying %d events from Delta, compacted", held.until - held.after)
+    with contextlib.closing(Planner()) as planner:
+        send(site, applied, whole, planner.parts(table, held))
+    return True
+
+
+class BeyondTheLogError(IntegrityError):
+    """Kafka has been trimmed past events that a standby needs, so only Delta has them."""
 
 
 def raw_parts(kafka: Log, ledger: Ledger, leg: Leg) -> Iterator[Part]:
@@ -69,7 +87,11 @@ def raw_parts(kafka: Log, ledger: Ledger, leg: Leg) -> Iterator[Part]:
             if size >= PART_BYTES:
                 yield Part(frame.last, frames)
                 frames, size = [], 0
-    raise IntegrityError(
+    raise _beyond_the_log(leg)
+
+
+def _beyond_the_log(leg: Leg) -> BeyondTheLogError:
+    return BeyondTheLogError(
         f"the log no longer has the events up to {leg.end}, and Delta cannot give them; "
         "restore `storage`, and try again"
     )

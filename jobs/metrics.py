@@ -22,6 +22,14 @@ SLOWED = Gauge("mqtwin_producers_slowed", "1 under flow control, or a full outbo
 CAPTURED_EVENTS = Counter("mqtwin_captured_events", "Events that Kafka has confirmed", _SITE)
 CAPTURED_BYTES = Counter("mqtwin_captured_bytes", "Their frames, before compression", _SITE)
 
+SERVING = Gauge("mqtwin_site_serving", "1 while the site takes clients", _SITE)
+PRIMARY_EPOCH = Gauge("mqtwin_primary_epoch", "The epoch that the site leads, or else 0", _SITE)
+LEASE_SECONDS = Gauge("mqtwin_lease_seconds", "The length of a primary's lease, or else 0", _SITE)
+LEASE_SOURCE_UP = Gauge(
+    "mqtwin_lease_source_up", "1 while that source can renew the lease", [*_SITE, "source"]
+)
+OUTBOX_FILL = Gauge("mqtwin_outbox_fill_ratio", "The outbox's size, as a share of its room", _SITE)
+
 HALTED = Gauge("mqtwin_halted", "1 while a hole, fork or break holds the group", _GROUP)
 REJECTS = Gauge("mqtwin_rejected_records", "Records that could not be read", _GROUP)
 BACKLOG = Gauge("mqtwin_compact_backlog_records", "Records in Kafka and not in Delta", _GROUP)

@@ -8,7 +8,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mqtwin.connectors.broker import Site
 from mqtwin.jobs.logs import log
@@ -44,8 +44,9 @@ class Backlog:
 
 
 @contextlib.contextmanager
-def pacing(settings: Settings, group: str, name: str) -> Iterator[None]:
-    limits, leaving = settings.groups[group].flow_control, threading.Event()
+def pacing(settings: Settings, group: str, name: str, rules: Mapping[str, str]) -> Iterator[None]:
+    """Under the primary's own rules, which a stale settings file cannot weaken."""
+    limits, leaving = FlowControlSettings.in_force(rules), threading.Event()
     if limits is not None:
         arguments = settings, group, name, limits, leaving
         threading.Thread(target=_watch, args=arguments, daemon=True).start()

@@ -21,8 +21,10 @@ from mqtwin.jobs.heartbeats import Heartbeats
 from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
 from mqtwin.jobs.logs import log
 from mqtwin.jobs.segments import Part, Planner
+from mqtwin.jobs.site_metrics import show_safety
+from mqtwin.jobs.succession import Succession
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Role
+from mqtwin.schemas.control import Bookmark, Role
 from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.route import Leg, next_leg
@@ -61,26 +63,32 @@ def send(
         return applied if sending is None or sending.result() else None
 
 
-def replay_site(run: Run, group: str, name: str) -> None:
+def _replay_site(successions: dict[str, Succession], run: Run, group: str, name: str) -> None:
     with (
         Site(run.settings, group, name, job="replay") as site,
         contextlib.closing(Planner()) as planner,
         Heartbeats(run.settings, group, name) as heartbeats,
     ):
         try:
-            _follow(run, site, planner, heartbeats)
+            _follow(run, site, planner, heartbeats, successions[group])
         finally:
+            show_safety(group, name, None)
             metrics.forget(group, name, *_GAUGES)
 
 
-def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> None:
+def _follow(
+    run: Run, site: Site, planner: Planner, heartbeats: Heartbeats, succession: Succession
+) -> None:
     table = EventTable(run.settings, site.group)
     lookout = Lookout(Folder(run.settings, site.group), site.name)
     applied: Position | None = None
+    log_mark: Bookmark | None = None
     sent_at = looked_at = opened_at = time.monotonic()
     while not run.stopping.is_set():
         if applied is None or time.monotonic() - looked_at >= _LOOK_SECONDS:
-            state, looked_at = site.state(), time.monotonic()
+            state, looked_at = site.state(log_mark), time.monotonic()
+            show_safety(site.group, site.name, state)
+            succession.check(site, state, table)
             lookout.saw(state.role, state.position)
             if state.role != Role.STANDBY:
                 applied = None
@@ -92,6 +100,8 @@ def _follow(run: Run, site: Site, planner: Planner, heartbeats: Heartbeats) -> N
                 log.info("replaying to site %s from %s", site.name, state.position)
             applied = state.position
         ledger = table.refresh().ledger
+        # The standby times how long this has stood, which a failover need not wait again.
+        log_mark = Bookmark(ledger.topic_id, ledger.epoch.renewed_offset)
         leg = next_leg(ledger, site.name, applied)
         _measure(site, table, leg)
         if leg is not None:
@@ -126,7 +136,7 @@ def _count(site: Site, part: Part) -> None:
 
 
 def replay(run: Run) -> None:
-    serve_sites("replay", run, replay_site)
+    serve_sites("replay", run, partial(_replay_site, {each: Succession() for each in run.groups}))
 
 
 if __name__ == "__main__":

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mqtwin.connectors.delta import EventTable, arrow_schema
-from mqtwin.connectors.scratch import load, scratch_database
+from mqtwin.connectors.scratch import load, scratch_database, scratch_failures
 from mqtwin.schemas import columns, tables
+from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.route import Leg, refuse_below
 
@@ -76,16 +77,18 @@ class Planner:
     def __init__(self, part_bytes: int = PART_BYTES) -> None:
         self._part_bytes = part_bytes
         self._resources = contextlib.ExitStack()
-        self._database = self._resources.enter_context(scratch_database())
+        with scratch_failures():
+            self._database = self._resources.enter_context(scratch_database())
 
     def close(self) -> None:
-        self._resources.close()
+        with contextlib.suppress(UnavailableError), scratch_failures():
+            self._resources.close()
 
     def parts(self, table: EventTable, leg: Leg) -> Iterator[Part]:
         """The parts of a leg, the last of which ends at its end. The table must hold it all."""
         _check_whole(table, leg)
         after = leg.after
-        for chosen, is_last in self._choose(table, leg):
+        for chosen, is_last in self._choices(table, leg):
             events = _read(table, leg, chosen)
             last = leg.until if is_last else chosen["sequence"][-1].as_py()
             counts = pc.value_counts(events["destination"]).to_pylist()
@@ -93,6 +96,10 @@ class Planner:
             segments = [columns.encode(header, events)] if after < last else []
             yield Part(last, segments, Counter({each["values"]: each["counts"] for each in counts}))
             after = last
+
+    def _choices(self, table: EventTable, leg: Leg) -> Iterator[tuple[pa.Table, bool]]:
+        with scratch_failures():
+            yield from self._choose(table, leg)
 
     def _choose(self, table: EventTable, leg: Leg) -> Iterator[tuple[pa.Table, bool]]:
         """Each part's sequences, and whether it is the last. There is at least one, if empty."""

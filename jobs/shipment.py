@@ -10,29 +10,36 @@ For each handful of frames:
 On a long link several handfuls are in step 2 at once, and they leave it in order. A crash before
 step 4 repeats frames, which every reader drops. A seal found in step 3 fences the site, and its
 frames stay in its outbox. Finding none renews its lease, from before step 2.
+
+A read alone renews nothing, as a leader that is cut off can answer it with an old end. So when a
+primary has no frames and lacks promises, a heartbeat takes their place. Where the log has lost
+records that could have been a seal, nothing is confirmed or renewed until other evidence is there.
 """
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from mqtwin.connectors.broker import MAX_FETCH_BYTES, Site
-from mqtwin.connectors.kafka import Delivery, Log
+from mqtwin.connectors.kafka import Delivery, Extent, Log
 from mqtwin.jobs import metrics
 from mqtwin.jobs.logs import log
 from mqtwin.jobs.window import Window
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role, SiteState
-from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
-from mqtwin.schemas.ledger import Epoch
+from mqtwin.schemas.errors import IntegrityError, MqtwinError, RefusedError, UnavailableError
+from mqtwin.schemas.ledger import Epoch, Ledger
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
 
 _WAIT_SECONDS = 0.25
 # Frames that arrive within this time share one round trip. It adds as much to the exposure.
 _GATHER_SECONDS = 0.004
+_HEARTBEATS_PER_LEASE = 4
+_OPEN_RETRY_SECONDS = 5.0
 
 
 class _Handful(NamedTuple):
@@ -41,6 +48,8 @@ class _Handful(NamedTuple):
     size: int
     clock: str
     """The site's, from before the append."""
+    terms_version: int = 0
+    """Of the terms that it states, if it is such a heartbeat."""
 
 
 class Shipment:
@@ -49,6 +58,9 @@ class Shipment:
         self._kafka = kafka
         self._bookmark = state.bookmark
         self._unsealed_since = ""
+        self._renewed_at = self._tried_to_open_at = -math.inf
+        self._terms_sent = self._terms_logged = 0
+        self._owes_heartbeat = False
         self._in_flight: list[_Handful] = []
         self._window = Window()
         self.state = state
@@ -70,7 +82,15 @@ class Shipment:
             notice = records.notice_of_break(site.group, epoch, site.name, self.state.broken)
             self._kafka.append([notice])
             log.error("site %s: %s; run `mqtwin reseed`", site.name, self.state.broken)
-        self._vouch()
+        self._open_if_closed()
+
+    def announce(self) -> None:
+        """Write the site's terms to the log, and tell it when they are there."""
+        self._look_for_seal()
+        if not self.is_over:
+            self._send_heartbeat()
+            self._land()
+            self._tell_site()
 
     def step(self, wait_seconds: float) -> None:
         """Ship one handful, and wait until Kafka has it."""
@@ -90,8 +110,17 @@ class Shipment:
         goal = self._site.barrier().position
         while not self.is_over and self.confirmed < goal:
             self.step(0)
+        self._tell_site()
+
+    def _tell_site(self) -> None:
         if not self.is_over:
-            self._site.fetch(self.confirmed, confirm=self._bookmark, max_bytes=0)
+            self._site.fetch(
+                self.confirmed,
+                confirm=self._bookmark,
+                max_bytes=0,
+                since=self._unsealed_since,
+                terms_logged=self._terms_logged,
+            )
 
     def _take(self, wait_seconds: float, gather_seconds: float) -> None:
         was_broken = self.state.broken
@@ -103,18 +132,42 @@ class Shipment:
             wait_seconds=wait_seconds,
             gather_seconds=gather_seconds,
             since=self._unsealed_since,
+            terms_logged=self._terms_logged if self._terms_logged > self.state.terms_logged else 0,
         )
         if not self.state.has_led(self.confirmed.epoch) or self.state.broken != was_broken:
             self.is_over = True
             return
         # Another capture may have confirmed more; a site that has restarted, less.
         self.confirmed = Position(self.confirmed.epoch, self.state.confirmed)
-        if self._is_closed():
-            self.begin()
-        elif frames:
+        if frames:
             self._ship(frames)
         elif not self._in_flight:
             self._look_for_seal()
+        self._open_if_closed()
+        if not self.is_over and self._needs_heartbeat():
+            self._send_heartbeat()
+
+    def _needs_heartbeat(self) -> bool:
+        state = self.state
+        if state.role != Role.PRIMARY:
+            return False
+        if self._owes_heartbeat or state.terms_version > max(state.terms_logged, self._terms_sent):
+            return True
+        period_seconds = state.lease_ms / 1000 / _HEARTBEATS_PER_LEASE
+        is_due = time.monotonic() - self._renewed_at > period_seconds
+        return is_due and state.lease_applies and not (state.promised or self._in_flight)
+
+    def _send_heartbeat(self) -> None:
+        state, site = self.state, self._site
+        version = state.terms_version if state.terms_version > state.terms_logged else 0
+        heartbeat = records.primary_heartbeat(
+            site.group, site.name, self.confirmed.epoch, state.terms if version else None, version
+        )
+        end = self._in_flight[-1].end if self._in_flight else self.confirmed
+        with self._appending():
+            delivery = self._kafka.begin_append([heartbeat])
+        self._in_flight.append(_Handful(delivery, end, 0, state.clock, version))
+        self._terms_sent, self._owes_heartbeat = version, False
 
     def _ship(self, frames: Sequence[bytes]) -> None:
         newest = records.read_header(frames[-1])
@@ -137,15 +190,24 @@ class Shipment:
             start = self._bookmark.offset
             if offsets == list(range(start, start + len(offsets))):
                 self._bookmark = Bookmark(self._bookmark.topic_id, start + len(offsets))
-                self._unsealed_since = landed[-1].clock
             elif len(landed) < len(self._in_flight) and min(offsets) >= start:
-                self._look_for_seal(max(offsets) + 1, landed[-1].clock)
+                self._look_for_seal(max(offsets) + 1)
             else:  # offsets that are unknown, or of another topic, bound nothing
                 landed = self._await_kafka(None)
                 self._look_for_seal()
         del self._in_flight[: len(landed)]
         if not self.is_over:
             self._count(landed[-1].end, sum(handful.size for handful in landed))
+            self._renew(landed)
+
+    def _renew(self, landed: list[_Handful]) -> None:
+        """From those that are known to lie in the part of the log that was read."""
+        for handful in landed:
+            if all(0 <= offset < self._bookmark.offset for offset in handful.delivery.offsets):
+                self._unsealed_since, self._renewed_at = handful.clock, time.monotonic()
+                self._terms_logged = max(self._terms_logged, handful.terms_version)
+            elif handful.terms_version:
+                self._terms_sent = 0
 
     def _await_kafka(self, seconds: float | None) -> list[_Handful]:
         self._kafka.await_appends([handful.delivery for handful in self._in_flight], seconds)
@@ -158,6 +220,7 @@ class Shipment:
             yield
         except MqtwinError:
             self._in_flight.clear()
+            self._terms_sent = 0
             raise
 
     def _count(self, end: Position, size: int) -> None:
@@ -167,11 +230,12 @@ class Shipment:
         self._window.delivered(size, time.monotonic())
         self.confirmed = max(self.confirmed, end)
 
-    def _look_for_seal(self, before: int | None = None, clock: str = "") -> None:
-        """Up to an offset that was written after `clock`; or else to the log's end."""
+    def _look_for_seal(self, before: int | None = None) -> None:
+        """Up to an offset, or else to the log's end."""
         extent = self._kafka.extent()
         start, end = self._bookmark.offset, extent.high
-        if self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= end:
+        has_gap = self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= end
+        if has_gap:
             start = extent.low
         elif before is not None:
             end = min(before, end)
@@ -181,7 +245,8 @@ class Shipment:
             header = entry.header
             if not isinstance(header, Header) or header.group != self._site.group:
                 continue
-            begun = {"seal": header.epoch + 1, "frame": header.epoch}.get(header.kind, 0)
+            begun = header.epoch + (header.kind == "seal")
+            has_gap = has_gap and not self._closes_gap(header, extent)
             if isinstance(owed, Header) and header.kind == "seal" and begun == epoch:
                 if header.site != owed.site:  # without the log, two can be given one epoch
                     newest = Epoch.begun_by(header, entry.offset)
@@ -191,12 +256,39 @@ class Shipment:
                 newest = Epoch.begun_by(header, entry.offset)
             has_frames |= header.kind == "frame" and begun == epoch
         if newest is None:
+            if has_gap:
+                self._pass_gap()
             self._bookmark = Bookmark(extent.topic_id, end)
-            self._unsealed_since = clock or self.state.clock
         elif end < extent.high:
             self._look_for_seal()  # what follows the seal decides what it means
         else:
             self._end(newest, has_frames, extent.topic_id)
+
+    def _closes_gap(self, record: Header, extent: Extent) -> bool:
+        """True for a record which shows that no seal for the site's epoch has vanished."""
+        bookmark = self._bookmark
+        if record.kind != "seal" or record.epoch + 1 != self.confirmed.epoch:
+            return False
+        if not bookmark.topic_id:
+            return bool(self.state.owed_seal)  # it was promoted without the log
+        if "ledger" not in record.attributes or bookmark.offset > extent.high:
+            return False
+        trimmed = Ledger.from_json(record.attributes["ledger"])
+        is_same_log = bookmark.topic_id == trimmed.topic_id == extent.topic_id
+        return is_same_log and trimmed.offset >= extent.low
+
+    def _pass_gap(self) -> None:
+        """Goes on only if something other than the log shows that the site was not replaced."""
+        state = self.state
+        stands = state.serving and (state.promised or state.alone or not state.lease_applies)
+        if state.role == Role.PRIMARY and not stands:
+            name = self._site.name
+            raise IntegrityError(
+                f"the log has lost records, so it cannot show that site {name} was not replaced; "
+                f"see `mqtwin status`, and if no other site was promoted, run `mqtwin open {name} "
+                "--alone`"
+            )
+        self._owes_heartbeat = True  # so that an older primary finds this epoch in the log
 
     def _end(self, newest: Epoch, has_frames: bool, topic_id: str) -> None:
         self.is_over = True
@@ -206,18 +298,27 @@ class Shipment:
         if newest.site != site.name or state.role != Role.PRIMARY:
             site.fence(self.confirmed.epoch, sealed=True)
             log.warning("site %s is fenced: site %s has taken over", site.name, newest.site)
-        elif newest.seeded and not has_frames:
-            site.promote(newest, topic_id, state.position, self.state.clock)  # a reseed was killed
+        elif newest.seeded and not has_frames:  # a reseed was killed
+            site.promote(newest, topic_id, state.position, peers=newest.members or ())
         else:
             raise IntegrityError(
                 f"fork: site {site.name} is in epoch {self.confirmed.epoch}, and the log has "
                 "seen it in a later one, so its store was restored; run `mqtwin reseed`"
             )
 
-    def _is_closed(self) -> bool:
-        return self.state.role == Role.PRIMARY and not self.state.serving
-
-    def _vouch(self) -> None:
-        if self._is_closed():
+    def _open_if_closed(self) -> None:
+        is_closed = self.state.role == Role.PRIMARY and not self.state.serving
+        is_due = time.monotonic() - self._tried_to_open_at > _OPEN_RETRY_SECONDS
+        if self.is_over or not (is_closed and is_due):
+            return
+        self._tried_to_open_at = time.monotonic()
+        self._send_heartbeat()
+        self._land()
+        if self.is_over:
+            return
+        try:
             self.state = self._site.vouch(self.confirmed.epoch, self._unsealed_since)
+        except RefusedError as refusal:  # its frames are still shipped
+            log.error("%s", refusal)
+        else:
             log.info("the log has no seal for site %s", self._site.name)

@@ -1,5 +1,6 @@
 """Tries every link of a group, and says what would go wrong in a failover."""
 
+import itertools
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -7,15 +8,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from mqtwin.connectors.broker import Site
-from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
+from mqtwin.jobs.impatient import ImpatientTable
 from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.settings import GroupSettings, Settings
-from mqtwin.schemas.topic import weaknesses
+from mqtwin.schemas.topic import extra_partitions, weaknesses
 from mqtwin.schemas.versions import ActiveMq, is_tested
-from mqtwin.survey import LOOK_SECONDS
+from mqtwin.survey import LOOK_SECONDS, STORAGE_SECONDS
 from mqtwin.wait import wait
 
 
@@ -49,6 +50,11 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
             if not is_tested(version):
                 text = f"ActiveMQ {version} is untested; the tested ones are {', '.join(ActiveMq)}"
                 yield Finding(Level.WARNING, f"site {name}", text)
+            if state.vitals.obstacle:
+                text = f"it could not open to clients, as {state.vitals.obstacle}"
+                yield Finding(Level.FAILED, f"site {name}", text)
+    yield from _peer_links(settings, group, states)
+    yield _lease(settings.groups[group])
     primary = next((name for name, state in states.items() if state.role == Role.PRIMARY), None)
     links = [*_topic(settings, group, is_enabled=primary is not None), _storage(settings, group)]
     yield from links
@@ -71,6 +77,43 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
         yield send_canary(settings, group, primary, standbys, timeout_seconds)
 
 
+def _peer_links(
+    settings: Settings, group: str, states: Mapping[str, SiteState]
+) -> Iterator[Finding]:
+    """In both directions, as any site may become the primary."""
+    level = Level.FAILED if settings.groups[group].lease else Level.WARNING
+    for name, peer in itertools.permutations(states, 2):
+        subject = f"link from {name} to {peer}"
+        if not (states[name].knows_promises and states[peer].knows_promises):
+            yield Finding(Level.WARNING, subject, "not tried; upgrade the plugin on both sites")
+            continue
+        try:
+            with Site(settings, group, name, LOOK_SECONDS) as site:
+                trouble = site.try_link_to(peer)
+        except MqtwinError as error:
+            trouble = str(error)
+        if trouble:
+            text = (
+                f"{trouble}. As the primary, site {name} would close whenever capture or Kafka is "
+                f"down; let its broker reach the endpoints of site {peer}"
+            )
+            yield Finding(level, subject, text)
+        else:
+            yield Finding(Level.OK, subject, "carries promises for the lease")
+
+
+def _lease(wanted: GroupSettings) -> Finding:
+    if not wanted.lease:
+        text = "off: a primary that is cut off goes on serving, so stop it before a failover"
+        return Finding(Level.WARNING, "lease", text)
+    return Finding(
+        Level.OK,
+        "lease",
+        f"{describe_seconds(wanted.lease)}. If one region holds both Kafka and a standby, losing "
+        "it stops the primary until `mqtwin open --alone`, so run Kafka in a third place",
+    )
+
+
 def _topic(settings: Settings, group: str, is_enabled: bool) -> list[Finding]:
     with Log(settings, group, LOOK_SECONDS) as kafka:
         subject = f"topic {kafka.topic}"
@@ -83,11 +126,13 @@ def _topic(settings: Settings, group: str, is_enabled: bool) -> list[Finding]:
             return [Finding(Level.FAILED, subject, str(error))]
     level = Level.WARNING if settings.sandbox else Level.FAILED
     weak = [Finding(level, subject, f"it can lose what it confirmed: {each}") for each in found]
+    if warning := extra_partitions(kafka.topic, kafka.partitions):
+        weak.append(Finding(Level.WARNING, subject, warning))
     return weak or [Finding(Level.OK, subject, "keeps what it confirms")]
 
 
 def _storage(settings: Settings, group: str) -> Finding:
-    table = EventTable(settings, group)
+    table = ImpatientTable(settings, group, STORAGE_SECONDS)
     try:
         checkpoint = table.refresh()
     except MqtwinError as error:
@@ -100,9 +145,11 @@ def _storage(settings: Settings, group: str) -> Finding:
 def _terms(wanted: GroupSettings, state: SiteState) -> Iterator[Finding]:
     if state.role == Role.PRIMARY and state.lease_ms != wanted.lease_ms:
         text = "it has changed, and takes effect with the next switchover, failover or reseed"
+        if not state.lease_ms:
+            text = "the primary has none yet; see `mqtwin status`"
         yield Finding(Level.WARNING, "lease", text)
     if state.role == Role.PRIMARY and state.rules != wanted.rules:
-        text = "`synchronous` or `outbox` is not in force; restart capture with these settings"
+        text = "the primary's safeguards are not those of these settings; run `mqtwin reconfigure`"
         yield Finding(Level.FAILED, "rules", text)
 
 

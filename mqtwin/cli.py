@@ -29,7 +29,7 @@ app = _verbs(
     *(local.demo, starting.init, starting.plugin, looking.check, roles.enable, local.run),
     *(looking.status, looking.wait, looking.verify, roles.reseed, roles.disable),
     *(promoting.switchover, promoting.failover, roles.rejoin, promoting.drill),
-    *(roles.open_, roles.purge_outbox),
+    *(roles.open_, roles.reconfigure, roles.purge_outbox),
     *(local.submit_line, history.audit, history.maintain, history.trace, history.restore),
 )
 app.add_typer(

@@ -21,7 +21,7 @@ from rich.table import Table
 from mqtwin import display
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
-from mqtwin.failover import failover
+from mqtwin.failover import carry_out, plan
 from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.sandbox.reaper import reaping
@@ -100,7 +100,10 @@ def run_demo(messages: int) -> Exit:
         sandbox.kill("east")
         say.print("4. mqtwin failover --to west", style="bold")
         started = time.monotonic()
-        done = failover(sandbox.settings, GROUP, "west")
+        chosen = plan(sandbox.settings, GROUP, "west")
+        for step in chosen.steps:
+            say.print(f"   {step}", markup=False)
+        done = carry_out(sandbox.settings, chosen)
         say.print(f"   {display.failover_lines(done)[0]} ({time.monotonic() - started:.1f} s)")
         say.print("5. Reading every message on west, as an ordinary client", style="bold")
         with StompClient(sandbox.layout.endpoints()["sites"]["west"]["stomp"]) as reader:

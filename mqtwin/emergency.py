@@ -4,31 +4,56 @@ import contextlib
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
+from mqtwin.disable import tell_log_of_disabling
+from mqtwin.jobs.shipment import Shipment
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Role
+from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.errors import MqtwinError, RefusedError, UnavailableError
 from mqtwin.schemas.settings import Settings
-from mqtwin.survey import LOOK_SECONDS, survey
+from mqtwin.survey import LOOK_SECONDS, STORAGE_SECONDS, Survey, survey
 
 
-def open_site(settings: Settings, group: str, name: str) -> bool:
-    """Open a primary that has started closed. False if the log could not confirm its epoch."""
+def open_site(settings: Settings, group: str, name: str, *, alone: bool = False) -> bool:
+    """Open a site that has started closed. False if only the operator's word allowed that."""
     with Site(settings, group, name) as site:
-        clock = site.state().clock
-        seen = survey(settings, group)
+        site.state()  # so that its own silence is told at once
+        seen = survey(settings, group, storage_seconds=STORAGE_SECONDS)
         state = site.state()
-        if state.role != Role.PRIMARY:
-            raise RefusedError(f"site {name} is {state.role}, not a primary; see `mqtwin status`")
-        if seen.shows_replaced(name, state):
-            raise RefusedError(f"site {name} has been replaced; run `mqtwin rejoin {name}`")
-        if state.lease_ms and seen.logged is None:
+        _refuse_to_open(seen, name, state)
+        if state.role == Role.PRIMARY and seen.logged is not None:
+            with Log(settings, group, LOOK_SECONDS) as kafka, contextlib.suppress(MqtwinError):
+                Shipment(site, kafka, state).begin()
+            _refuse_to_open(seen, name, state := site.state())
+        if state.serving and (seen.logged is not None or not alone):
+            return not state.alone
+        if not alone:
             raise RefusedError(
-                f"site {name} has a lease, on which a failover relies, and Kafka cannot renew it; "
-                f"bring Kafka back, or end replication with `mqtwin disable {name}`"
+                f"neither Kafka nor the standbys show that site {name} may serve. If you are sure "
+                "that no other site was promoted, and that none will be, add --alone"
             )
-        if not site.vouch(state.position.epoch, clock if seen.logged else "").serving:
-            raise UnavailableError(f"site {name} restarts; run this again when it is up")
-    return seen.logged is not None
+        if state.role == Role.UNASSIGNED:
+            site.release(force=False)
+            if seen.logged is not None and seen.logged.epoch.site == name:
+                tell_log_of_disabling(settings, site, seen.logged.epoch.number)
+        elif not site.open_alone(state.position.epoch).serving:
+            _refuse_to_open(seen, name, site.state())
+            raise UnavailableError(f"site {name} has not opened; see its log, and run this again")
+    return False
+
+
+def _refuse_to_open(seen: Survey, name: str, state: SiteState) -> None:
+    """What is known to be wrong, no operator's word puts right."""
+    if state.role == Role.STANDBY:
+        raise RefusedError(f"site {name} is a standby; `mqtwin failover --to {name}` opens it")
+    if state.role == Role.PRIMARY and seen.shows_replaced(name, state):
+        raise RefusedError(f"site {name} has been replaced; run `mqtwin rejoin {name}`")
+    if state.role == Role.FENCED:
+        raise RefusedError(f"site {name} is fenced, not a primary; see `mqtwin status`")
+    for other, own in seen.sites.items():
+        if other != name and own.serving and own.role == Role.PRIMARY:
+            raise RefusedError(f"site {other} takes clients as the primary; see `mqtwin status`")
+    if state.vitals.obstacle:
+        raise RefusedError(f"site {name} cannot open to clients: {state.vitals.obstacle}")
 
 
 def purge_outbox(settings: Settings, group: str, name: str) -> int:

@@ -7,6 +7,7 @@
 5. Promote the standby. In a switchover, the old primary then becomes a standby where it is.
 
 Step 3 decides. After a crash at any step, the same command goes on from where the log says it is.
+A switchover that fails once it has closed the old primary opens that site again.
 """
 
 from collections.abc import Callable
@@ -14,17 +15,19 @@ from dataclasses import dataclass
 
 from mqtwin import gaps
 from mqtwin.gaps import LastExposure
-from mqtwin.handover import Handover, view_for
-from mqtwin.schemas import roles
+from mqtwin.handover import Handover, look_for_change, view_for
+from mqtwin.schemas import rivals, roles
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds, describe_time
-from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.errors import MqtwinError, RefusedError
 from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import now_ms
-from mqtwin.schemas.roles import Action, Intent, Step, View
+from mqtwin.schemas.rivals import View
+from mqtwin.schemas.roles import Action, Intent, Step
 from mqtwin.schemas.settings import Settings
-from mqtwin.survey import Survey, survey
+from mqtwin.survey import Survey
+from mqtwin.turn_back import turn_back
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,22 @@ class Plan:
     fault: str = ""
 
 
-def failover(settings: Settings, group: str, to: str, accept_data_loss: bool = False) -> Failover:
-    return carry_out(settings, plan(settings, group, to, accept_data_loss=accept_data_loss))
+def failover(
+    settings: Settings,
+    group: str,
+    to: str,
+    accept_data_loss: bool = False,
+    *,
+    old_primary_is_stopped: bool = False,
+) -> Failover:
+    chosen = plan(
+        settings,
+        group,
+        to,
+        accept_data_loss=accept_data_loss,
+        old_primary_is_stopped=old_primary_is_stopped,
+    )
+    return carry_out(settings, chosen)
 
 
 def switchover(settings: Settings, group: str, to: str) -> Failover:
@@ -69,10 +86,11 @@ def plan(
     *,
     planned: bool = False,
     accept_data_loss: bool = False,
+    old_primary_is_stopped: bool = False,
     decided_at: int | None = None,
 ) -> Plan:
     """Changes nothing. `decided_at` is when the operator gave the command, in milliseconds."""
-    seen = survey(settings, group)
+    seen = look_for_change(settings, group, to, planned=planned)
     view = view_for(seen, to)
     epoch = view.ledger.epoch
     # A seal from after `now` is another machine's clock, and would refuse every command.
@@ -81,16 +99,30 @@ def plan(
             f"site {epoch.site} was given epoch {epoch.number} at {describe_time(epoch.began)}, "
             "after this command began; see `mqtwin status`"
         )
-    intent = Intent(to, epoch.number, planned, accept_data_loss)
+    intent = Intent(to, epoch.number, planned, accept_data_loss, old_primary_is_stopped)
     return Plan(seen, intent, _describe(view, intent, roles.next_step(intent, view)), view.fault)
 
 
 def carry_out(
     settings: Settings, chosen: Plan, before_step: Callable[[Step], None] = lambda _: None
 ) -> Failover:
-    with Handover(settings, chosen.seen, chosen.intent) as handover:
-        view = handover.run(before_step)
+    home = _primary_before(chosen)
+    try:
+        with Handover(settings, chosen.seen, chosen.intent) as handover:
+            view = handover.run(before_step)
+    except MqtwinError as error:
+        if not (chosen.intent.planned and home):
+            raise
+        outcome = turn_back(settings, chosen.seen.group, chosen.intent, home)
+        raise type(error)(". ".join(filter(None, [str(error), outcome]))) from error
     return _report(settings, chosen, handover, view)
+
+
+def _primary_before(chosen: Plan) -> str | None:
+    ledger = chosen.seen.logged
+    if ledger is None or ledger.epoch.site != chosen.intent.to:
+        return ledger.epoch.site if ledger else None
+    return next((each.site for each in reversed(roles.replaced_epochs(ledger))), None)
 
 
 def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) -> Failover:
@@ -115,15 +147,20 @@ def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) ->
         if epoch.site in view.sites:
             return not view.sites[epoch.site].serving
         known = handover.last_states.get(epoch.site)
-        has_lapsed = bool(epoch.lease_ms) and not view.sites[new.site].owed_seal  # it was outwaited
+        has_lapsed = not (
+            chosen.intent.old_primary_is_stopped
+            or rivals.why_unbounded(epoch, new.site)
+            or view.sites[new.site].owed_seal
+        )
         return has_lapsed or (known is not None and known.role == Role.FENCED)
 
+    is_exposed = stranded is None and not chosen.seen.storage_error
     return Failover(
         *(new.site, new.number, old.site, str(Position(held.number, held.cut))),
         fenced=all(map(is_closed, replaced)),
         stranded_events=stranded,
         given_up=given_up or None,
-        last_exposure=gaps.last_exposure(settings, ledger.group, old) if stranded is None else None,
+        last_exposure=gaps.last_exposure(settings, ledger.group, old) if is_exposed else None,
         old_role=state.role if state is not None else None,
     )
 
@@ -135,7 +172,7 @@ def _describe(view: View, intent: Intent, first: Step | None) -> list[str]:
         return [f"Nothing: site {to} is the primary already."]
     if first.action not in (Action.FENCE, Action.DRAIN, Action.SEAL):
         return [f"Finish the change to site {to}, which was given epoch {ledger.epoch.number}."]
-    old, lease = view.sites.get(name), ledger.epoch.lease_ms / 1000
+    old = view.sites.get(name)
     steps = []
     if old is not None and old.has_led(ledger.epoch.number):
         steps.append(f"Close site {name} to clients, and move its last commits to Kafka.")
@@ -143,9 +180,13 @@ def _describe(view: View, intent: Intent, first: Step | None) -> list[str]:
         steps.append(f"GIVE UP DATA: {loss}.")
     steps.append(f"Seal epoch {ledger.epoch.number}, which Kafka now has up to {ledger.cut}.")
     steps.append(f"Bring site {to} there, from {view.sites[to].position}.")
-    if old is None and lease:
-        steps.append(f"Wait {describe_seconds(lease)}, until the lease of site {name} has ended.")
-    elif old is None:
-        steps.append(f"Go on although site {name} does not answer, and may still take clients.")
+    if silent := " and ".join(dict.fromkeys(each.site for each in rivals.silent_rivals(view, to))):
+        if intent.old_primary_is_stopped:
+            steps.append(f"Take your word that site {silent} is stopped, and do not wait for it.")
+        elif seconds := rivals.seconds_to_outwait(view, to):
+            wait = f"Wait about {describe_seconds(max(round(seconds), 1))}"
+            steps.append(f"{wait}, until the lease of site {silent} has ended.")
+        else:
+            steps.append(f"Do not wait: the lease of site {silent} has ended already.")
     steps.append(f"Open site {to} to clients.")
     return steps + [f"Restart site {name} as a standby."] * (intent.planned and name != to)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.sightings import last_sighting
 from mqtwin.connectors.storage import Folder
+from mqtwin.jobs.background import within
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import INTERNAL
-from mqtwin.schemas.errors import RefusedError, UnavailableError
+from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.ledger import Epoch, Ledger
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import age_of
@@ -36,7 +37,10 @@ class LastExposure:
 
 
 def last_exposure(settings: Settings, group: str, epoch: Epoch) -> LastExposure | None:
-    seen = last_sighting(Folder(settings, group), epoch.site)
+    try:
+        seen = within(LOOK_SECONDS, lambda: last_sighting(Folder(settings, group), epoch.site))
+    except TimeoutError:
+        return None
     if seen is None or seen.position.epoch != epoch.number:
         return None
     return LastExposure(max(seen.position.sequence - epoch.cut, 0), age_of(seen.time))
@@ -52,7 +56,7 @@ def exposure(settings: Settings, seen: Survey, logged: Ledger) -> Gap:
     if events == 0:
         return Gap(0, 0.0)
     with (
-        contextlib.suppress(UnavailableError, RefusedError),
+        contextlib.suppress(MqtwinError),
         Site(settings, seen.group, str(seen.primary), LOOK_SECONDS) as site,
     ):
         _, frames = site.fetch(logged.head, max_bytes=1)

@@ -18,6 +18,7 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.logs import log
+from mqtwin.jobs.membership import add_members
 from mqtwin.reseed import reseed
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import PARKED, Role, SiteState
@@ -56,6 +57,7 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
     seen, ledger = _look(settings, group, name)
     done, state = Rejoined(name), seen.sites[name]
     if state.role == Role.STANDBY:
+        add_members(settings, group, ledger.epoch.site, [name])
         return done
     with Site(settings, group, name) as old, Site(settings, group, ledger.epoch.site) as primary:
         if state.has_outbox:
@@ -63,6 +65,7 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
             if can_stand_down(seen.view(ledger), name):
                 old.stand_down(state.position)
                 old.await_state(lambda now: not now.loaded, "as a standby")
+                add_members(settings, group, primary.name, [name])
                 return done
             source = _Stranded(old, state, seen.table, ledger)
             done.stranded_events = source.span.until - source.span.after
@@ -79,6 +82,9 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
 
 def _look(settings: Settings, group: str, name: str) -> tuple[Survey, Ledger]:
     seen = survey(settings, group)
+    for error in filter(None, map(seen.errors.get, (name, seen.primary or name))):
+        if not isinstance(error, UnavailableError):
+            raise error
     if seen.logged is None or seen.stored is None or {name, seen.primary} & seen.silent.keys():
         causes = filter(None, [seen.log_error, seen.storage_error, *seen.silent.values()])
         raise UnavailableError(f"{'; '.join(causes)}. Nothing was changed")

@@ -11,11 +11,14 @@ After a crash at any step, run it again: a seed that is under way goes on.
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.jobs.logs import log
+from mqtwin.jobs.membership import add_members
 from mqtwin.schemas.control import CANARY, MERGED, POLICIES, Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Ledger
+from mqtwin.schemas.rivals import newest_epoch
 from mqtwin.schemas.roles import inherited
 from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.terms import RULE, Terms, strongest
 from mqtwin.survey import Survey, survey
 
 
@@ -42,7 +45,8 @@ def enable(
         _refuse_losses(settings, seen, leading[0], [] if accept_data_loss else added)
         for name in added:
             with Site(settings, group, name) as site:
-                site.stand_by()
+                site.stand_by(ledger.epoch.number)
+        add_members(settings, group, leading[0], [*standbys, *added])
         return seen.sites[leading[0]].position.epoch
     first = primary or next(iter(settings.groups[group].sites))
     return reseed(settings, group, accept_data_loss, first)
@@ -83,12 +87,16 @@ def reseed(
                 seen.sites[name] = site.fence(state.position.epoch, sealed=True)
             if state.role != Role.STANDBY:
                 refuse_losses([name])  # it has taken clients since it was looked at
-                site.stand_by()
+                site.stand_by(ledger.epoch.number)
+    add_members(settings, group, primary, others)
     return ledger.epoch.number
 
 
 def _look(settings: Settings, group: str, needs_all: bool = True) -> tuple[Survey, Ledger]:
     seen = survey(settings, group)
+    for error in seen.errors.values() if needs_all else ():
+        if not isinstance(error, UnavailableError):
+            raise error
     if seen.logged is None or (seen.silent and needs_all) or seen.primary in seen.silent:
         causes = "; ".join(filter(None, [seen.log_error, *seen.silent.values()]))
         raise UnavailableError(f"{causes}. Nothing was changed")
@@ -189,18 +197,22 @@ def _messages(settings: Settings, group: str, name: str, scope: str) -> dict[str
 
 
 def _begin(settings: Settings, seen: Survey, ledger: Ledger, primary: str) -> Ledger:
-    ended = max(ledger.epoch.number, *(state.position.epoch for state in seen.sites.values()))
-    scope = settings.groups[seen.group].scope
+    wanted, ended = settings.groups[seen.group], newest_epoch(seen.view(ledger))
+    others = seen.sites.keys() - {primary}
+    rules = strongest(seen.sites[primary].rules, wanted.rules)
+    terms = Terms(wanted.lease_ms, tuple(sorted(others)), rules)
     with Log(settings, seen.group) as kafka, Site(settings, seen.group, primary) as site:
-        ledger = kafka.seal(ledger, ended, primary, seeded=True, scope=scope)
+        state = site.state()  # the seal's append renews its lease from here
+        if state.vitals.obstacle:
+            raise RefusedError(f"site {primary} cannot open to clients: {state.vitals.obstacle}")
+        ledger = kafka.seal(ledger, ended, primary, terms, seeded=True, scope=wanted.scope)
         if ledger.epoch.site != primary or not ledger.epoch.seeded:
             raise RefusedError(
                 f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} meanwhile; "
                 "see `mqtwin status`"
             )
-        if (rule := settings.groups[seen.group].synchronous) and rule.on_timeout == "fail":
+        if rules.get(f"{RULE}on_timeout") == "fail":
             log.warning("synchronous destinations wait, and may time out, until the seed is whole")
         log.info("site %s begins epoch %d with a seed", primary, ledger.epoch.number)
-        state = seen.sites[primary]
-        site.promote(ledger.epoch, ledger.topic_id, state.position, state.clock)
+        site.promote(ledger.epoch, ledger.topic_id, state.position, state.clock, peers=others)
     return ledger

@@ -18,7 +18,7 @@ def plan_lines(settings: Settings, seen: Survey, steps: list[str]) -> list[str]:
     for name, state in seen.sites.items():
         clients = "open" if state.serving else "closed"
         lines.append(f"  site {name} is {state.role} at {state.position}, {clients} to clients")
-    lines += [f"  site {name} does not answer" for name in seen.silent]
+    lines += [f"  site {name} does not answer: {why}" for name, why in seen.silent.items()]
     lines.append(
         f"  Kafka has up to {seen.logged.cut}" if seen.logged else "  Kafka does not answer"
     )
@@ -43,7 +43,7 @@ def failover_lines(done: Failover) -> list[str]:
     elif not done.fenced:
         lines.append(
             f"Site {name} did not answer, so it is NOT known to be fenced. If it still runs, it "
-            "closes when its capture reads the log."
+            "closes when it hears of the new epoch from Kafka or from another site."
         )
     elif done.old_role is None and done.stranded_events is None:
         lines.append(f"Site {name} did not answer. Its lease has ended, so it is fenced.")

@@ -1,7 +1,7 @@
 # mqtwin's settings. ${NAME} comes from the environment. A relative path starts at this file.
 
 kafka:
-  # Kafka belongs outside the primary's region.
+  # Kafka belongs in a third place, apart from the primary's region and from the standby's.
   bootstrap: kafka-1.example.com:9092,kafka-2.example.com:9092
   # tls: {ca_file: ca.pem}
   # sasl: {user: mqtwin, password_file: kafka.password}
@@ -15,7 +15,7 @@ groups:
     # `mqtwin enable` makes this topic, unless it exists.
     topic: mqtwin.main
     sites:
-      # Each endpoint is the `listen` port of that broker's plugin.
+      # Each endpoint is the `listen` port of that broker's plugin. The other brokers connect to it too.
       east:
         endpoints: [broker.east.example.com:61620]
         password_file: east.password
@@ -28,8 +28,9 @@ groups:
     # exclude: ["orders.*.scratch"]
     # Sends and commits to these return only when Kafka has them.
     # synchronous: {destinations: ["payments.>"], timeout: 5s, on_timeout: fail}
-    # A primary that cannot reach Kafka for this long closes.
-    # lease: 10s
+    # A primary that reaches neither Kafka nor all its standbys for this long closes, and a failover
+    # from a silent primary waits as long.
+    # lease: 20s
 
 compact:
   # The time between Spark's micro-batches. A longer one compacts more, and adds lag.

@@ -7,15 +7,23 @@ import itertools
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from mqtwin import gaps
+from mqtwin import gaps, role_checks
 from mqtwin.gaps import Gap as Gap
 from mqtwin.gaps import LastExposure
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds, describe_time
-from mqtwin.schemas.errors import Exit, IntegrityError, RefusedError, UnavailableError
+from mqtwin.schemas.errors import (
+    Exit,
+    IntegrityError,
+    RefusedError,
+    SettingsError,
+    UnavailableError,
+)
 from mqtwin.schemas.records import age_of
-from mqtwin.schemas.roles import check_promotable, known_loss
+from mqtwin.schemas.rivals import View
+from mqtwin.schemas.roles import Intent, check_promotable, check_rivals, known_loss
 from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.topic import extra_partitions
 from mqtwin.survey import LOOK_SECONDS, Survey, survey
 
 _DEAD_SECONDS = 10.0
@@ -57,6 +65,17 @@ class Outbox:
     events: int | None = None
     bytes: int | None = None
     seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Lease:
+    seconds: float
+    """0 if the primary has none."""
+    members: list[str] | None
+    """The sites that may be promoted when it has run out; None in an epoch that names none."""
+    sources: dict[str, bool]
+    """Whether `log` and `promises` can each renew it. Empty if no other site could be promoted."""
+    alone: bool
 
 
 @dataclass(frozen=True)
@@ -107,6 +126,9 @@ class GroupStatus:
     compact_silent_seconds: float | None = None
     last_exposure: LastExposure | None = None
     role_changes: list[RoleChange] = field(default_factory=list)
+    lease: Lease | None = None
+    settings_errors: list[str] = field(default_factory=list)
+    """Why some sites could not even be asked."""
 
     def note(self, health: Health, problem: str) -> None:
         """A problem ends with its mend, after a semicolon. The first of the worst is next."""
@@ -123,22 +145,28 @@ def status(
     timeout_seconds: float = LOOK_SECONDS,
 ) -> GroupStatus:
     """With no bound, that is the settings' `objective`. The timeout is for each part's answer."""
-    seen = survey(settings, group, timeout_seconds)
+    storage_seconds = max(timeout_seconds, LOOK_SECONDS)
+    seen = survey(settings, group, timeout_seconds, storage_seconds=storage_seconds)
     report = GroupStatus(primary=seen.primary)
+    report.settings_errors = [str(e) for e in seen.errors.values() if isinstance(e, SettingsError)]
     report.sites = {name: _site(seen.sites.get(name)) for name in settings.groups[group].sites}
     if all(site.role == Role.UNASSIGNED for site in report.sites.values()):
         report.note(Health.BEHIND, "no site has a role; run `mqtwin enable`")
+        for problem in filter(None, itertools.starmap(role_checks.blank_store, seen.sites.items())):
+            report.note(Health.BEHIND, problem)
         report.primary, report.verdict = None, Verdict.NOT_ENABLED
         return report
+    if split := role_checks.split_brain(seen):
+        report.note(Health.HALTED, split)
     if seen.rivalry:
         report.note(Health.HALTED, f"{seen.rivalry}, and run `mqtwin verify`")
     if seen.fault:
-        report.note(Health.HALTED, f"{seen.fault}; run `mqtwin reseed`")
+        report.note(Health.HALTED, f"{seen.fault}; {role_checks.mend_of_fault(seen)}")
     for error in filter(None, [*seen.silent.values(), seen.log_error, seen.storage_error]):
         report.note(Health.UNKNOWN, error)
     _measure_group(settings, seen, report)
     for name, state in seen.sites.items():
-        _check_role(seen, report, name, state)
+        _check_role(settings, seen, report, name, state)
         _check_alarms(report, name, state)
         if state.role == Role.STANDBY:
             _measure_standby(seen, report, name, state)
@@ -147,19 +175,36 @@ def status(
         former = [
             f"rejoin {n}" for n, s in seen.sites.items() if s.has_outbox and n != seen.primary
         ]
-        mend = next(iter(former), "reseed") if seen.primary else "enable"
+        is_added = any(state.role == Role.UNASSIGNED for state in seen.sites.values())
+        mend = next(iter(former), "enable" if is_added or not seen.primary else "reseed")
         report.note(Health.BEHIND, f"the group has no standby; run `mqtwin {mend}`")
         report.verdict = Verdict.HALTED
     _note_counts(report)
+    if warning := extra_partitions(settings.groups[group].topic, seen.partitions):
+        report.note(Health.HEALTHY, warning)
     bound = settings.objective if max_lag_seconds is None else max_lag_seconds
     # A bound that the user chose also allows for jobs that run on a schedule.
     is_chosen = max_lag_seconds is not None or "objective" in settings.model_fields_set
     _check_jobs(seen, report, max(bound if is_chosen else 0, _DEAD_SECONDS))
     _check_bound(report, bound)
-    safe = [name for name, site in report.sites.items() if site.failover_safe]
-    if seen.primary in seen.silent and safe:
-        report.next_step = f"if site {seen.primary} is lost, run `mqtwin failover --to {safe[0]}`"
+    if seen.primary in seen.silent:
+        _advise_failover(seen, report)
     return report
+
+
+def _advise_failover(seen: Survey, report: GroupStatus) -> None:
+    if seen.logged is None or seen.unread:
+        return
+    view = seen.view(seen.logged)
+    for name in (name for name, state in seen.sites.items() if state.role == Role.STANDBY):
+        if report.sites[name].failover_safe:
+            report.next_step = f"if site {seen.primary} is lost, run `mqtwin failover --to {name}`"
+            return
+        if not _obstacle(view, Intent(name, 0, old_primary_is_stopped=True)):
+            report.next_step = (
+                f"if site {seen.primary} is lost, make sure that its broker is stopped, and run "
+                f"`mqtwin failover --to {name} --old-primary-is-stopped`"
+            )
 
 
 def _site(state: SiteState | None) -> SiteStatus:
@@ -204,19 +249,27 @@ def _measure_group(settings: Settings, seen: Survey, report: GroupStatus) -> Non
         report.outbox = Outbox(events, state.vitals.outbox_bytes, state.vitals.outbox_seconds)
 
 
-def _check_role(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
-    if name == seen.primary and not (state.role == Role.PRIMARY and state.serving):
-        advice = {
-            Role.PRIMARY: f"start its capture, or run `mqtwin open {name}`",
-            Role.STANDBY: f"finish with `mqtwin failover --to {name}`",
-            Role.UNASSIGNED: f"run `mqtwin enable --primary {name}`",
-        }.get(state.role, f"run `mqtwin switchover --to SITE`, which may be {name} again")
-        report.note(Health.HALTED, f"site {name} is not an open primary; {advice}")
-    if name != seen.primary and state.role == Role.PRIMARY and state.serving:
-        mend = f"run `mqtwin rejoin {name}`"
-        report.note(Health.HALTED, f"site {name} is replaced but takes clients; {mend}")
-    elif name != seen.primary and state.has_outbox:
-        report.note(Health.HEALTHY, f"site {name} is an old primary; run `mqtwin rejoin {name}`")
+def _check_role(
+    settings: Settings, seen: Survey, report: GroupStatus, name: str, state: SiteState
+) -> None:
+    if name != seen.primary:
+        if state.role == Role.PRIMARY and state.serving:
+            mend = f"run `mqtwin rejoin {name}`"
+            report.note(Health.HALTED, f"site {name} is replaced but takes clients; {mend}")
+        elif state.has_outbox:
+            report.note(
+                Health.HEALTHY, f"site {name} is an old primary; run `mqtwin rejoin {name}`"
+            )
+        elif problem := role_checks.blank_store(name, state):
+            report.note(Health.BEHIND, problem)
+        return
+    if problem := role_checks.primary_trouble(seen, name, state):
+        report.note(Health.HALTED, problem)
+    if state.role == Role.PRIMARY:
+        members = None if state.terms.members is None else list(state.terms.members)
+        report.lease = Lease(state.lease_ms / 1000, members, state.lease_sources, state.alone)
+        for notice in role_checks.lease_notices(settings.groups[seen.group], seen, name, state):
+            report.note(Health.BEHIND if notice.is_urgent else Health.HEALTHY, notice.text)
 
 
 def _check_alarms(report: GroupStatus, name: str, state: SiteState) -> None:
@@ -229,8 +282,17 @@ def _check_alarms(report: GroupStatus, name: str, state: SiteState) -> None:
         report.note(
             Health.BEHIND, f"flow control slows the producers of {name}; {_mend_of('replay')}"
         )
+    if vitals.obstacle and state.role == Role.STANDBY:
+        problem = f"site {name} could not open to clients, as {vitals.obstacle}"
+        report.note(Health.BEHIND, f"{problem}; mend that on the machine of site {name}")
     if vitals.shortage and state.role == Role.STANDBY:
         report.note(Health.BEHIND, f"site {name}: {vitals.shortage}; free some space there")
+
+
+def _mend_of_standby(seen: Survey) -> str:
+    if seen.primary in seen.sites:
+        return "run `mqtwin reseed`"
+    return f"start site {seen.primary}, and then run `mqtwin reseed`"
 
 
 def _measure_standby(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
@@ -238,7 +300,7 @@ def _measure_standby(seen: Survey, report: GroupStatus, name: str, state: SiteSt
     site.applied_events, site.unknown_removes = state.applied_events, state.unknown_removes
     site.lag = site.replay = Gap()
     if state.broken:
-        report.note(Health.HALTED, f"site {name}: {state.broken}; run `mqtwin reseed`")
+        report.note(Health.HALTED, f"site {name}: {state.broken}; {_mend_of_standby(seen)}")
     is_seeding = seen.logged is not None and seen.logged.epoch.is_seeding
     if is_seeding:
         report.note(Health.BEHIND, f"site {name} waits for a seed to be copied; run `mqtwin wait`")
@@ -249,25 +311,33 @@ def _measure_standby(seen: Survey, report: GroupStatus, name: str, state: SiteSt
             site.lag = gaps.unapplied(seen, seen.logged, name, state.position)
             site.destinations = gaps.by_destination(seen, name, state.position)
     except IntegrityError as error:
+        if seen.primary in seen.silent:
+            report.note(Health.HALTED, f"site {name} needs a seed; {_mend_of_standby(seen)}")
         report.note(Health.HALTED, str(error))
     except UnavailableError as error:
         report.note(Health.UNKNOWN, str(error))
 
 
 def _judge_failover(seen: Survey, site: SiteStatus, name: str) -> None:
-    """Safe is what `failover` would do without --accept-data-loss."""
+    """Safe is what `failover` would do with no flag."""
     obstacle = "Kafka does not answer"
-    try:
-        if seen.logged is not None:
-            view = seen.view(seen.logged)
-            check_promotable(view, name)
-            obstacle = known_loss(view, name)
-    except (RefusedError, IntegrityError) as error:
-        obstacle = str(error)
-    if seen.unread and not seen.fault:
+    if seen.logged is not None:
+        obstacle = _obstacle(seen.view(seen.logged), Intent(name, 0))
+    if seen.unread and not (seen.fault or seen.sites[name].vitals.obstacle):
         site.failover_obstacle = f"{seen.unread:,} records of the log have not been checked"
     else:
         site.failover_safe, site.failover_obstacle = not obstacle, obstacle or None
+
+
+def _obstacle(view: View, intent: Intent) -> str:
+    try:
+        check_promotable(view, intent.to)
+        if loss := known_loss(view, intent.to):
+            return loss
+        check_rivals(view, intent)
+    except (RefusedError, IntegrityError) as error:
+        return str(error)
+    return ""
 
 
 def _note_counts(report: GroupStatus) -> None:

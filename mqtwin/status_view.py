@@ -12,7 +12,7 @@ from rich.text import Text
 from mqtwin.gaps import Gap
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.status import GroupStatus, SiteStatus, Verdict
+from mqtwin.status import GroupStatus, Lease, SiteStatus, Verdict
 from mqtwin.terminal import printable
 
 _COLOURS = {Verdict.REPLICATING: "green", Verdict.HALTED: "red"}
@@ -70,6 +70,8 @@ def _answers(report: GroupStatus) -> Iterator[str]:
         safety = {True: "safe", False: "NOT safe", None: "unknown"}[site.failover_safe]
         obstacle = f" ({printable(site.failover_obstacle)})" if site.failover_obstacle else ""
         yield f"Failover to {name}: {safety}{obstacle}"
+    if report.lease is not None:
+        yield f"Lease: {_lease(report.lease)}"
     if masters := [f"{name} at {own.master}" for name, own in report.sites.items() if own.master]:
         yield f"Masters: {', '.join(masters)}"
     for change in report.role_changes[-_SHOWN_CHANGES:]:
@@ -77,8 +79,25 @@ def _answers(report: GroupStatus) -> Iterator[str]:
         yield f"Changed {sites} at {change.cut}, {change.time or 'at an unknown time'}"
 
 
+def _lease(lease: Lease) -> str:
+    if not lease.seconds:
+        return "none"
+    length = describe_seconds(lease.seconds)
+    if lease.alone:
+        return f"{length}, suspended by `open --alone`"
+    if lease.members == [] and not lease.sources:
+        return f"{length}, and not needed while no other site can be promoted"
+    names = {"log": "Kafka", "promises": f"the promises of {', '.join(lease.members or [])}"}
+    working = [names[source] for source, is_up in lease.sources.items() if is_up]
+    return (
+        f"{length}, renewed by {' or by '.join(working) or 'nothing'}" if lease.sources else length
+    )
+
+
 def _role(site: SiteStatus) -> str:
-    closed = " (closed)" if site.role == Role.PRIMARY and not site.serving else ""
+    closed = (
+        " (closed)" if site.role in (Role.PRIMARY, Role.UNASSIGNED) and not site.serving else ""
+    )
     return f"{site.role or 'no answer'}{closed}"
 
 

@@ -6,29 +6,32 @@ The parts are read from the end of the pipeline to its start, so none seems ahea
 import contextlib
 import math
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.storage import Folder
 from mqtwin.connectors.writers import Beat, last_beat
-from mqtwin.jobs.background import in_background
+from mqtwin.jobs.background import in_background, within
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
-from mqtwin.schemas.durations import describe_seconds
-from mqtwin.schemas.errors import UnavailableError
+from mqtwin.schemas.errors import MqtwinError, UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
-from mqtwin.schemas.roles import View, rivalry, was_replaced
+from mqtwin.schemas.rivals import View
+from mqtwin.schemas.roles import rivalry, was_replaced
 from mqtwin.schemas.settings import Settings
 
 if TYPE_CHECKING:
     from mqtwin.connectors.delta import EventTable
 
 LOOK_SECONDS = 5.0
+STORAGE_SECONDS = 10.0
+"""How long a command that can do without `storage` waits for each answer from it."""
 _TAIL_SECONDS = 0.3
 _LAST_RECORDS = 16
 
@@ -41,6 +44,8 @@ class Survey:
     """The sites that answered."""
     silent: dict[str, str] = field(default_factory=dict)
     """Why each other site did not."""
+    errors: dict[str, MqtwinError] = field(default_factory=dict)
+    """The same, with the kind of each error."""
     stored: Ledger | None = None
     """As far as compact has come."""
     logged: Ledger | None = None
@@ -56,6 +61,9 @@ class Survey:
     unread: int = 0
     """Records that a glance had no time for, and took on trust."""
     beat: Beat | None = None
+    partitions: int = 1
+    ended_at: float = 0
+    """By the monotonic clock."""
 
     @property
     def primary(self) -> str | None:
@@ -90,19 +98,33 @@ class Survey:
     def shows_replaced(self, name: str, state: SiteState) -> bool:
         """By any part that could be seen."""
         ledgers = [each for each in (self.logged, self.stored) if each is not None]
-        is_passed = any(each.position.epoch > state.position.epoch for each in self.sites.values())
+        epochs = (max(each.position.epoch, each.newest_epoch) for each in self.sites.values())
+        is_passed = max(epochs, default=0) > state.position.epoch
         return is_passed or any(was_replaced(name, state, each) for each in ledgers)
+
+    def count_as_silent(self, name: str, error: MqtwinError) -> None:
+        self.sites.pop(name, None)
+        self.silent[name], self.errors[name] = str(error), error
 
     def view(self, logged: Ledger) -> View:
         try:
             floor = self.table.floor.position
         except UnavailableError:
             floor = Position(0, 0)
-        return View(logged, dict(self.sites), self.fault, floor)
+        return View(logged, dict(self.sites), self.fault, floor, tuple(self.silent))
 
 
-def survey(settings: Settings, group: str, glance_seconds: float | None = None) -> Survey:
-    """A glance gives each part that long to answer, and reads only some of a long log."""
+def survey(
+    settings: Settings,
+    group: str,
+    glance_seconds: float | None = None,
+    *,
+    storage_seconds: float | None = None,
+) -> Survey:
+    """A glance gives each part that long to answer, and reads only some of a long log.
+
+    With `storage_seconds`, storage that takes longer over any answer, now or later, has failed.
+    """
     patience = glance_seconds or LOOK_SECONDS
     with (
         Log(settings, group, max(patience, LOOK_SECONDS)) as kafka,
@@ -110,75 +132,102 @@ def survey(settings: Settings, group: str, glance_seconds: float | None = None) 
     ):
         greeting = in_background(lambda: kafka.topic_id(patience))
         stack.callback(greeting.exception)  # the log must not be closed under it
-        asking = in_background(
-            lambda: _ask(settings, group, list(settings.groups[group].sites), patience)
-        )
-        from mqtwin.connectors.delta import EventTable  # slow to load, so it loads during the waits
+        names = list(settings.groups[group].sites)
+        asking = in_background(lambda: ask_sites(settings, group, names, patience))
+        # These are slow to load, so they load during the waits.
+        from mqtwin.connectors.delta import EventTable
+        from mqtwin.jobs.impatient import ImpatientTable
 
-        seen = Survey(group, EventTable(settings, group))
-        table, folder = EventTable(settings, group), Folder(settings, group)
-        deadline = time.monotonic() + patience
-        opening = in_background(lambda: (last_beat(folder), table.refresh()))
+        table = EventTable(settings, group)
+        seen, folder = Survey(group, EventTable(settings, group)), Folder(settings, group)
+        if storage_seconds is not None:
+            table = ImpatientTable(settings, group, storage_seconds)
+        is_brief = glance_seconds is not None and folder.local is None
+        opening = in_background(
+            lambda: _open(table, folder, patience if is_brief else storage_seconds)
+        )
         _record(seen, asking.result())
         seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
         try:
-            is_bounded = glance_seconds is not None and folder.local is None
-            left = max(deadline - time.monotonic(), 0) if is_bounded else None
-            seen.beat, _ = opening.result(left)
+            seen.beat = opening.result()
             seen.table, seen.stored = table, table.refresh().ledger
         except UnavailableError as error:
             seen.storage_error = str(error)
-        except TimeoutError:
-            silence = f"no answer within {describe_seconds(patience)}"
-            seen.storage_error = f"cannot read {folder.location} ({silence}); check `storage`"
         try:
             greeting.result()
             _read_tail(kafka, seen, is_glance=glance_seconds is not None)
+            seen.partitions = kafka.partitions
         except UnavailableError as error:
             seen.log_error = str(error)
     sources = [name for name, state in seen.sites.items() if state.has_outbox]
-    look_at_sites(settings, seen, sources, max(patience, LOOK_SECONDS))
+    _record(seen, ask_sites(settings, group, sources, max(patience, LOOK_SECONDS)))
+    seen.ended_at = time.monotonic()
     return seen
 
 
-def look_at_sites(
-    settings: Settings, seen: Survey, names: list[str], seconds: float = LOOK_SECONDS
-) -> None:
-    _record(seen, _ask(settings, seen.group, names, seconds))
+def _open(table: "EventTable", folder: Folder, seconds: float | None) -> Beat | None:
+    def read() -> Beat | None:
+        beat = last_beat(folder)
+        table.refresh()
+        return beat
+
+    try:
+        return read() if seconds is None else within(seconds, read)
+    except TimeoutError as silence:
+        raise UnavailableError(
+            f"cannot read {folder.location} ({silence}); check `storage`"
+        ) from None
 
 
-def _ask(
-    settings: Settings, group: str, names: list[str], seconds: float
-) -> dict[str, SiteState | str]:
-    def look(name: str, endpoint: str) -> SiteState | str:
-        with Site(settings, group, name, seconds, endpoint=endpoint) as site:
-            try:
+def ask_sites(
+    settings: Settings, group: str, names: list[str], seconds: float = LOOK_SECONDS
+) -> dict[str, SiteState | MqtwinError]:
+    """Whatever is wrong with a site, its files or its address is that site's answer."""
+
+    def look(name: str, endpoint: str) -> SiteState | MqtwinError:
+        try:
+            with Site(settings, group, name, seconds, endpoint=endpoint) as site:
                 return site.state()
-            except UnavailableError as error:
-                return str(error)
+        except MqtwinError as error:
+            return error
+        except Exception as failure:
+            return UnavailableError(f"cannot ask site {name} at {endpoint} ({failure!r})")
 
     sites = settings.groups[group].sites
-    with ThreadPoolExecutor(16) as pool:
-        asked = {n: {at: pool.submit(look, n, at) for at in sites[n].endpoints} for n in names}
-    return {n: _as_one({at: each.result() for at, each in asked[n].items()}) for n in names}
+    asked = {
+        name: {at: in_background(partial(look, name, at)) for at in sites[name].endpoints}
+        for name in names
+    }
+    # A connection, a login and an answer each have their timeout. A name server or a file has none.
+    futures.wait([each for own in asked.values() for each in own.values()], 3 * seconds)
+    hung = "cannot reach site {} (its address or one of its files gives no answer); check those"
+    return {
+        name: _as_one(
+            {
+                at: each.result() if each.done() else UnavailableError(hung.format(name))
+                for at, each in own.items()
+            }
+        )
+        for name, own in asked.items()
+    }
 
 
-def _as_one(answers: dict[str, SiteState | str]) -> SiteState | str:
+def _as_one(answers: dict[str, SiteState | MqtwinError]) -> SiteState | MqtwinError:
     """A site's answer, from those of its endpoints. Two of them may lead to one broker."""
     states = {at: each for at, each in answers.items() if isinstance(each, SiteState)}
     if not states:
-        return "; ".join(map(str, answers.values()))
+        errors = [each for each in answers.values() if isinstance(each, MqtwinError)]
+        telling = (each for each in errors if not isinstance(each, UnavailableError))
+        return next(telling, None) or UnavailableError("; ".join(map(str, errors)))
     masters = tuple({state.run: at for at, state in states.items()}.values())
     return replace(next(iter(states.values())), masters=masters if len(answers) > 1 else ())
 
 
-def _record(seen: Survey, answers: dict[str, SiteState | str]) -> None:
+def _record(seen: Survey, answers: dict[str, SiteState | MqtwinError]) -> None:
     for name, answer in answers.items():
-        if isinstance(answer, str):
-            seen.sites.pop(name, None)
-            seen.silent[name] = answer
+        if isinstance(answer, MqtwinError):
+            seen.count_as_silent(name, answer)
         else:
-            seen.silent.pop(name, None)
             seen.sites[name] = answer
 
 

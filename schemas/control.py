@@ -12,6 +12,7 @@ from typing import Any, Self
 import fastavro
 
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.terms import Terms, names_in
 
 _CONTROL = fastavro.parse_schema(
     json.loads(files(__package__).joinpath("control.avsc").read_bytes())
@@ -34,6 +35,8 @@ CANARY = f"{INTERNAL}canary"
 POLICIES = f"{INTERNAL}policies"
 MERGED = f"{INTERNAL}merged"
 PARKED = "queue://mqtwin.parked"
+LOST_SOURCE_SECONDS = 10.0
+"""A source of the lease counts as lost after this much silence."""
 
 
 class Role(StrEnum):
@@ -62,7 +65,7 @@ class Control:
 
 @dataclass(frozen=True)
 class Bookmark:
-    """An offset of one topic before which no seal for the site's epoch lies."""
+    """An offset of one topic. As a site's bookmark: no seal for its epoch lies before it."""
 
     topic_id: str
     offset: int
@@ -89,20 +92,59 @@ class Vitals:
     stalled: bool = False
     """A synchronous request has timed out, and Kafka still lacks it."""
     shortage: str = ""
+    obstacle: str = ""
+    """Why the site could not open to clients, such as a port that is taken."""
+    outbox_fill: float | None = None
+    """The outbox's size, as a share of its cap, or of what its disk can hold if that is less."""
+    log_silent_seconds: float | None = None
+    """Since capture last said that it reads the log."""
+    log_mark: Bookmark | None = None
+    """The newest record that may have renewed a lease, as far as replay has told this site."""
+    log_mark_seconds: float = 0
+    """Since replay first told it of that record."""
 
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
-        capture, replay, outbox = (
-            int(fields[key]) / 1000 if key in fields else None
-            for key in ("capture_silent_ms", "replay_silent_ms", "outbox_ms")
-        )
         size = int(fields["outbox_bytes"]) if "outbox_bytes" in fields else None
-        paced, blocking, stalled = (
-            fields.get(k) == "true" for k in ("paced", "blocking", "stalled")
-        )
+        room = int(fields["free_bytes"]) + (size or 0) if "free_bytes" in fields else 0
+        cap = min(int(fields.get("outbox_max_bytes", 0)) or room, room)
         return cls(
-            capture, replay, outbox, size, paced, blocking, stalled, fields.get("shortage", "")
+            capture_silent_seconds=_seconds(fields, "capture_silent_ms"),
+            replay_silent_seconds=_seconds(fields, "replay_silent_ms"),
+            outbox_seconds=_seconds(fields, "outbox_ms"),
+            outbox_bytes=size,
+            paced=fields.get("paced") == "true",
+            blocking=fields.get("blocking") == "true",
+            stalled=fields.get("stalled") == "true",
+            shortage=fields.get("shortage", ""),
+            obstacle=fields.get("obstacle", ""),
+            outbox_fill=size / cap if size is not None and cap else None,
+            log_silent_seconds=_seconds(fields, "log_silent_ms"),
+            log_mark=Bookmark.parse(fields["log_mark"]) if fields.get("log_mark") else None,
+            log_mark_seconds=_seconds(fields, "log_mark_ms") or 0,
         )
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another site, as a primary that asks it for promises sees it."""
+
+    role: Role | None
+    """None unless it gave the last promise that it was asked for."""
+    silent_seconds: float
+    trouble: str
+
+    @classmethod
+    def all_in(cls, fields: Mapping[str, str]) -> dict[str, Self]:
+        names = [key.partition(".")[2] for key in fields if key.startswith("peer_role.")]
+        return {
+            name: cls(
+                Role(role) if (role := fields[f"peer_role.{name}"]) else None,
+                int(fields[f"peer_silent_ms.{name}"]) / 1000,
+                fields[f"peer_trouble.{name}"],
+            )
+            for name in names
+        }
 
 
 @dataclass(frozen=True)
@@ -131,9 +173,24 @@ class SiteState:
     loaded: bool = False
     """Its broker has opened since it started. As a standby, it is about to restart."""
     clock: str = field(default="", compare=False)
-    """Handed back after a read of the log that found no seal, it renews the site's lease."""
-    lease_ms: int = 0
-    rules: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Handed back after an append to the log with no seal before it, it renews the lease."""
+    terms: Terms = field(default_factory=Terms)
+    terms_version: int = 0
+    terms_logged: int = 0
+    """The newest version that the primary knows to be in the log."""
+    needed_promises: tuple[str, ...] | None = None
+    """The members by its own terms, and by those in the log. None while the log names none."""
+    promised: bool = field(default=False, compare=False)
+    """All of those promise now, so the lease needs no record in the log."""
+    alone: bool = False
+    """An operator has suspended its lease, with `open --alone`."""
+    peers: Mapping[str, Peer] = field(default_factory=dict, compare=False)
+    newest_epoch: int = 0
+    """It has withdrawn its promises from the primaries of all earlier epochs."""
+    promised_epoch: int = field(default=0, compare=False)
+    """The epoch whose primary it has last promised to, since its broker's start."""
+    last_promise_seconds: float | None = field(default=None, compare=False)
+    """Since its last promise, or its broker's start. None from a plugin that makes none."""
     owed_seal: bytes = b""
     """The seal that began its epoch, if that was done without the log."""
     masters: tuple[str, ...] = field(default=(), compare=False)
@@ -160,8 +217,16 @@ class SiteState:
             vitals=Vitals.of(fields),
             loaded=fields.get("loaded") == "true",
             clock=fields.get("clock", ""),
-            lease_ms=int(fields.get("lease_ms", 0)),
-            rules={key: value for key, value in fields.items() if key.startswith("rule.")},
+            terms=Terms.of(fields),
+            terms_version=int(fields.get("terms_version", 0)),
+            terms_logged=int(fields.get("terms_logged", 0)),
+            needed_promises=names_in(fields, "needed_promises"),
+            promised=fields.get("promised") == "true",
+            alone=fields.get("alone") == "true",
+            peers=Peer.all_in(fields),
+            newest_epoch=int(fields.get("newest_epoch", 0)),
+            promised_epoch=int(fields.get("promised_epoch", 0)),
+            last_promise_seconds=_seconds(fields, "last_promise_ms"),
             owed_seal=base64.b64decode(fields.get("owed_seal", "")),
         )
 
@@ -169,6 +234,45 @@ class SiteState:
     def run(self) -> str:
         """It differs between brokers, and between starts of one."""
         return self.clock.partition("@")[0]
+
+    @property
+    def lease_ms(self) -> int:
+        return self.terms.lease_ms
+
+    @property
+    def rules(self) -> Mapping[str, str]:
+        return self.terms.rules
+
+    @property
+    def knows_promises(self) -> bool:
+        """False for a plugin that is too old to ask for promises, or to give them."""
+        return self.last_promise_seconds is not None
+
+    @property
+    def lease_applies(self) -> bool:
+        """False with no lease, and where no other site could be promoted."""
+        return bool(self.lease_ms) and self.needed_promises != ()
+
+    @property
+    def lost_promises(self) -> dict[str, str]:
+        """Each member whose promises a primary has lacked for a while, and why."""
+        lost = {}
+        for name in self.needed_promises or ():
+            if (peer := self.peers.get(name)) is None:
+                lost[name] = "the primary has not been given its address"
+            elif peer.silent_seconds > LOST_SOURCE_SECONDS:
+                lost[name] = peer.trouble or "it does not answer"
+        return lost
+
+    @property
+    def lease_sources(self) -> dict[str, bool]:
+        """Whether `log` and `promises` can each renew a primary's lease. Empty if none applies."""
+        if not (self.lease_applies and self.knows_promises):
+            return {}
+        return {
+            "log": (self.vitals.log_silent_seconds or 0) <= LOST_SOURCE_SECONDS,
+            "promises": self.needed_promises is not None and not self.lost_promises,
+        }
 
     @property
     def has_outbox(self) -> bool:
@@ -185,6 +289,10 @@ class Facts:
     """What the site's own XML sets."""
     leaks: dict[str, str]
     """Each excluded destination that is fed from a replicated one, and what it gets."""
+
+
+def _seconds(fields: Mapping[str, str], key: str) -> float | None:
+    return int(fields[key]) / 1000 if key in fields else None
 
 
 def read_map(record: bytes) -> dict[str, str]:

@@ -7,17 +7,20 @@ errs towards holding back: a frame is accepted only if it continues the hash cha
 
 import copy
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
 from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header, Unreadable
+from mqtwin.schemas.terms import Terms, number_in
 
-FORMAT = 1
+FORMAT = 2
 MAX_EPOCHS = 64
 MAX_RECENT_FRAMES = 32
+# Each batch stores a ledger, and most of its epochs have these values.
+_LEFT_OUT: list[tuple[str, object]] = [("members", None), ("rules", {}), ("terms_version", 0)]
 
 
 class Verdict(StrEnum):
@@ -51,18 +54,33 @@ class Epoch:
     base: int = 0
     """If it is seeded: how much of the epoch before it the seed stands on; 0 if that is unknown."""
     lease_ms: int = 0
+    members: list[str] | None = None
+    rules: dict[str, str] = field(default_factory=dict)
+    terms_version: int = 0
+    """0 for the terms of its seal. Only a primary that has begun the epoch states later ones."""
+    renewed_offset: int = -1
+    """The newest record whose append may have renewed its primary's lease."""
 
     @classmethod
     def begun_by(cls, seal: Header, offset: int) -> Self:
-        scope = seal.attributes.get("scope", "")
-        lease = seal.attributes.get("lease_ms", "")
-        return cls(
+        epoch = cls(
             *(seal.epoch + 1, seal.site, seal.seeded, seal.hash.hex(), offset),
-            scope=scope,
+            scope=seal.attributes.get("scope", ""),
             began=seal.time,
             base=seal.last,
-            lease_ms=int(lease) if lease.isdecimal() and len(lease) < 10 else 0,
+            renewed_offset=offset,
         )
+        epoch.adopt(Terms.of(seal.attributes))
+        return epoch
+
+    @property
+    def terms(self) -> Terms:
+        members = None if self.members is None else tuple(self.members)
+        return Terms(self.lease_ms, members, self.rules)
+
+    def adopt(self, terms: Terms) -> None:
+        self.lease_ms, self.rules = terms.lease_ms, dict(terms.rules)
+        self.members = None if terms.members is None else list(terms.members)
 
     @property
     def is_seeding(self) -> bool:
@@ -146,14 +164,16 @@ class Ledger:
         is_new = offset >= self.seen
         self.offset = offset + 1
         self.seen = max(self.seen, offset + 1)
+        if isinstance(record, Unreadable) or (record.kind != "seal" and record.epoch):
+            self.epoch.renewed_offset = max(self.epoch.renewed_offset, offset)
         if self.objection(record) or isinstance(record, Unreadable):
             self.rejected += is_new
             return Verdict.REJECTED if is_new else Verdict.REPEATED
         if record.kind == "seal" and "ledger" not in record.attributes:
             return self._seal(offset, record)
-        if record.kind == "break" and record.epoch == self.epoch.number:
-            self.halt = self.halt or f"break: {record.attributes.get('reason')}"
         if record.kind != "frame":
+            if record.epoch == self.epoch.number:
+                self._note(record)
             return Verdict.NOTED
         if record.epoch < self.epoch.number:
             ended = self.find(record.epoch)
@@ -184,6 +204,15 @@ class Ledger:
         if record.kind == "frame" and not (record.epoch > 0 and 0 < record.first <= record.last):
             return "it covers no position"
         return ""
+
+    def _note(self, record: Header) -> None:
+        epoch, version = self.epoch, number_in(record.attributes, "terms_version")
+        if record.kind == "break":
+            self.halt = self.halt or f"break: {record.attributes.get('reason')}"
+            epoch.lease_ms = 0 if "ends_lease" in record.attributes else epoch.lease_ms
+        elif record.site == epoch.site and version > epoch.terms_version:
+            epoch.adopt(Terms.of(record.attributes))
+            epoch.terms_version = version
 
     def _frame(self, offset: int, frame: Header) -> Verdict:
         epoch = self.epoch
@@ -229,7 +258,7 @@ class Ledger:
             return Verdict.HELD
         reached, goal = self.cut, Position(seal.epoch, seal.last)
         self.epoch.fault = self.fault
-        self.epoch.scope = ""  # only the current one is needed, and it can be long
+        self.epoch.scope, self.epoch.rules = "", {}  # they can be long, and are not needed again
         self.epochs = [*self.epochs[1 - MAX_EPOCHS :], Epoch.begun_by(seal, offset)]
         self.recent, self.time, self.held_offset, self.lost, self.halt = [], 0, None, "", ""
         if reached < goal and not seal.seeded:
@@ -241,12 +270,16 @@ class Ledger:
         return copy.deepcopy(self)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+        epochs = [
+            {name: value for name, value in vars(epoch).items() if (name, value) not in _LEFT_OUT}
+            for epoch in self.epochs
+        ]
+        return json.dumps({"format": FORMAT, **vars(self), "epochs": epochs}, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text)
-        if stored.pop("format") != FORMAT:
+        if stored.pop("format") not in range(1, FORMAT + 1):
             raise IntegrityError("a newer mqtwin wrote this group's Delta table; upgrade this one")
         stored["epochs"] = [Epoch(**epoch) for epoch in stored["epochs"]]
         stored["recent"] = [tuple(frame) for frame in stored["recent"]]

@@ -17,6 +17,7 @@ from typing import Any
 import fastavro
 
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.terms import Terms
 
 MAGIC = b"MQTW\x01"
 HASH_BYTES = 32
@@ -31,6 +32,7 @@ FOREIGN = "it is not an mqtwin record of format version 1"
 DAMAGED = "it does not match its checksum"
 MALFORMED = "its header cannot be decoded"
 
+_NO_TERMS = Terms()
 _RECORD = fastavro.parse_schema(RECORD_SCHEMA)
 _HEADER = fastavro.parse_schema(HEADER_SCHEMA)
 
@@ -108,14 +110,14 @@ def seal(
     seeded: bool,
     scope: str = "",
     cut: int = 0,
-    lease_ms: int = 0,
+    terms: Terms = _NO_TERMS,
 ) -> bytes:
     """The record that ends an epoch. No two are alike, so each begins a chain of its own.
 
     The successor has the epoch at least up to `cut`. A reader that comes less far has lost records.
     """
     attributes = {"seeded": str(seeded).lower(), "scope": scope, "token": uuid.uuid4().hex}
-    attributes |= {"lease_ms": str(lease_ms)} if lease_ms else {}
+    attributes |= terms.fields()
     header = Header("seal", group, successor, epoch, last=cut, time=now_ms(), attributes=attributes)
     return encode(header)
 
@@ -132,15 +134,26 @@ def heartbeat(group: str, site: str, applied: Sequence[tuple[Position, int]]) ->
     return encode(Header("heartbeat", group, site, 0, time=now_ms(), attributes=attributes))
 
 
+def primary_heartbeat(
+    group: str, site: str, epoch: int, terms: Terms | None = None, version: int = 0
+) -> bytes:
+    """The record that renews an idle primary's lease. It may state a new version of its terms."""
+    attributes = {} if terms is None else {**terms.fields(), "terms_version": str(version)}
+    return encode(Header("heartbeat", group, site, epoch, time=now_ms(), attributes=attributes))
+
+
 def applied_in(header: Header) -> list[tuple[Position, int]]:
     number = "([0-9]{1,18})"
     found = re.findall(f"{number}:{number}@{number}", header.attributes.get("applied", ""))
     return [(Position(int(epoch), int(at)), int(time)) for epoch, at, time in found]
 
 
-def notice_of_break(group: str, epoch: int, site: str, reason: str) -> bytes:
+def notice_of_break(
+    group: str, epoch: int, site: str, reason: str, *, ends_lease: bool = False
+) -> bytes:
     """The record that says that an epoch's events no longer describe its primary."""
-    return encode(Header("break", group, site, epoch, time=now_ms(), attributes={"reason": reason}))
+    attributes = {"reason": reason} | ({"ends_lease": "true"} if ends_lease else {})
+    return encode(Header("break", group, site, epoch, time=now_ms(), attributes=attributes))
 
 
 def now_ms() -> int:

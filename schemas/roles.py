@@ -6,7 +6,7 @@ may be stale when its step is taken. That is safe, as the first seal of an epoch
 checks its own role and position.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.errors import IntegrityError, RefusedError, UnavailableError
 from mqtwin.schemas.ledger import Epoch, Ledger
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.rivals import View, rivals, seconds_to_outwait, silent_rivals, why_unbounded
 from mqtwin.schemas.route import next_leg, refuse_below, route
 
 
@@ -23,6 +24,7 @@ class Action(StrEnum):
     DRAIN = "drain"
     SEAL = "seal"
     NOTIFY = "notify"
+    WITHDRAW = "withdraw"
     STAND_DOWN = "stand down"
     CATCH_UP = "catch up"
     OUTWAIT = "outwait"
@@ -43,14 +45,10 @@ class Intent:
     planned: bool = False
     """A switchover: it loses nothing, and leaves the old primary a standby."""
     accept_data_loss: bool = False
-
-
-class View(NamedTuple):
-    ledger: Ledger
-    sites: Mapping[str, SiteState]
-    """Those that answer."""
-    fault: str = ""
-    floor: Position = Position(0, 0)
+    old_primary_is_stopped: bool = False
+    """The operator's word, in the place of a lease that runs out."""
+    turns_back: bool = False
+    """It undoes a switchover whose promotion has failed, so that site may be in any state."""
 
 
 def next_step(intent: Intent, view: View, taken: Collection[Step] = ()) -> Step | None:
@@ -59,7 +57,7 @@ def next_step(intent: Intent, view: View, taken: Collection[Step] = ()) -> Step 
     if to not in view.sites:
         raise UnavailableError(f"site {to} does not answer; run this again when it does")
     own = view.sites[to]
-    is_named = epoch.site == to and not (own.role == Role.FENCED and own.has_led(epoch.number))
+    is_named = epoch.site == to and not must_seal_again(own, epoch)
     if epoch.number > intent.epoch and not is_named:
         raise RefusedError(
             f"site {epoch.site} was given epoch {epoch.number} first; see `mqtwin status`"
@@ -69,8 +67,19 @@ def next_step(intent: Intent, view: View, taken: Collection[Step] = ()) -> Step 
             raise RefusedError(
                 f"site {name} was promoted without the log, which lacks its seal; start its capture"
             )
-    check_promotable(view, to)
-    return _after_seal(intent, view, taken) if is_named else _before_seal(intent, view, taken)
+    check_promotable(view, to, turns_back=intent.turns_back)
+    return _after_seal(intent, view) if is_named else _before_seal(intent, view, taken)
+
+
+def must_seal_again(state: SiteState, epoch: Epoch) -> bool:
+    """True if the site that an epoch names has been fenced in it, and so needs another."""
+    return state.role == Role.FENCED and state.has_led(epoch.number)
+
+
+def next_members(view: View, to: str) -> tuple[str, ...]:
+    """A silent site is left out, so that a disaster's survivor does not depend on it."""
+    others = {name for name, state in view.sites.items() if state.role != Role.UNASSIGNED}
+    return tuple(sorted(others - {to}))
 
 
 def _before_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step:
@@ -85,12 +94,13 @@ def _before_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step:
                 f"{loss}. If the primary lives, `mqtwin reseed` mends this and loses nothing; "
                 "otherwise add --accept-data-loss"
             )
+    if intent.planned and not intent.turns_back and not leads:
+        raise RefusedError(
+            f"site {name} does not answer as the primary, so what it holds is unknown; if it "
+            f"is lost, run `mqtwin failover --to {intent.to}`"
+        )
+    check_rivals(view, intent)
     if old is None or not leads:
-        if intent.planned:
-            raise RefusedError(
-                f"site {name} does not answer as the primary, so what it holds is unknown; if it "
-                f"is lost, run `mqtwin failover --to {intent.to}`"
-            )
         return Step(Action.SEAL, intent.to)
     if old.role == Role.PRIMARY:
         return Step(Action.FENCE, name)
@@ -107,7 +117,7 @@ def _before_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step:
     return Step(Action.SEAL, intent.to)
 
 
-def _after_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step | None:
+def _after_seal(intent: Intent, view: View) -> Step | None:
     to, ledger = intent.to, view.ledger
     own = view.sites[to]
     replaced = {
@@ -118,12 +128,16 @@ def _after_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step | N
     for name, state in replaced.items():
         if state.role == Role.PRIMARY or not state.sealed:
             return Step(Action.NOTIFY, name)
+    if own.role in (Role.FENCED, Role.STANDBY):
+        check_rivals(view, intent)
+        if promiser := _next_to_withdraw(view, to):
+            return Step(Action.WITHDRAW, promiser)
     if own.role == Role.FENCED:
         return Step(Action.STAND_DOWN, to)
     if own.role == Role.STANDBY:
         if next_leg(ledger, to, own.position) is not None:
             return Step(Action.CATCH_UP, to)
-        if lease_to_outwait(view) and Step(Action.OUTWAIT, to) not in taken:
+        if not intent.old_primary_is_stopped and seconds_to_outwait(view, to) > 0:
             return Step(Action.OUTWAIT, to)
         return Step(Action.PROMOTE, to)
     if not own.serving:
@@ -134,13 +148,37 @@ def _after_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step | N
     return None
 
 
+def _next_to_withdraw(view: View, to: str) -> str | None:
+    """The target, if a silent primary may count on it; and a site that may yet begin its epoch."""
+    silent, own = silent_rivals(view, to), view.sites[to]
+    if silent and own.knows_promises and own.newest_epoch < view.ledger.epoch.number:
+        return to
+    return next((each.site for each in rivals(view, to) if each not in silent), None)
+
+
+def check_rivals(view: View, intent: Intent) -> None:
+    """Refuses unless each old primary can be fenced, or is sure to close by itself."""
+    for epoch in silent_rivals(view, intent.to):
+        name = epoch.site
+        if name in view.sites and view.sites[name].serving:
+            raise RefusedError(
+                f"site {name} takes clients as an ordinary broker, which nothing can fence; stop "
+                "it first"
+            )
+        if not intent.old_primary_is_stopped and (why := why_unbounded(epoch, intent.to)):
+            raise RefusedError(
+                f"site {name} does not answer as the primary, and may go on serving: {why}. Stop "
+                "its broker, and add --old-primary-is-stopped"
+            )
+
+
 def rivalry(name: str, state: SiteState) -> str:
     if len(state.masters) < 2:
         return ""
     return f"fork: site {name} has masters at {' and '.join(state.masters)}; stop one of them"
 
 
-def check_promotable(view: View, to: str) -> None:
+def check_promotable(view: View, to: str, *, turns_back: bool = False) -> None:
     ledger, state = view.ledger, view.sites[to]
     for name, each in view.sites.items():
         if (name == to or each.has_outbox) and (fork := rivalry(name, each)):
@@ -148,18 +186,25 @@ def check_promotable(view: View, to: str) -> None:
     epoch, rival = ledger.epoch, view.sites.get(ledger.epoch.site)
     if epoch.site == to and state.role == Role.PRIMARY and state.has_led(epoch.number):
         return
-    if state.role != Role.STANDBY and not _can_take_back(view, to):
+    if state.role != Role.STANDBY and not _can_take_back(view, to, turns_back=turns_back):
         raise RefusedError(
             f"site {to} is {state.role}, and only a standby can be promoted; `mqtwin rejoin {to}` "
             f"makes it one, and `mqtwin disable {to}` opens it with what it holds"
         )
     if state.broken:
         raise RefusedError(f"site {to}: {state.broken}; run `mqtwin reseed`, or choose another")
+    if state.vitals.obstacle and not state.loaded:
+        raise RefusedError(
+            f"site {to} could not open to clients: {state.vitals.obstacle}; mend that on its "
+            "machine, or choose another standby"
+        )
     is_waiting = rival is not None and (
         rival.role == Role.STANDBY or can_stand_down(view, epoch.site)
     )
-    is_able = rival is not None and not (rival.broken or rival.vitals.shortage)
-    if epoch.site != to and is_waiting and is_able:
+    is_able = rival is not None and not (
+        rival.broken or rival.vitals.shortage or rival.vitals.obstacle
+    )
+    if epoch.site != to and is_waiting and is_able and not turns_back:
         raise RefusedError(
             f"a failover to site {epoch.site} is under way; let it end, finish it with "
             f"`mqtwin failover --to {epoch.site}`, or stop that site's broker"
@@ -178,14 +223,15 @@ def check_promotable(view: View, to: str) -> None:
         )
 
 
-def _can_take_back(view: View, to: str) -> bool:
+def _can_take_back(view: View, to: str, *, turns_back: bool) -> bool:
     """A fenced site can, when the change that fenced it never gave the group another primary."""
     state, epoch = view.sites[to], view.ledger.epoch
     if state.role != Role.FENCED or view.fault or state.seeding:
         return False
     if state.position.epoch == epoch.number:
         return epoch.site == to
-    is_replaced = any(each.role == Role.PRIMARY for each in view.sites.values())
+    primaries = [each for each in view.sites.values() if each.role == Role.PRIMARY]
+    is_replaced = any(each.serving or not turns_back for each in primaries)
     return can_stand_down(view, to) and (epoch.site == to or not is_replaced)
 
 
@@ -211,12 +257,6 @@ def replaced_epochs(ledger: Ledger) -> list[Epoch]:
         if epoch.head:
             break  # it was promoted, so those before it had been dealt with
     return [each for each in found if each.site not in ("", ledger.epoch.site)]
-
-
-def lease_to_outwait(view: View) -> int:
-    """The longest lease, in milliseconds, under which a replaced primary may still serve."""
-    silent = (each for each in replaced_epochs(view.ledger) if each.site not in view.sites)
-    return max((each.lease_ms for each in silent), default=0)
 
 
 def was_replaced(name: str, state: SiteState, ledger: Ledger) -> bool:

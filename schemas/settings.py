@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,6 +20,7 @@ from pydantic import (
 
 from mqtwin.schemas.durations import parse_seconds
 from mqtwin.schemas.errors import SettingsError
+from mqtwin.schemas.terms import RULE
 
 _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
 
@@ -81,6 +83,18 @@ def _switch(value: object) -> object:
     return {"true": {}, "false": None}.get(str(value).lower(), value)
 
 
+def _lease(value: object) -> float | None:
+    if str(value).strip().lower() in ("off", "false", "no", "none"):
+        return None
+    try:
+        seconds = parse_seconds(value)
+    except ValueError as wrong:
+        raise ValueError(f"{wrong}, or as off") from None
+    if not 2 <= seconds <= 3600:
+        raise ValueError("a lease is from 2s to 1h, or off")
+    return seconds
+
+
 def _upper(value: object) -> str:
     return str(value).upper()
 
@@ -116,6 +130,8 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         given = {} if given is None else given
+        if isinstance(given, cls):
+            return given
         if not isinstance(given, dict):
             raise ValueError(f"it must hold keys, such as {next(iter(cls.model_fields))!r}")
         for key in given:
@@ -171,6 +187,12 @@ class SiteSettings(Login):
     timeout: Annotated[Seconds, Field(ge=1)] = 30.0
 
 
+class UnusableSite(SiteSettings):
+    """Stands for a site whose own settings are wrong, in a command that can do without it."""
+
+    fault: str
+
+
 class SynchronousSettings(Section):
     destinations: Annotated[Patterns, Field(min_length=1)]
     timeout: Annotated[Seconds, Field(ge=0.1)] = 5.0
@@ -193,13 +215,30 @@ class FlowControlSettings(Section):
             raise ValueError("give 'max_lag' or 'max_events'")
         return self
 
+    @property
+    def rules(self) -> dict[str, str]:
+        lag_ms = None if self.max_lag is None else round(self.max_lag * 1000)
+        values = {"max_lag_ms": lag_ms, "max_events": self.max_events, "rate": self.rate}
+        return {key: str(value) for key, value in values.items() if value is not None}
+
+    @classmethod
+    def in_force(cls, rules: Mapping[str, str]) -> Self | None:
+        """From a primary's rules."""
+        if f"{RULE}rate" not in rules:
+            return None
+        lag_ms, events = rules.get(f"{RULE}max_lag_ms"), rules.get(f"{RULE}max_events")
+        lag = None if lag_ms is None else f"{int(lag_ms) / 1000:.3f}s"
+        return cls.model_validate(
+            {"max_lag": lag, "max_events": events, "rate": rules[f"{RULE}rate"]}
+        )
+
 
 class GroupSettings(Section):
     topic: Name
     sites: Annotated[dict[Name, SiteSettings], Field(min_length=2)]
     include: Patterns = Field(default=[])
     exclude: Patterns = Field(default=[])
-    lease: Annotated[Seconds, Field(ge=2, le=3600)] | None = None
+    lease: Annotated[float | None, BeforeValidator(_lease)] = 20.0
     synchronous: SynchronousSettings | None = None
     outbox: OutboxSettings = OutboxSettings()
     flow_control: FlowControlSettings | None = None
@@ -220,7 +259,9 @@ class GroupSettings(Section):
             rules["max_outbox_bytes"] = str(int(self.outbox.max_size))
         if self.outbox.when_full == "block":
             rules["when_full"] = "block"
-        return {f"rule.{key}": value for key, value in rules.items()}
+        if self.flow_control is not None:
+            rules |= self.flow_control.rules
+        return {f"{RULE}{key}": value for key, value in rules.items()}
 
     @property
     def scope(self) -> str:

@@ -11,6 +11,13 @@ SAFE_TOPIC = {
 _RECORD_BYTES = 600_000  # a frame that does not compress, in its batch
 
 
+def extra_partitions(topic: str, partitions: int) -> str:
+    """A warning, or nothing."""
+    if partitions == 1:
+        return ""
+    return f"topic {topic} has {partitions} partitions, and mqtwin uses partition 0 alone"
+
+
 def weaknesses(config: Mapping[str, str], replicas: int) -> list[str]:
     """Each names a setting and the value that it needs."""
     found = [

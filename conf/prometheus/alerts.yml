@@ -1,6 +1,34 @@
 groups:
   - name: mqtwin
     rules:
+      - alert: MqtwinSplitBrain
+        expr: sum by (group) (max by (group, site) (mqtwin_site_serving)) > 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Two sites of group {{ $labels.group }} take clients at once; run `mqtwin status`"
+
+      - alert: MqtwinPrimaryChanged
+        expr: max by (group, site) (mqtwin_primary_epoch > 0 and min_over_time(mqtwin_primary_epoch[15m]) == 0)
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} has become the primary of group {{ $labels.group }}"
+
+      - alert: MqtwinLeaseSourceLost
+        expr: min by (group, site, source) (mqtwin_lease_source_up) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The lease of site {{ $labels.site }} has lost the source {{ $labels.source }}, so one more outage stops it; run `mqtwin status`"
+
+      - alert: MqtwinOutboxFilling
+        expr: max by (group, site) (mqtwin_outbox_fill_ratio) > 0.5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The outbox of site {{ $labels.site }} is over half full; check Kafka and capture"
+
       - alert: MqtwinHalted
         expr: mqtwin_halted == 1
         for: 1m

@@ -11,7 +11,7 @@ import typer
 
 from mqtwin.commands.options import AsJson, Config, GroupName, Timeout, seconds_of
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.schemas.errors import Exit
+from mqtwin.schemas.errors import Exit, SettingsError
 
 
 def status(
@@ -58,6 +58,8 @@ def status(
             else:
                 out.print(view)
             if not watch:
+                if wrong := [error for each in reports.values() for error in each.settings_errors]:
+                    raise SettingsError(wrong[0])
                 raise typer.Exit(health.exit_code)
             time.sleep(1)
 

@@ -44,22 +44,41 @@ def failover(
     without_log: Annotated[
         bool, typer.Option("--without-log", help="Kafka is gone too; needs --accept-data-loss.")
     ] = False,
+    old_primary_is_stopped: Annotated[
+        bool,
+        typer.Option(
+            "--old-primary-is-stopped",
+            help="Your word that its broker is stopped, in the place of its lease.",
+        ),
+    ] = False,
 ) -> None:
     """The primary is gone: promote a standby with all that Kafka has."""
     decided_at = _started_at()
     from mqtwin.failover import carry_out, plan
 
-    settings = load_settings(config)
+    settings = load_settings(config, needed_site=to)
     name = settings.choose_group(group, to)
     if without_log:
         from mqtwin.without_log import fail_over_without_log, plan_without_log
 
         if not accept_data_loss:
             raise RefusedError("--without-log gives up what only Kafka has; add --accept-data-loss")
-        seen, steps = plan_without_log(settings, name, to)
+        seen, steps = plan_without_log(
+            settings, name, to, old_primary_is_stopped=old_primary_is_stopped
+        )
         _agree(settings, seen, steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
-        return _tell(fail_over_without_log(settings, seen, to), as_json)
-    chosen = plan(settings, name, to, accept_data_loss=accept_data_loss, decided_at=decided_at)
+        done = fail_over_without_log(
+            settings, seen, to, old_primary_is_stopped=old_primary_is_stopped
+        )
+        return _tell(done, as_json)
+    chosen = plan(
+        settings,
+        name,
+        to,
+        accept_data_loss=accept_data_loss,
+        old_primary_is_stopped=old_primary_is_stopped,
+        decided_at=decided_at,
+    )
     _agree(settings, chosen.seen, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
     return _tell(carry_out(settings, chosen), as_json)
 

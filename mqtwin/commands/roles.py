@@ -111,16 +111,41 @@ def rejoin(
 
 
 def open_(
-    site: SiteArgument, config: Config = None, group: GroupName = None, yes: Yes = False
+    site: SiteArgument,
+    config: Config = None,
+    group: GroupName = None,
+    yes: Yes = False,
+    alone: Annotated[
+        bool, typer.Option("--alone", help="Your word that no other site was or will be promoted.")
+    ] = False,
 ) -> None:
-    """Open a primary that has started closed, without waiting for its capture."""
+    """Open a site that has started closed, or whose lease has lapsed."""
     from mqtwin.emergency import open_site
 
-    settings = load_settings(config)
+    settings = load_settings(config, needed_site=site)
     name = settings.choose_group(group, site)
-    confirm(f"Open site {site}? Without Kafka, nothing shows that it was not replaced.", yes)
-    doubt = "" if open_site(settings, name, site) else " The log could NOT confirm its epoch."
-    print(f"Site {site} takes clients.{doubt}")
+    risk = " If another site was promoted, or is promoted later, both will serve." if alone else ""
+    confirm(f"Open site {site} to clients?{risk}", yes)
+    if open_site(settings, name, site, alone=alone):
+        print(f"Site {site} takes clients.")
+    else:
+        print(f"Site {site} takes clients, on your word alone. Do not promote another site.")
+
+
+def reconfigure(config: Config = None, group: GroupName = None, yes: Yes = False) -> None:
+    """Make the primary's safeguards and members those of the settings, even if they are weaker."""
+    from mqtwin.reconfigure import make_change, plan_change
+    from mqtwin.terminal import printable
+
+    settings = load_settings(config)
+    change = plan_change(settings, settings.choose_group(group))
+    if not change.lines:
+        print(f"Site {change.primary} has these safeguards and members already.")
+        return
+    print("\n".join(map(printable, change.lines)))
+    confirm(f"Make these changes on site {change.primary}?", yes)
+    make_change(settings, change)
+    print(f"They are in force on site {change.primary}.")
 
 
 def purge_outbox(

@@ -128,12 +128,12 @@ class Sandbox:
         """Launch those that do not run, and wait until they are up."""
         stopped = [part for part in (*parts, *unawaited) if self.processes[part].leader() is None]
         for part in stopped:
-            self.processes[part].start(self._command(part), {"SPARK_LOCAL_IP": "127.0.0.1"})
+            self.processes[part].start(self.command(part), {"SPARK_LOCAL_IP": "127.0.0.1"})
         for part in parts:
             if part in stopped:
                 self._await(part, partial(self._is_up, part))
 
-    def _command(self, part: str) -> list[str]:
+    def command(self, part: str) -> list[str]:
         if part in JOBS:
             config = ["--config", str(self.layout.settings_file), "--metrics", "127.0.0.1:0"]
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
@@ -161,6 +161,9 @@ class Sandbox:
             return site.state()
 
     def _assign_roles(self, settings: Settings) -> None:
+        for site in self.layout.sites:
+            if obstacle := self._state(site).vitals.obstacle:
+                raise MqtwinError(f"{site} could not open to clients: {obstacle}; free that port")
         enable(settings, GROUP)
         for site in self.layout.sites:
             self._await(site, partial(self._is_settled, site))

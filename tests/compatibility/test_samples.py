@@ -7,15 +7,19 @@ from pathlib import Path
 import pytest
 
 from mqtwin.history import History
-from mqtwin.sandbox.layout import GROUP
+from mqtwin.sandbox.layout import GROUP, SITES
 from mqtwin.sandbox.reaper import reaping
+from mqtwin.schemas.terms import Terms
 from mqtwin.verify import verify
 from tests.compatibility.sample import EXPECTED
 from tests.rig.pair import Pair
+from tests.rig.waiting import eventually
 
 
 @pytest.mark.parametrize("name", ["format-1"])
-def test_a_sample_replicates_with_no_seed_and_fails_over_whole(name, tmp_path, jms):
+def test_a_sample_replicates_and_gets_its_lease_with_no_seed_and_fails_over_whole(
+    name, tmp_path, jms
+):
     pair = Pair(tmp_path)
     pair.layout.write()
     with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as sample:
@@ -24,7 +28,20 @@ def test_a_sample_replicates_with_no_seed_and_fails_over_whole(name, tmp_path, j
     pair.swap()
 
     with reaping(tmp_path, temporary=True):
+        pair.start("kafka", *SITES)
+        code, report = pair.status()
+        assert (code, report["lease"]["seconds"]) == (3, 0)
+        assert "has no lease yet" in " ".join(report["problems"])
+
+        pair.kill("kafka")  # so the primary has only its standby's promises to open on
+        pair.start("capture")
+        eventually(lambda: pair.state(pair.primary).serving)
+
         pair.sandbox.up()
+        eventually(lambda: pair.ledger().epoch.terms == Terms(20_000, (pair.standby,)))
+        eventually(lambda: pair.state(pair.primary).promised)
+        code, report = pair.status()
+        assert (code, report["problems"], report["lease"]["seconds"]) == (0, [], 20)
         assert [each.is_equal for each in verify(pair.settings, GROUP)] == [True]
         assert (pair.ledger().epoch.number, pair.ledger().rejected) == (2, 0)
         events = History(tmp_path).events(since="2000-01-01")

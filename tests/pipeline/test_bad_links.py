@@ -3,6 +3,7 @@
 import socket
 
 from mqtwin.sandbox.layout import GROUP
+from tests.rig.pair import STOPPED
 from tests.rig.proxy import Proxy
 
 
@@ -20,7 +21,8 @@ def test_a_port_that_accepts_and_never_answers_times_out_clearly(pair, jms, queu
         assert pair.cli("wait", "--timeout", "1s", config=config).returncode == 5
 
         assert pair.cli("run", "capture", "--once").returncode == 0
-        done = pair.cli("failover", "--to", pair.standby, "--yes", config=config)
+        pair.kill(pair.primary)
+        done = pair.cli("failover", "--to", pair.standby, "--yes", STOPPED, config=config)
     assert done.returncode == 0, done.stderr
     assert "NOT known to be fenced" in done.stdout
     pair.swap()
@@ -53,7 +55,7 @@ def test_a_wrong_password_or_a_swapped_address_is_named(pair, tmp_path):
     (tmp_path / "wrong").write_text("not:the\\password")
     config = pair.settings_with(pair.standby, password_file=str(tmp_path / "wrong"))
     done = pair.cli("status", config=config)
-    assert done.returncode == 2
+    assert (done.returncode, "Next:" in done.stdout) == (2, True)
     assert f"password in groups.{GROUP}.sites.{pair.standby}" in done.stderr
 
     config = pair.settings_with(pair.standby, endpoints=[pair.endpoint(pair.primary)])

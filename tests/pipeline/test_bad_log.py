@@ -7,6 +7,7 @@ from confluent_kafka import TopicPartition
 
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.records import Header, read_header
+from tests.rig.pair import STOPPED
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
 
@@ -135,7 +136,7 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(pair, jms, queu
     assert depth(pair, queue) == 1
 
     pair.kill(pair.primary)
-    done = pair.cli("failover", "--to", pair.standby, "--yes", "--accept-data-loss")
+    done = pair.cli("failover", "--to", pair.standby, "--yes", "--accept-data-loss", STOPPED)
     assert done.returncode == 0, done.stderr
     assert f"Data after {old.head} was given up" in done.stdout
     pair.swap()

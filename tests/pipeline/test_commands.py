@@ -7,6 +7,7 @@ import pytest
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
 from tests.rig.clients import JmsError
+from tests.rig.pair import STOPPED
 from tests.rig.waiting import eventually
 
 
@@ -42,6 +43,7 @@ def test_a_failover_that_is_not_confirmed_or_has_no_log_changes_nothing(pair):
     assert pair.cli("failover", "--to", "north", "--yes").returncode == 2
     pair.kill("kafka")
     assert pair.cli("failover", "--to", pair.standby, "--yes").returncode == 4
+    assert pair.cli("disable", pair.standby, "--yes").returncode == 4  # the primary would close
     state = pair.state(pair.primary)
     assert (state.role, state.serving, state.position) == (Role.PRIMARY, True, before)
 
@@ -106,7 +108,7 @@ def test_a_failover_works_from_kafka_alone_when_delta_is_gone(pair, jms, queue):
     text = pair.layout.settings_file.read_text()
     elsewhere.write_text(text.replace("storage: delta", "storage: nowhere"))
 
-    done = pair.cli("failover", "--to", pair.standby, "--yes", config=elsewhere)
+    done = pair.cli("failover", "--to", pair.standby, "--yes", STOPPED, config=elsewhere)
 
     assert done.returncode == 0, done.stderr
     pair.swap()

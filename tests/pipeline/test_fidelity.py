@@ -4,6 +4,7 @@ import pytest
 
 from mqtwin.sandbox.client import StompClient
 from tests.rig.clients import confirmed
+from tests.rig.pair import STOPPED
 
 
 def test_of_1000_sent_and_400_consumed_the_last_600_are_there(pair, jms, queue):
@@ -17,7 +18,7 @@ def test_of_1000_sent_and_400_consumed_the_last_600_are_there(pair, jms, queue):
 
     assert pair.cli("wait", "--timeout", "2m").returncode == 0
     pair.kill(pair.primary)
-    done = pair.cli("failover", "--to", pair.standby, "--yes")
+    done = pair.cli("failover", "--to", pair.standby, "--yes", STOPPED)
     assert done.returncode == 0, done.stderr
     assert "NOT known to be fenced" in done.stdout
     pair.swap()

@@ -22,7 +22,7 @@ from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.roles import Action
 from mqtwin.verify import verify
 from tests.rig.clients import JmsError
-from tests.rig.pair import MQTWIN, mqtwin
+from tests.rig.pair import MQTWIN, STOPPED, mqtwin
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
 
@@ -144,6 +144,7 @@ def test_a_switchover_that_is_killed_at_each_step_finishes_or_goes_back(pair, jm
     assert back.returncode == 0, back.stderr
     pair.start(pair.standby, "capture", "replay")
     pair.wait()
+    eventually(lambda: pair.state(pair.primary).terms.members == (pair.standby,))
     assert open_sites(pair) == [pair.primary]
     pair.disaster()
     assert jms.drain(pair.url(), queue) == sent
@@ -156,7 +157,7 @@ def test_a_failover_shows_its_plan_takes_the_sites_name_and_refuses_a_stale_inte
         keyboard, terminal = pty.openpty()
         os.write(keyboard, f"{answer}\n".encode())
         try:
-            arguments = ("--to", pair.standby, "--config", pair.layout.settings_file)
+            arguments = ("--to", pair.standby, STOPPED, "--config", pair.layout.settings_file)
             return mqtwin("failover", *arguments, input=None, stdin=terminal)
         finally:
             os.close(keyboard)
@@ -175,7 +176,7 @@ def test_a_failover_shows_its_plan_takes_the_sites_name_and_refuses_a_stale_inte
 
     dry = pair.cli("failover", "--to", pair.standby, "--dry-run")
     assert (dry.returncode, "last known exposure is 30 events" in dry.stdout) == (0, True)
-    assert "may still take clients" in dry.stdout
+    assert f"until the lease of site {pair.primary} has ended" in dry.stdout
     assert pair.cli("switchover", "--to", pair.standby, "--yes").returncode == 4
     assert typed("y").returncode == 4
     assert pair.state(pair.standby).role == Role.STANDBY
@@ -195,7 +196,8 @@ def test_a_living_primary_fences_itself_also_against_its_timers_and_jmx(pair, jm
     pair.await_capture()
     unreachable = load_settings(pair.settings_with(old, endpoints=NOWHERE))
 
-    assert failover(unreachable, GROUP, pair.standby).fenced is False
+    # An operator's word that is false: only the jobs and the standby can tell it now.
+    assert failover(unreachable, GROUP, pair.standby, old_primary_is_stopped=True).fenced is False
     pair.swap()
 
     eventually(lambda: pair.state(old).role == Role.FENCED)
@@ -210,55 +212,6 @@ def test_a_living_primary_fences_itself_also_against_its_timers_and_jmx(pair, jm
         jms.administer(process, f"{queue}.dying", "sendTextMessage", "x")
     assert (pair.state(old).position, pair.depths(old)) == before
     assert jms.drain(pair.url(), queue) == sent
-
-
-def test_under_a_lease_a_primary_that_is_cut_off_is_closed_before_the_promotion(pair, jms, queue):
-    with pair.configured(lease="3s"):
-        pair.switch_over()  # a lease begins with an epoch
-        old = pair.primary
-        with Proxy(pair.endpoint(old)) as link, jms.connect(pair.url()) as stubborn:
-            config = pair.settings_with(old, endpoints=[link.address])
-            with subprocess.Popen([*MQTWIN, "run", "capture", "--config", config]) as capture:
-                try:
-                    eventually(lambda: link.connections)
-                    pair.kill("capture")
-                    sent = jms.send(pair.url(), queue, 40, batch=0, rate=10)  # for over a lease
-                    pair.await_capture()
-                    sending = stubborn.begin("send", destination=f"{queue}.on", count=9999, rate=50)
-                    link.cut()
-
-                    def check(step):
-                        assert step.action != Action.PROMOTE or sending.done()
-
-                    settings = load_settings(config)
-                    done = carry_out(settings, plan(settings, GROUP, pair.standby), check)
-                    pair.swap()
-                    assert done.fenced
-                    assert jms.drain(pair.url(), queue) == sent
-                finally:
-                    capture.kill()
-        assert not eventually(lambda: pair.state(old)).serving
-        assert pair.cli("open", old, "--yes").returncode == 4
-    pair.start("capture")
-    # An epoch with no lease. The new primary's may have lapsed meanwhile, which restarts it.
-    eventually(lambda: reseed(pair.settings, GROUP, accept_data_loss=True))
-
-
-def test_a_primary_that_restarts_is_closed_until_it_is_opened_or_its_grace_ends(pair, jms, queue):
-    pair.kill("capture", pair.primary)
-    pair.start(pair.primary)
-    assert open_sites(pair) == []
-    assert f"mqtwin open {pair.primary}" in pair.status()[1]["next_step"]
-    assert pair.cli("open", pair.standby, "--yes").returncode == 4
-    assert pair.cli("open", pair.primary, "--yes").returncode == 0
-    jms.send(pair.url(), queue, 1)
-
-    grace = '<property name="graceSeconds" value="2"/></bean>'
-    with pair.editing(pair.primary, "activemq.xml", lambda xml: xml.replace("</bean>", grace)):
-        pair.kill(pair.primary)
-        pair.start(pair.primary)
-    eventually(lambda: open_sites(pair) == [pair.primary], 30)
-    pair.kill(pair.primary)
 
 
 @pytest.mark.campaign

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from concurrent.futures import wait
 
 import pytest
 
 from mqtwin.reseed import reseed
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import JmsError, confirmed
+from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
 
 MEGABYTE = 1_000_000
@@ -202,3 +204,43 @@ def test_a_standby_whose_disk_fills_resumes_unaided(pair, jms, queue):
     pair.wait()
     pair.disaster()
     assert jms.drain(pair.url(), queue) == sent
+
+
+def test_stale_settings_weaken_no_safeguard_and_reconfigure_does(pair, jms, queue):
+    stale = pair.settings_with()
+    with pair.configured(synchronous={"destinations": queue, "timeout": "1s"}):
+        strict = pair.settings.groups[GROUP].rules
+    captured = pair.cli("run", "capture", "--once", config=stale)
+    assert "mqtwin reconfigure" in captured.stderr
+    with pytest.raises(JmsError, match="Kafka has not confirmed"):
+        jms.send(pair.url(), queue, 1, batch=0)
+
+    pair.start("capture")
+    pair.disaster()
+    assert pair.state(pair.primary).rules == strict
+
+    done = pair.cli("reconfigure", "--yes")
+    assert (done.returncode, "on_timeout: from fail to none" in done.stdout) == (0, True)
+    assert pair.state(pair.primary).rules == {}
+
+
+def test_no_resend_of_concurrent_senders_is_answered_before_kafka_has_it(pair, jms, queue):
+    with (
+        pair.configured(synchronous={"destinations": queue, "timeout": "60s"}),
+        Proxy(pair.url().removeprefix("tcp://")) as link,
+    ):
+        url = f"failover:(tcp://{link.address})?maxReconnectDelay=50"
+        clients = [jms.connect(url) for _ in range(8)]
+        pair.kill("capture")
+        sending = [client.begin("send", destination=queue, count=1) for client in clients]
+        eventually(lambda: pair.depths(pair.primary).get(f"queue://{queue}") == len(clients))
+        with link.severed():
+            pass
+        eventually(lambda: link.connections >= 2 * len(clients))
+
+        assert not wait(sending, timeout=2).done
+        pair.start("capture")
+        sent = [each for future in sending for each in confirmed(future)]
+        assert sorted(jms.drain(pair.url(), queue)) == sorted(sent)
+        for client in clients:
+            client.call("close")

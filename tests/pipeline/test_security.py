@@ -90,6 +90,15 @@ def test_a_bad_password_or_certificate_is_named(pair, ports, certificates, tmp_p
         assert "certificate has expired" in site_error(endpoints=[stale.replication])
 
 
+def test_promises_go_over_tls_to_a_peer_whose_name_is_checked(pair):
+    eventually(lambda: pair.state(pair.primary).promised, 10)
+    misnamed = pair.endpoint(pair.standby).replace("127.0.0.1", "localhost")
+    settings = load_settings(pair.settings_with(pair.standby, endpoints=[misnamed]))
+
+    with Site(settings, GROUP, pair.primary) as site:
+        assert "matching localhost" in site.try_link_to(pair.standby)
+
+
 def test_no_secret_is_in_an_argument_a_log_or_a_page_of_spark(pair, ports, jms, queue):
     jms.send(pair.url() + LOGIN, queue, 1)
     pair.wait()

@@ -11,7 +11,17 @@ from tests.rig.proxy import Proxy
 
 @contextlib.contextmanager
 def distant_kafka(pair, round_trip_seconds=0):
-    """Gives capture's link to Kafka, which leads to a listener that is advertised as the link."""
+    """Gives capture's link to Kafka."""
+    with (
+        link_to_kafka(pair, round_trip_seconds) as link,
+        _restarted(pair, "capture", lambda v: v["kafka"].update(bootstrap=link.address)),
+    ):
+        yield link
+
+
+@contextlib.contextmanager
+def link_to_kafka(pair, round_trip_seconds=0):
+    """It leads to a listener that is advertised as the link. Capture is left stopped."""
     (port,) = free_ports(1)
     near = pair.layout.endpoints()["kafka"]
     with Proxy(f"127.0.0.1:{port}", 1 << 20, round_trip_seconds=round_trip_seconds) as link:
@@ -26,8 +36,7 @@ def distant_kafka(pair, round_trip_seconds=0):
         with pair.editing("kafka", "kafka.properties", listen):
             pair.kill("capture", "kafka")
             pair.start("kafka")
-        with _restarted(pair, "capture", lambda v: v["kafka"].update(bootstrap=link.address)):
-            yield link
+        yield link
 
 
 @contextlib.contextmanager

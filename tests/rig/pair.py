@@ -20,6 +20,7 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
 from mqtwin.failover import failover, switchover
+from mqtwin.reconfigure import make_change, plan_change
 from mqtwin.reseed import reseed
 from mqtwin.sandbox.layout import GROUP, JOBS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
@@ -30,6 +31,7 @@ from mqtwin.wait import wait
 from tests.rig.waiting import eventually
 
 MQTWIN = [sys.executable, "-m", "mqtwin"]
+STOPPED = "--old-primary-is-stopped"
 
 
 def mqtwin(*arguments, **options):
@@ -143,6 +145,8 @@ class Pair:
             return frames
 
     def fail_over(self, **options):
+        """A primary that the test has killed is not waited for, unless the options say so."""
+        options.setdefault("old_primary_is_stopped", self.process().leader() is None)
         done = failover(self.settings, GROUP, self.standby, **options)
         self.swap()
         return done
@@ -172,6 +176,10 @@ class Pair:
         path.write_text(yaml.safe_dump(values | sections))
         return path
 
+    def log_of(self, part):
+        """Since the part's last start."""
+        return self.process(part).output()
+
     def metrics(self, job):
         """Each sample of a job, by its name and its labels' values."""
         url = re.findall(r"metrics are at (\S+)", self.layout.log_of(job).read_text())[-1]
@@ -194,7 +202,7 @@ class Pair:
 
     @contextlib.contextmanager
     def configured(self, **changes):
-        """Change the group's settings, and restart capture with them."""
+        """Change the group's settings, and put them in force."""
 
         def edit(text):
             values = yaml.safe_load(text)
@@ -202,14 +210,26 @@ class Pair:
             return yaml.safe_dump(values)
 
         with self.editing(".", "mqtwin.yaml", edit):
-            self.kill("capture")
             self.start("capture")
-            rules = self.settings.groups[GROUP].rules
-            eventually(lambda: self.state(self.primary).rules == rules)
+            self.reconfigure()
             try:
                 yield
             finally:
                 self.kill("capture")
+
+    @contextlib.contextmanager
+    def leased(self, lease):
+        """In a new epoch with that lease. None leaves the sandbox's settings as they are."""
+        if lease is None:
+            yield
+            return
+        with self.configured(lease=lease):
+            reseed(self.settings, GROUP)
+            self.wait()
+            yield
+
+    def reconfigure(self):
+        make_change(self.settings, plan_change(self.settings, GROUP))
 
     def switch_over(self):
         done = switchover(self.settings, GROUP, self.standby)
@@ -232,4 +252,9 @@ class Pair:
             shutil.rmtree(self.store_of(self.standby), ignore_errors=True)
             self.start(self.standby)
             reseed(self.settings, GROUP, first_primary=self.primary)
+        wanted, terms = self.settings.groups[GROUP], self.state(self.primary).terms
+        if terms.rules != wanted.rules:
+            self.reconfigure()
+        if terms.lease_ms != wanted.lease_ms:
+            reseed(self.settings, GROUP)
         self.wait()

@@ -24,6 +24,7 @@ class Proxy:
         self._server = socket.create_server(("127.0.0.1", 0))
         self._sockets = set()
         self._is_severed = False
+        self._is_dark = False
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
         self.connections = 0
         self.muted = threading.Event()
@@ -52,6 +53,10 @@ class Proxy:
             yield
         finally:
             self._is_severed = False
+
+    def go_dark(self):
+        """From now on it passes nothing and closes nothing, as a partition does."""
+        self._is_dark = True
 
     def _close(self, *sockets):
         for each in sockets:
@@ -92,7 +97,7 @@ class Proxy:
             while data := source.recv(self._chunk):
                 if not is_reply and self._mute_after and self._mute_after in data:
                     self.muted.set()
-                if not (is_reply and self.muted.is_set()):
+                if not (self._is_dark or (is_reply and self.muted.is_set())):
                     count[0] += len(data)
                     on_the_way.put((time.monotonic() + self.round_trip_seconds / 2, data))
         on_the_way.put(None)

@@ -22,7 +22,6 @@ SHAPE = Shape(
     Store(os.environ.get("TEST_STORE", Shape().store)),
 )
 """Of the shared sandbox and of lone brokers. scripts/test-matrix varies it."""
-_NO_GRACE = '<property name="graceSeconds" value="0"/><property name="site"'
 
 
 def without_plugin(xml):
@@ -31,10 +30,6 @@ def without_plugin(xml):
 
 def with_elements(xml, elements):
     return xml.replace("<managementContext>", f"{elements}<managementContext>", 1)
-
-
-def without_grace(xml):
-    return xml.replace('<property name="site"', _NO_GRACE)
 
 
 class Broker:
@@ -97,9 +92,14 @@ def promote(broker, site):
     site.promote(epoch, "topic", Position(0, 0))
 
 
+def reopen(site, seconds=30):
+    """A lone primary that has restarted has no evidence that it may serve."""
+    eventually(lambda: site.open_alone(1).serving, seconds)
+
+
 @contextlib.contextmanager
 def lone_primary(folder, edit=str):
-    broker = Broker(folder / "broker", lambda xml: without_grace(edit(xml)), shape=Shape())
+    broker = Broker(folder / "broker", edit, shape=Shape())
     with broker.running(), Site(settings_of(broker), "g", "east") as site:
         promote(broker, site)
         yield broker, site

@@ -6,7 +6,7 @@ import pytest
 
 from tests.rig.clients import JmsError
 from tests.rig.disk import failing_disk
-from tests.rig.stock import Broker, lone_primary, with_elements
+from tests.rig.stock import Broker, lone_primary, reopen, with_elements
 from tests.rig.waiting import eventually
 
 TTL_MS = 300
@@ -31,19 +31,19 @@ def test_it_comes_back_by_itself_with_all_that_it_confirmed(tmp_path, jms):
             jms.send(broker.url, "orders", 1)
 
         assert "rolled back" not in str(failure.value)  # only recovery can tell
-        eventually(lambda: site.barrier().serving, 30)
+        reopen(site)
         assert jms.drain(broker.url, "orders") == sent
 
         jms.send(broker.url, "unwanted", 5000, size=10)
         with jms.connect(broker.url) as client, failing_disk(broker.process, site):
             client.begin("delete", destination="unwanted")  # its purge must not try for ever
-        eventually(lambda: site.barrier().serving, 30)
+        reopen(site)
 
         expired = jms.send(broker.url, "brief", 1, batch=0, ttl=TTL_MS)
         time.sleep(TTL_MS / 1000)
         with jms.connect(broker.url) as client, failing_disk(broker.process, site):
             client.begin("receive", destination="brief", count=1)  # its dead letter fails
-        eventually(lambda: site.barrier().serving, 30)
+        reopen(site)
         assert jms.rest(broker.url, "brief") == []
         assert jms.drain(broker.url, "ActiveMQ.DLQ") == expired
 
@@ -63,5 +63,5 @@ def test_a_jms_bridge_whose_send_fails_holds_up_no_restart(tmp_path, jms):
         with failing_disk(broker.process, site):
             jms.send(foreign.url, "orders", 1)
 
-        eventually(lambda: site.barrier().serving, 60)
+        reopen(site, 60)
         eventually(lambda: site.depths()["queue://orders"] == 2, 30)

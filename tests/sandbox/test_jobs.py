@@ -12,9 +12,9 @@ from tests.rig.stock import (
     Broker,
     lone_primary,
     promote,
+    reopen,
     settings_of,
     with_elements,
-    without_grace,
     without_plugin,
 )
 from tests.rig.waiting import eventually
@@ -47,7 +47,7 @@ def stop_while_full_and_make_room(broker):
 
 def test_each_job_of_a_producer_that_outlives_restarts_has_a_note(tmp_path, jms):
     """A stock broker counts its jobs from 1 again at each start."""
-    broker = Broker(tmp_path / "broker", without_grace, shape=Shape())
+    broker = Broker(tmp_path / "broker", str, shape=Shape())
     xml = broker.home / "activemq.xml"
     with_plugin = xml.read_text()
     xml.write_text(without_plugin(with_plugin))
@@ -79,23 +79,26 @@ def test_a_job_that_fires_into_a_full_destination_is_not_lost_and_holds_up_no_st
         sent = schedule(client, "no-store", 1)
         stop_while_full_and_make_room(broker)
 
-    with broker.running():
+    with broker.running(), site:
+        reopen(site)
         assert jms.receive(broker.url, "no-store", 1) == sent
 
 
 @pytest.mark.campaign
 def test_a_cron_job_that_is_due_beside_a_held_one_begins_its_series_once(tmp_path, jms):
     series = {"AMQ_SCHEDULED_CRON": "* * * * *", "AMQ_SCHEDULED_REPEAT": 1}
-    with lone_primary(tmp_path, limited) as (broker, _), jms.connect(broker.url) as client:
+    with lone_primary(tmp_path, limited) as (broker, site), jms.connect(broker.url) as client:
         eventually(lambda: time.time() % 60 < 50)
         due = time.time() // 60 * 60 + 62
         jms.send(broker.url, "series", 1, batch=0, properties=series | {"AMQ_SCHEDULED_PERIOD": 1})
         schedule(client, "no-store", round((due - time.time()) * 1000))
     eventually(lambda: time.time() > due + 1)
-    with broker.running():
+    with broker.running(), site:
+        reopen(site)
         stop_while_full_and_make_room(broker)
 
-    with broker.running():
+    with broker.running(), site:
+        reopen(site)
         jms.receive(broker.url, "no-store", 1)
         eventually(lambda: len(jms.administer(broker.process, "", "scheduled")) == 1, 20)
         assert len(jms.drain(broker.url, "series")) == 2

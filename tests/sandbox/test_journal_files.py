@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mqtwin.schemas.control import CANARY, Bookmark, Role
-from tests.rig.stock import lone_primary
+from tests.rig.stock import lone_primary, reopen
 from tests.rig.waiting import eventually
 
 BRISK = '<kahaDB journalMaxFileLength="1mb" checkpointInterval="200" cleanupInterval="200" '
@@ -61,6 +61,7 @@ def test_acks_that_kahadb_copies_forward_remove_no_note_at_the_next_start(primar
 
     broker.process.end(15)
     with broker.running():
+        reopen(site)
         after = site.state()
         assert (after.role, after.broken) == (Role.PRIMARY, "")
         assert after.position == before.position
@@ -85,6 +86,7 @@ def test_a_backlog_that_grows_slowly_takes_no_more_files_than_it_fills(primary, 
     assert copy not in before
     broker.process.end()
     with broker.running():
+        reopen(site)
         sent += jms.send(broker.url, "stuck", 1, size=10)
         assert (site.state().broken, b"stuck" in written_to()[-1].read_bytes()) == ("", True)
         assert written_to()[-1] not in before

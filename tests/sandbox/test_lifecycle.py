@@ -26,7 +26,8 @@ def test_a_failed_up_names_the_cause_and_ends_what_it_started(tmp_path):
     with socket.create_server(split_address(layout.endpoints()["sites"]["west"]["stomp"])):
         done = mqtwin("sandbox", "up", tmp_path)
     assert done.returncode == 1
-    assert "west has ended (the broker did not start: Address already in use" in done.stderr
+    assert "west could not open to clients" in done.stderr
+    assert "Address already in use" in done.stderr
     assert processes_in(tmp_path) == []
 
 

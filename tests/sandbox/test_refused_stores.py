@@ -54,3 +54,13 @@ def test_a_version_that_is_known_to_be_bad_is_refused_by_name(tmp_path, version)
             archive.writestr(name, source.read(name))
     broker = Broker(tmp_path / "broker", str, shape=Shape())
     assert f"does not support ActiveMQ {version}" in broker.refusal(older)
+
+
+def test_a_broker_that_lacks_a_member_which_only_a_promotion_needs_is_refused(tmp_path):
+    (jar,) = (jar for jar in find_jars("activemq") if jar.name.startswith("activemq-broker"))
+    name = "org/apache/activemq/broker/region/cursors/StoreDurableSubscriberCursor.class"
+    upgraded = tmp_path / "upgraded.jar"
+    with zipfile.ZipFile(jar) as source, zipfile.ZipFile(upgraded, "w") as archive:
+        archive.writestr(name, source.read(name).replace(b"storePrefetches", b"storePrefetched"))
+    broker = Broker(tmp_path / "broker", str, shape=Shape())
+    assert "cannot reach StoreDurableSubscriberCursor.storePrefetches" in broker.refusal(upgraded)

@@ -43,8 +43,12 @@ def test_promtool_accepts_the_rules_and_the_queries_and_the_right_alerts_fire(tm
         'mqtwin_halted{group="g"}': "0x20",
         'mqtwin_site_role{group="g",site="a",role="primary"}': "1x20",
         'mqtwin_replay_lag_events{group="g",site="b"}': "0x20",
+        # Capture and replay both report a site, and a reseed is no change of primary.
+        'mqtwin_site_serving{group="g",site="a",instance="capture"}': "1x20",
+        'mqtwin_site_serving{group="g",site="a",instance="replay"}': "1x20",
+        'mqtwin_primary_epoch{group="g",site="a"}': "1x5 2x14",
     }
-    up, halted, primary, standby = healthy
+    up, halted, primary, standby, *_ = healthy
     faults = {
         None: {},
         "MqtwinJobDown": {up: "0x20"},
@@ -58,6 +62,10 @@ def test_promtool_accepts_the_rules_and_the_queries_and_the_right_alerts_fire(tm
         "MqtwinRejects": {"mqtwin_rejected_records": "0 0 1x18"},
         "MqtwinSynchronousStalled": {"mqtwin_synchronous_stalled": "1x20"},
         "MqtwinProducersSlowed": {"mqtwin_producers_slowed": "1x20"},
+        "MqtwinSplitBrain": {'mqtwin_site_serving{group="g",site="b"}': "1x20"},
+        "MqtwinPrimaryChanged": {'mqtwin_primary_epoch{group="g",site="a"}': "0x5 2x14"},
+        "MqtwinLeaseSourceLost": {'mqtwin_lease_source_up{site="a",source="log"}': "0x20"},
+        "MqtwinOutboxFilling": {"mqtwin_outbox_fill_ratio": "0.6x20"},
         "MqtwinAuditFailed": {"mqtwin_audit_failures": "1x20"},
     }
     firing = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "10m"}

@@ -12,11 +12,14 @@ from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header, Unreadable, read_header
+from mqtwin.schemas.terms import Terms
 from tests.rig.damage import damaged, damaged_within
 
 RECORDS = {
     "frame": records.encode(Header("frame", "g", "east", 1, 1, 3, True, 5, bytes(32))),
-    "seal": records.seal("g", 1, "west", seeded=False, scope="+queue://>", lease_ms=5000),
+    "seal": records.seal(
+        "g", 1, "west", seeded=False, scope="+queue://>", terms=Terms(5000, ("east",))
+    ),
     "restated seal": records.restated_seal("g", 1, "west", Ledger("g").to_json()),
     "heartbeat": records.heartbeat("g", "west", [(Position(1, 2), 3)]),
     "break": records.notice_of_break("g", 1, "east", "why"),

@@ -123,7 +123,7 @@ def test_a_ledger_does_not_grow_with_the_log():
 
 def test_a_ledger_of_a_later_format_is_refused():
     with pytest.raises(IntegrityError, match="upgrade"):
-        Ledger.from_json('{"format": 2}')
+        Ledger.from_json('{"format": 3}')
 
 
 def test_a_seal_does_not_hide_that_records_before_it_were_lost():

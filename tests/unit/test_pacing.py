@@ -19,5 +19,5 @@ def test_a_standby_whose_password_cannot_be_read_is_named(tmp_path, caplog):
     group = {"topic": "t", "sites": {"east": east, "west": west}, "flow_control": {"max_lag": "9s"}}
     settings = Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage="delta", groups={"g": group})
 
-    with pacing(settings, "g", "east"):
+    with pacing(settings, "g", "east", settings.groups["g"].rules):
         assert eventually(lambda: "flow control ignores site west" in caplog.text, 5)

@@ -5,9 +5,9 @@ import functools
 import pytest
 
 from mqtwin.schemas.control import Role
-from tests.rig.world import NAMES, Operator, begin, capture, moves, operate
+from tests.rig.world import NAMES, Operator, begin, capture, explore, operate
 
-MAX_MOVES = 24
+MAX_MOVES = 30
 PAIRS = {
     "failovers to two standbys": [("b", False), ("c", False)],
     "switchovers to two standbys": [("b", True), ("c", True)],
@@ -27,14 +27,16 @@ def run_alone(world, to, planned):
 @functools.cache
 def check_that_a_rerun_ends(sites, log):
     """Once the faults stop, the command that `status` names leaves one open primary."""
-    world = begin([], 0, 0)._replace(sites=tuple(s._replace(up=True) for s in sites), log=log)
+    world = begin([], timed=False)._replace(
+        sites=tuple(s._replace(up=True) for s in sites), log=log
+    )
     for to in NAMES:
         run_alone(world._replace(sites=sites), to, planned=False)
     named = log[-1][0]
     world = run_alone(world, named, planned=True)
     for name in NAMES:
         world = capture(world, name)
-    assert [name for name in NAMES if world.site(name).serving] == [named], (sites, log)
+    assert [name for name in NAMES if world.site(name).open] == [named], (sites, log)
 
 
 def check(world):
@@ -42,7 +44,7 @@ def check(world):
         (name, s) for name, s in zip(NAMES, world.sites, strict=True) if s.role != Role.STANDBY
     ]
     assert all(world.log[site.position.epoch - 1][0] == name for name, site in leaders), world
-    open_epochs = [site.position.epoch for site in world.sites if site.serving]
+    open_epochs = [site.position.epoch for site in world.sites if site.open]
     assert len(open_epochs) == len(set(open_epochs)), world
     for site in world.sites:  # a standby never has what the log lacks
         epoch, sequence = site.position
@@ -58,14 +60,9 @@ def check(world):
 @pytest.mark.parametrize("crashes", [1, pytest.param(2, marks=pytest.mark.campaign)])
 @pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 def test_each_epoch_has_one_open_primary_and_a_switchover_loses_nothing(pair, crashes):
-    start = begin([Operator(*each) for each in pair], crashes, commits=1)
-    seen, frontier = {start}, [start]
-    while frontier:
-        world = frontier.pop()
+    start = begin([Operator(*each) for each in pair], crashes=crashes, commits=1, timed=False)
+    epochs = set()
+    for world in explore(start):
         check(world)
-        for later in moves(world):
-            if later not in seen:
-                seen.add(later)
-                frontier.append(later)
-    print(f"{len(seen):,} states")
-    assert any(len(world.log) > 2 for world in seen) or pair[0][0] == pair[1][0]
+        epochs.add(len(world.log))
+    assert max(epochs) > 2 or pair[0][0] == pair[1][0]

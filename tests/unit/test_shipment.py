@@ -3,12 +3,14 @@
 import contextlib
 import random
 
+import pytest
+
 from mqtwin.connectors.kafka import Delivery, Entry, Extent
 from mqtwin.jobs.shipment import Shipment
 from mqtwin.jobs.window import MAX_BYTES, MIN_BYTES, Window
 from mqtwin.schemas import records
 from mqtwin.schemas.control import SiteState
-from mqtwin.schemas.errors import UnavailableError
+from mqtwin.schemas.errors import IntegrityError, UnavailableError
 from mqtwin.schemas.records import Header
 
 FRAMES = 30
@@ -24,17 +26,23 @@ class World:
         self.chance, self.log, self.unwritten = chance, [], []
         self.head = self.confirmed = self.clock = 0
         self.sealed_at, self.is_fenced = None, False
+        self.frames, self.terms = FRAMES, {}
+        self.renewed = self.appended = 0
 
     def state(self):
         fields = {"role": "primary", "position": f"1:{self.head}", "confirmed": self.confirmed}
-        return SiteState.of(fields | {"serving": "true", "bookmark": "t@0", "clock": self.clock})
+        return SiteState.of(
+            fields | {"serving": "true", "bookmark": "t@0", "clock": self.clock} | self.terms
+        )
 
     def fetch(self, after, confirmed, since, **_):
         self.clock += 1
         assert set(range(1, confirmed.sequence + 1)) <= self.safe()
         assert not since or self.sealed_at is None or since <= self.sealed_at
+        assert not since or since <= self.appended, "only an append may renew the lease"
+        self.renewed = since or 0
         self.confirmed = max(self.confirmed, confirmed.sequence)
-        self.head = min(self.head + self.chance.randrange(3), FRAMES)
+        self.head = min(self.head + self.chance.randrange(3), self.frames)
         numbers = range(after.sequence + 1, self.head + 1)
         return self.state(), [records.encode(Header("frame", "g", "a", 1, n, n)) for n in numbers]
 
@@ -46,7 +54,7 @@ class World:
         return {records.read_header(record).last for record in before}
 
     def begin_append(self, frames):
-        delivery = Delivery(len(frames))
+        delivery, self.appended = Delivery(len(frames)), self.clock
         self.unwritten += [(delivery, frame) for frame in frames]
         return delivery
 
@@ -86,6 +94,45 @@ def test_nothing_after_a_seal_is_confirmed_and_every_failure_is_outlived():
         assert world.is_fenced or world.confirmed == FRAMES, f"seed {seed}"
         fenced += world.is_fenced
     assert 20 < fenced < 80
+
+
+@pytest.mark.parametrize(
+    ("terms", "needs_heartbeat"),
+    [
+        ({"needed_promises": "b", "promised": "false"}, True),
+        ({}, True),
+        ({"needed_promises": "b", "promised": "true"}, False),
+        ({"needed_promises": ""}, False),
+    ],
+)
+def test_an_idle_primary_is_renewed_by_a_heartbeat_only_when_it_lacks_promises(
+    terms, needs_heartbeat
+):
+    world = World(random.Random(4))
+    world.frames, world.terms = 0, {"lease_ms": "20000", **terms}
+    shipment = Shipment(world, world, world.state())
+    for _ in range(20):
+        shipment.flow()
+
+    own = [each for each in map(records.read_header, world.log) if each.site == "a"]
+    assert {(each.kind, each.epoch) for each in own} <= {("heartbeat", 1)}
+    assert len(own) in ((1, 2) if needs_heartbeat else (0,))  # one whose place is unknown repeats
+    assert bool(world.renewed) == needs_heartbeat
+
+
+def test_a_log_that_has_lost_records_renews_nothing_until_the_standbys_have_promised():
+    world = World(random.Random(4))
+    world.extent = lambda: Extent("made again", 0, len(world.log))
+    world.terms = {"lease_ms": "20000", "needed_promises": "b"}
+    with pytest.raises(IntegrityError, match="open a --alone"):
+        Shipment(world, world, world.state()).begin()
+    assert world.log == world.unwritten == []
+
+    world.terms["promised"] = "true"
+    shipment = Shipment(world, world, world.state())
+    shipment.begin()
+    shipment.flow()
+    assert world.log or world.unwritten
 
 
 def test_a_link_that_has_delivered_little_is_given_little_at_a_time():

@@ -3,6 +3,7 @@ package io.mqtwin.plugin;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.IOException;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -25,6 +26,8 @@ final class Control {
   private final Vitals vitals;
   private final Valve valve;
   private final Lease lease;
+  private final Promises promises;
+  private final PromiseRequests requests;
   private final Merger merger;
 
   Control(
@@ -35,6 +38,9 @@ final class Control {
       Vitals vitals,
       Valve valve,
       Lease lease,
+      Promises promises,
+      PromiseRequests requests,
+      Roles roles,
       Merger merger) {
     this.site = site;
     this.gate = gate;
@@ -43,20 +49,28 @@ final class Control {
     this.vitals = vitals;
     this.valve = valve;
     this.lease = lease;
+    this.promises = promises;
+    this.requests = requests;
+    this.roles = roles;
     this.merger = merger;
-    roles = new Roles(site, gate, mirrors);
+  }
+
+  /** The one request that another site's plugin may make. */
+  Request answerPeer(Request request) throws IOException {
+    checkSite(request);
+    if (!request.verb.equals("promise")) {
+      throw new Refusal("a peer's token allows only the request 'promise'");
+    }
+    return promises.answer(request);
   }
 
   Request answer(Request request) throws Exception {
-    if (!request.text("site").equals(site.name)) {
-      throw new Refusal(
-          "this broker is site '" + site.name + "', not '" + request.text("site") + "'");
-    }
-    vitals.heard(request.fields.get("job"));
-    lease.renew(request.fields.get("unsealed_since"));
+    checkSite(request);
+    vitals.heard(request);
+    lease.renewFromLog(request.fields.get("unsealed_since"));
     switch (request.verb) {
       case "state":
-        return new Request("done", vitals.describe(state()).fields, List.of());
+        return report();
       case "barrier":
         mirrors.notePolicies();
         site.committer().settle();
@@ -89,7 +103,17 @@ final class Control {
       case "stand-down":
         return reply(roles.standDown(request) ? RESTARTING : "done", List.of());
       case "rules":
-        site.committer().alone(() -> site.recorder().follow(request));
+        amend(request, state -> Terms.change(Rules.replace(state, request), request));
+        return reply("done", List.of());
+      case "peers":
+        amend(request, state -> Terms.withPeers(state, request));
+        return reply("done", List.of());
+      case "reach":
+        Peer peer =
+            new Peer(request.text("peer"), request.text("addresses"), request.text("token"));
+        return new Request("done", Map.of("trouble", requests.tryLink(peer)), List.of());
+      case "withdraw":
+        roles.withdraw(request.number("epoch"));
         return reply("done", List.of());
       case "pace":
         valve.pace(request.number("per_second"), request.number("millis"));
@@ -105,10 +129,13 @@ final class Control {
       case "stand-by":
         return reply(roles.standBy(request) ? RESTARTING : "done", List.of());
       case "fence":
-        roles.fence(request);
+        roles.fence(request.number("epoch"), request.flag("sealed"));
         return reply("done", List.of());
       case "vouch":
-        return reply(roles.vouch(request) ? RESTARTING : "done", List.of());
+        return reply(
+            roles.openIfVouchedFor(request.number("epoch")) ? RESTARTING : "done", List.of());
+      case "open-alone":
+        return reply(roles.openAlone(request.number("epoch")) ? RESTARTING : "done", List.of());
       default:
         throw new Refusal(
             "this plugin does not know the request '" + request.verb + "'; upgrade it");
@@ -122,12 +149,46 @@ final class Control {
     }
   }
 
+  private void checkSite(Request request) throws Refusal {
+    if (!request.text("site").equals(site.name)) {
+      throw new Refusal(
+          "this broker is site '" + site.name + "', not '" + request.text("site") + "'");
+    }
+  }
+
+  /** A change to a primary's state, which may refuse. */
+  private interface Amendment {
+    State apply(State state) throws Refusal;
+  }
+
+  /** If the request names an epoch, the site must still be in it. */
+  private void amend(Request request, Amendment amendment) throws IOException {
+    Recorder recorder = site.recorder();
+    site.committer()
+        .alone(
+            () -> {
+              State state = recorder.state();
+              if (request.fields.containsKey("epoch")
+                  && request.number("epoch") != recorder.terms().epoch) {
+                throw new Refusal("it is not the primary of epoch " + request.number("epoch"));
+              }
+              State next = amendment.apply(state);
+              if (!next.fields.equals(state.fields)) {
+                recorder.amend(next);
+              }
+            });
+  }
+
   private List<byte[]> fetch(Request request) throws IOException, InterruptedException {
     Outbox outbox = site.recorder().outbox();
     if (outbox == null || outbox.epoch != request.number("epoch")) {
       return List.of(); // the state in the reply says why
     }
     outbox.confirm(request.number("confirmed"), request.text("bookmark"));
+    if (request.fields.containsKey("terms_logged") && site.recorder().role() == Role.PRIMARY) {
+      long version = request.number("terms_logged");
+      amend(request, state -> Terms.logged(state, version));
+    }
     // Another capture may have confirmed more than this one has seen.
     long after = Math.max(request.number("after"), outbox.confirmed());
     if (request.fields.containsKey("gather_ms")) {
@@ -154,14 +215,27 @@ final class Control {
   }
 
   private Request reply(String outcome, List<byte[]> records) throws IOException {
-    return new Request(outcome, state().fields, records);
+    return new Request(outcome, fieldsOf(site.recorder().state()), records);
   }
 
-  private State state() throws IOException {
-    return site.recorder()
-        .state()
-        .with("clock", lease.clock())
-        .with("serving", gate.isServing())
-        .with("loaded", gate.hasOpened());
+  /** The state, with every figure that `status` and a failover need. */
+  private Request report() throws IOException {
+    Map<String, String> fields =
+        fieldsOf(vitals.withLogMark(vitals.describe(site.recorder().state())));
+    requests.describe(fields);
+    return new Request("done", fields, List.of());
+  }
+
+  private Map<String, String> fieldsOf(State state) throws IOException {
+    Map<String, String> fields = new HashMap<>(state.fields);
+    fields.keySet().removeIf(Terms::isSecret);
+    fields.put("clock", lease.clock());
+    fields.put("serving", Boolean.toString(gate.isServing()));
+    fields.put("loaded", Boolean.toString(gate.hasOpened()));
+    fields.put("alone", Boolean.toString(lease.isAlone()));
+    fields.put("promised", Boolean.toString(requests.areAnswered()));
+    fields.put("last_promise_ms", Long.toString(promises.millisSinceLast()));
+    fields.put("promised_epoch", Long.toString(promises.promisedEpoch()));
+    return fields;
   }
 }

@@ -2,9 +2,11 @@ package io.mqtwin.plugin;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.security.GeneralSecurityException;
 import java.security.MessageDigest;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerService;
@@ -29,6 +31,7 @@ import org.slf4j.LoggerFactory;
 /**
  * What a connection to the replication port sees in place of a broker. The replication user logs
  * in, subscribes once, and gets one message in reply to each that it sends. All else is an error.
+ * Another site's plugin logs in with a token, which allows only a request for a promise.
  */
 final class ControlChannel extends ErrorBroker {
   private static final Logger LOG = LoggerFactory.getLogger(ControlChannel.class);
@@ -36,18 +39,25 @@ final class ControlChannel extends ErrorBroker {
   private final Broker broker;
   private final Control control;
   private final byte[] credentials;
+  private final byte[] peerCredentials;
+  private final Set<ConnectionId> operators = ConcurrentHashMap.newKeySet();
   private final Map<ConnectionId, ConsumerInfo> subscriptions = new ConcurrentHashMap<>();
 
-  ControlChannel(Broker broker, Control control, String user, String password) {
+  ControlChannel(Broker broker, Control control, String user, String password)
+      throws GeneralSecurityException {
     super("this port takes mqtwin's control requests only");
     this.broker = broker;
     this.control = control;
     credentials = digest(user, password);
+    peerCredentials = digest(Peer.USER, Peer.tokenFor(password));
   }
 
   @Override
   public void addConnection(ConnectionContext context, ConnectionInfo info) {
-    if (!MessageDigest.isEqual(credentials, digest(info.getUserName(), info.getPassword()))) {
+    byte[] given = digest(info.getUserName(), info.getPassword());
+    if (MessageDigest.isEqual(credentials, given)) {
+      operators.add(info.getConnectionId());
+    } else if (!MessageDigest.isEqual(peerCredentials, given)) {
       throw new SecurityException("wrong user or password for the mqtwin plugin");
     }
   }
@@ -55,6 +65,7 @@ final class ControlChannel extends ErrorBroker {
   @Override
   public void removeConnection(ConnectionContext context, ConnectionInfo info, Throwable error) {
     subscriptions.remove(info.getConnectionId());
+    operators.remove(info.getConnectionId());
   }
 
   @Override
@@ -70,7 +81,7 @@ final class ControlChannel extends ErrorBroker {
     if (subscription == null) {
       throw new Refusal("subscribe before sending a request");
     }
-    Request reply = answer(message);
+    Request reply = answer(message, operators.contains(context.getConnectionId()));
     ActiveMQBytesMessage body = new ActiveMQBytesMessage();
     body.setMessageId(message.getMessageId());
     body.setDestination(subscription.getDestination());
@@ -83,9 +94,10 @@ final class ControlChannel extends ErrorBroker {
     control.after(reply);
   }
 
-  private Request answer(Message message) {
+  private Request answer(Message message, boolean isOperator) {
     try {
-      return control.answer(Request.decode(OpenWire.bytesOf(message.getContent())));
+      Request request = Request.decode(OpenWire.bytesOf(message.getContent()));
+      return isOperator ? control.answer(request) : control.answerPeer(request);
     } catch (Refusal refusal) {
       return new Request("refused", Map.of("reason", refusal.getMessage()), List.of());
     } catch (Exception failure) {

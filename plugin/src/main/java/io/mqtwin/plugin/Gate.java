@@ -4,22 +4,18 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
-import java.util.Timer;
-import java.util.TimerTask;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFilter;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.ConnectionContext;
-import org.apache.activemq.broker.ConsumerBrokerExchange;
 import org.apache.activemq.broker.ProducerBrokerExchange;
 import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ConnectionInfo;
 import org.apache.activemq.command.Message;
-import org.apache.activemq.command.MessageAck;
 import org.apache.activemq.util.ServiceStopper;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -30,41 +26,77 @@ import org.slf4j.LoggerFactory;
  * <p>A site that starts closed does not start the broker behind this filter at all: it loads no
  * destination, recovers no transaction and runs no timer. Opening is the broker's own start, done
  * late. A broker that has opened can close, and opens again only after a restart.
+ *
+ * <p>Only a broker that is in use and belongs to no group opens at its start. A primary may have
+ * been replaced while it was down, and a blank store may be that of a site which has lost its disk.
  */
 final class Gate extends BrokerFilter {
   private static final Logger LOG = LoggerFactory.getLogger(Gate.class);
   private static final long CLOSE_MILLIS = 3000;
 
+  /** After a failed opening: time for a switchover to turn back, before a restart tries again. */
+  private static final long RETRY_NANOS = TimeUnit.SECONDS.toNanos(30);
+
   private final Site site;
   private final Valve valve;
+  private final Lease lease;
   private final Mirrors mirrors;
   private final ReplicationConnector replication;
-  private final long graceMillis;
   private final List<ActiveMQDestination> configured = new ArrayList<>();
-  private final Timer graceTimer = new Timer("mqtwin-grace", true);
   private final AbsentSubscribers absentSubscribers = new AbsentSubscribers();
+
+  /** Not the gate's own monitor, whose holder may be waiting for the store. */
+  private final Object dropping = new Object();
+
+  private Runnable onListening;
+  private Boolean opensAtStart;
   private HeldConnectors held;
+  private volatile PortCheck ports;
   private volatile boolean starting = true;
   private volatile boolean opened;
   private volatile boolean serving;
-  private boolean closed;
+  private volatile boolean closed;
+  private volatile long failedAt;
+  private volatile String openFailure = "";
+  private boolean schedulerStopped;
 
-  /** A negative grace is endless. */
-  Gate(Valve next, Site site, Mirrors mirrors, ReplicationConnector replication, long graceMillis) {
+  Gate(Valve next, Site site, Lease lease, Mirrors mirrors, ReplicationConnector replication) {
     super(next);
     valve = next;
+    this.lease = lease;
     this.mirrors = mirrors;
     this.site = site;
     this.replication = replication;
-    this.graceMillis = graceMillis;
+  }
+
+  /** Run once the broker has its store, just before the plugin's port opens. */
+  void beforeListening(Runnable task) {
+    onListening = task;
   }
 
   boolean hasOpened() {
     return opened;
   }
 
-  synchronized boolean hasClosed() {
+  boolean hasClosed() {
     return closed;
+  }
+
+  /** Why the site could not take clients if it were opened now; or nothing. */
+  String obstacle() {
+    return opened ? openFailure : ports.obstacle();
+  }
+
+  void refuseIfUnableToOpen() throws Refusal {
+    String obstacle = obstacle();
+    if (!obstacle.isEmpty()) {
+      throw new Refusal(obstacle);
+    }
+  }
+
+  /** True once a failed opening lies long enough ago. */
+  boolean shouldTryAgain() {
+    return !openFailure.isEmpty() && System.nanoTime() - failedAt > RETRY_NANOS;
   }
 
   boolean isServing() {
@@ -81,6 +113,7 @@ final class Gate extends BrokerFilter {
       mirrors.afterOpen();
     } else {
       held = new HeldConnectors(getBrokerService());
+      ports = new PortCheck(held.addresses());
     }
   }
 
@@ -98,10 +131,8 @@ final class Gate extends BrokerFilter {
       super.nowMasterBroker();
       serving = true;
     }
+    onListening.run();
     try {
-      if (!opened && site.recorder().role() == Role.PRIMARY) {
-        awaitVouch();
-      }
       replication.start();
     } catch (Exception failure) {
       throw new IllegalStateException(
@@ -116,7 +147,7 @@ final class Gate extends BrokerFilter {
   @Override
   public void stop() throws Exception {
     BrokerService service = getBrokerService();
-    graceTimer.cancel();
+    lease.end();
     mirrors.stop();
     ServiceStopper stopper = new ServiceStopper();
     stopper.stop(replication);
@@ -139,6 +170,7 @@ final class Gate extends BrokerFilter {
     if (opened || closed) {
       throw new Refusal("site " + site.name + " must be restarted before it can open");
     }
+    refuseIfUnableToOpen();
     opened = true;
     try {
       ConnectionContext admin = getBrokerService().getAdminConnectionContext();
@@ -149,22 +181,37 @@ final class Gate extends BrokerFilter {
       }
       mirrors.afterOpen();
       held.start();
-    } catch (Exception failure) {
-      LOG.error("mqtwin: site {} could not open, so the broker stops", site.name, failure);
-      site.stopBroker(false);
-      throw failure;
+      super.brokerServiceStarted();
+      super.nowMasterBroker();
+    } catch (Exception | LinkageError failure) {
+      // The broker stays up, so that the command which promoted it can ask why and fence it.
+      LOG.error("mqtwin: site {} could not open", site.name, failure);
+      failedAt = System.nanoTime();
+      openFailure = "its broker failed to open (" + Causes.describe(failure) + ")";
+      dropClients();
+      throw new Refusal(openFailure);
     }
-    super.brokerServiceStarted();
-    super.nowMasterBroker();
     serving = true;
     LOG.info("mqtwin: site {} takes clients", site.name);
   }
 
+  /** Drops the clients, and ends the firing of scheduled messages. Call before the role changes. */
   synchronized void close() throws Exception {
-    if (opened && !closed) {
+    dropClients();
+    if (opened && !schedulerStopped) {
+      schedulerStopped = true;
+      stopScheduler(); // it deletes a due job even when the job's send is refused
+    }
+  }
+
+  /** Closes the connectors. It waits neither for the store nor for the scheduler. */
+  void dropClients() throws InterruptedException {
+    synchronized (dropping) {
+      if (!opened || closed) {
+        return;
+      }
       closed = true;
       serving = false;
-      stopScheduler(); // it deletes a due job even when the job's send is refused
       valve.shut();
       // Only a closed connection moves a failover client. One that is stuck must not delay a fence.
       CountDownLatch dropped = new CountDownLatch(1);
@@ -173,6 +220,7 @@ final class Gate extends BrokerFilter {
       closing.start();
       dropped.await(CLOSE_MILLIS, TimeUnit.MILLISECONDS);
       closing.join(CLOSE_MILLIS / 30); // for acks that have arrived
+      lease.end();
       LOG.warn("mqtwin: site {} is closed to clients", site.name);
     }
   }
@@ -192,7 +240,7 @@ final class Gate extends BrokerFilter {
 
   private void stopScheduler() throws Exception {
     Broker scheduler = getAdaptor(SchedulerBroker.class);
-    if (opened && scheduler != null && !mirrors.stopFiring()) {
+    if (scheduler != null && !mirrors.stopFiring()) {
       ((SchedulerBroker) scheduler).getJobScheduler().stopDispatching();
     }
   }
@@ -236,22 +284,12 @@ final class Gate extends BrokerFilter {
     super.send(exchange, message);
   }
 
-  @Override
-  public void acknowledge(ConsumerBrokerExchange exchange, MessageAck ack) throws Exception {
-    super.acknowledge(exchange, ack);
-    if (ack.isResponseRequired() && !ack.isInTransaction()) {
-      site.committer().settle(); // one sync for the whole range of the ack
-      site.refuseUnlessRoleServes();
-    }
-  }
-
+  /** Decided once, as the broker's start itself may fill a store. */
   private boolean opensAtStart() throws IOException {
-    Role role = site.recorder().role();
-    return role == Role.UNASSIGNED || (role == Role.PRIMARY && grace() == 0);
-  }
-
-  private long grace() throws IOException {
-    return site.recorder().leaseMillis() > 0 ? -1 : graceMillis;
+    if (opensAtStart == null) {
+      opensAtStart = site.recorder().role() == Role.UNASSIGNED && !site.store.isBlank();
+    }
+    return opensAtStart;
   }
 
   private void refuseIfStartedClosed() throws IOException {
@@ -263,28 +301,5 @@ final class Gate extends BrokerFilter {
   private void refuseUnlessOpen() throws IOException {
     refuseIfStartedClosed();
     site.refuseUnlessRoleServes();
-  }
-
-  /** Another site may have been promoted while this one was down, and only the log can tell. */
-  private void awaitVouch() throws IOException {
-    LOG.info("mqtwin: site {} stays closed until capture finds no seal for its epoch", site.name);
-    if (grace() < 0) {
-      return;
-    }
-    graceTimer.schedule(
-        new TimerTask() {
-          @Override
-          public void run() {
-            try {
-              if (!opened && site.recorder().role() == Role.PRIMARY && grace() >= 0) {
-                LOG.warn("mqtwin: capture has not vouched for site {}; opening anyway", site.name);
-                open();
-              }
-            } catch (Exception failure) {
-              LOG.error("mqtwin: site {} stays closed", site.name, failure);
-            }
-          }
-        },
-        graceMillis);
   }
 }

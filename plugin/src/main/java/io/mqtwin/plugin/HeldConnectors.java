@@ -1,8 +1,13 @@
 package io.mqtwin.plugin;
 
+import java.net.URI;
 import java.util.List;
+import java.util.Objects;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.activemq.Service;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.Connection;
 import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.network.NetworkConnector;
@@ -38,6 +43,17 @@ final class HeldConnectors {
     service.setServices(new Service[0]);
   }
 
+  /** The addresses that the connectors have yet to bind. */
+  List<URI> addresses() {
+    return Stream.concat(
+            transports.stream()
+                .filter(each -> !Hooks.hasServer(each))
+                .map(TransportConnector::getUri),
+            proxies.stream().map(ProxyConnector::getBind))
+        .filter(Objects::nonNull)
+        .collect(Collectors.toList());
+  }
+
   void start() throws Exception {
     service.setTransportConnectors(transports);
     service.setNetworkConnectors(networks);
@@ -53,14 +69,24 @@ final class HeldConnectors {
   static void dropClients(BrokerService service) throws Exception {
     ServiceStopper stopper = new ServiceStopper();
     for (TransportConnector connector : service.getTransportConnectors()) {
-      if (connector.isStarted()) { // or asking for its server would bind one
+      if (Hooks.hasServer(connector)) { // or asking for its server would bind one
         stopper.stop(connector.getServer());
       }
     }
     for (TransportConnector connector : service.getTransportConnectors()) {
       connector.getConnections().forEach(TransportConnection::stopAsync);
     }
+    // After a start that failed halfway, the service does not list the connectors that did start.
+    for (Connection client : service.getBroker().getClients()) {
+      if (client instanceof TransportConnection && !isInProcess(client)) {
+        ((TransportConnection) client).stopAsync();
+      }
+    }
     stopper.throwFirstException();
+  }
+
+  static boolean isInProcess(Connection connection) {
+    return String.valueOf(connection.getRemoteAddress()).startsWith("vm:");
   }
 
   static void stopAll(BrokerService service) throws Exception {

@@ -13,6 +13,7 @@ import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.TransactionBroker;
+import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.region.DestinationFactoryImpl;
 import org.apache.activemq.broker.region.Queue;
@@ -32,11 +33,26 @@ import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.MessageDatabase;
 import org.apache.activemq.store.kahadb.scheduler.JobSchedulerStoreImpl;
 import org.apache.activemq.store.kahadb.scheduler.MqtwinJobStore;
+import org.apache.activemq.transport.TransportServer;
 import org.apache.activemq.util.LongSequenceGenerator;
 
 /** All of the plugin's reflection. A broker whose fields differ is refused at start. */
 public final class Hooks {
   private Hooks() {}
+
+  /**
+   * Refuses a broker that lacks a member which is first needed at a promotion or a rejoin. Every
+   * other member is used as the plugin is installed.
+   */
+  static void checkLateMembers() throws Refusal {
+    field(BrokerService.class, "proxyConnectors", List.class);
+    field(BrokerService.class, "jmsConnectors", List.class);
+    field(TransportConnector.class, "server", TransportServer.class);
+    field(Queue.class, "pagedInMessagesLock", ReadWriteLock.class);
+    field(Queue.class, "pagedInMessages", PendingList.class);
+    field(StoreDurableSubscriberCursor.class, "storePrefetches", List.class);
+    removeMessage();
+  }
 
   /** Puts the plugin between the broker and its store. */
   static void install(Broker broker, Stores stores, Transactions transactions) throws Refusal {
@@ -49,8 +65,6 @@ public final class Hooks {
         "transactionStore",
         broker.getAdaptor(TransactionBroker.class),
         transactions);
-    get(BrokerService.class, "proxyConnectors", broker.getBrokerService());
-    jmsConnectors(broker.getBrokerService());
   }
 
   /** Puts a job store that tells of its changes in the place of KahaDB's. Null if there is none. */
@@ -121,13 +135,30 @@ public final class Hooks {
   static void remove(Queue queue, ConnectionContext context, QueueMessageReference message)
       throws Refusal {
     try {
+      removeMessage().invoke(queue, context, message);
+    } catch (ReflectiveOperationException | RuntimeException failure) {
+      throw unsupported(Queue.class, "removeMessage", failure);
+    }
+  }
+
+  private static Method removeMessage() throws Refusal {
+    try {
       Method remove =
           Queue.class.getDeclaredMethod(
               "removeMessage", ConnectionContext.class, QueueMessageReference.class);
       remove.setAccessible(true);
-      remove.invoke(queue, context, message);
+      return remove;
     } catch (ReflectiveOperationException | RuntimeException failure) {
       throw unsupported(Queue.class, "removeMessage", failure);
+    }
+  }
+
+  /** True if the connector has bound its port. The public getter would bind it. */
+  static boolean hasServer(TransportConnector connector) {
+    try {
+      return get(TransportConnector.class, "server", connector) != null;
+    } catch (Refusal checkedAtStart) {
+      throw new IllegalStateException(checkedAtStart);
     }
   }
 
@@ -166,7 +197,7 @@ public final class Hooks {
 
   private static Object get(Class<?> type, String name, Object target) throws Refusal {
     try {
-      return field(type, name).get(target);
+      return field(type, name, Object.class).get(target);
     } catch (ReflectiveOperationException | RuntimeException failure) {
       throw unsupported(type, name, failure);
     }
@@ -174,16 +205,21 @@ public final class Hooks {
 
   private static void set(Class<?> type, String name, Object target, Object value) throws Refusal {
     try {
-      field(type, name).set(target, value);
+      field(type, name, Object.class).set(target, value);
     } catch (ReflectiveOperationException | RuntimeException failure) {
       throw unsupported(type, name, failure);
     }
   }
 
-  private static Field field(Class<?> type, String name) throws NoSuchFieldException {
-    Field field = type.getDeclaredField(name);
-    field.setAccessible(true);
-    return field;
+  private static Field field(Class<?> type, String name, Class<?> holding) throws Refusal {
+    try {
+      Field field = type.getDeclaredField(name);
+      field.getType().asSubclass(holding);
+      field.setAccessible(true);
+      return field;
+    } catch (NoSuchFieldException | RuntimeException failure) {
+      throw unsupported(type, name, failure);
+    }
   }
 
   private static Refusal unsupported(Class<?> type, String name, Exception failure) {

@@ -149,6 +149,16 @@ public final class Journals implements Store {
   }
 
   @Override
+  public boolean isBlank() throws IOException {
+    for (Journal journal : all) {
+      if (!journal.isBlank()) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  @Override
   public String doubtSince(String queue) throws IOException {
     String doubt = home.doubtSince(queue);
     for (Journal journal : others) {

@@ -1,24 +1,47 @@
 package io.mqtwin.plugin;
 
 import java.io.IOException;
+import java.util.Map;
 import java.util.UUID;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
 
 /**
- * A primary's right to confirm clients' work, in an epoch that has a lease.
+ * A primary's right to deliver messages and to answer clients. Either of two sources renews it.
  *
- * <p>Each reply carries a reading of this broker's own clock. Whoever then reads the log to its end
- * and finds no seal hands the reading back, and the lease runs from it. So it ends at most its
- * length after a seal, however late a renewal arrives, and no two clocks are compared.
+ * <ul>
+ *   <li>The log: capture takes a reading of this broker's clock, appends a record to Kafka, finds
+ *       no seal before that record, and hands the reading back.
+ *   <li>Promises: every member has promised not to be promoted for one lease.
+ * </ul>
+ *
+ * <p>Both count from before the request, so a late answer extends nothing, and no two clocks are
+ * compared. Nothing here takes a lock or waits for the store.
  */
 final class Lease {
-  private final String run = UUID.randomUUID() + "@";
-  private final Site site;
-  private final long origin = System.nanoTime();
-  private volatile long renewedAt = -1;
+  private static final long NEVER = -1;
+  private static final long POLL_MILLIS = 5;
 
-  Lease(Site site) {
+  /** With no lease: how recent a renewal must be to open a primary that has started closed. */
+  private static final long FRESH_MILLIS = 20_000;
+
+  private final String run = UUID.randomUUID() + "@";
+  private final long origin = System.nanoTime();
+  private final Site site;
+  private final Promises promises;
+  private final AtomicLong loggedAt = new AtomicLong(NEVER);
+  private final AtomicLong aloneSince = new AtomicLong(NEVER);
+  private final Map<String, Long> promisedAt = new ConcurrentHashMap<>();
+  private volatile boolean ended;
+
+  Lease(Site site, Promises promises) {
     this.site = site;
+    this.promises = promises;
+  }
+
+  long now() {
+    return System.nanoTime() - origin;
   }
 
   String clock() {
@@ -26,24 +49,93 @@ final class Lease {
   }
 
   /** A reading from before the broker's last start is ignored. */
-  synchronized void renew(String reading) {
+  void renewFromLog(String reading) {
     if (reading != null && reading.startsWith(run)) {
       long at = Math.min(Long.parseLong(reading.substring(run.length())), now());
-      renewedAt = Math.max(renewedAt, at);
+      loggedAt.accumulateAndGet(at, Math::max);
     }
   }
 
-  /** 0 if the epoch has no lease. */
-  long nanos() throws IOException {
-    return TimeUnit.MILLISECONDS.toNanos(site.recorder().leaseMillis());
+  void notePromise(String peer, long askedAt) {
+    promisedAt.merge(peer, askedAt, Math::max);
   }
 
-  boolean hasLapsed() throws IOException {
-    long length = nanos();
-    return length > 0 && (renewedAt < 0 || now() - renewedAt > length);
+  /** An operator's word that no other site was promoted. It counts until the next renewal. */
+  void suspend() {
+    aloneSince.set(now());
   }
 
-  private long now() {
-    return System.nanoTime() - origin;
+  /** The site's clients have been dropped. Only a restart lets it serve again. */
+  void end() {
+    ended = true;
+  }
+
+  boolean isAlone() {
+    long since = aloneSince.get();
+    if (since != NEVER && renewedAt(terms()) >= since) {
+      aloneSince.compareAndSet(since, NEVER);
+    }
+    return aloneSince.get() != NEVER;
+  }
+
+  /** True on a primary that has heard of a later epoch. */
+  boolean isSuperseded() {
+    long epoch = terms().epoch;
+    return epoch > 0 && promises.heardEpoch() > epoch;
+  }
+
+  /** True if another site may be the primary by now. */
+  boolean hasLapsed() {
+    return ended || isSuperseded() || (terms().leaseApplies() && !isVouchedFor());
+  }
+
+  /** True if there is recent evidence that no other site was promoted. */
+  boolean isVouchedFor() {
+    Terms terms = terms();
+    long millis = terms.leaseMillis > 0 ? terms.leaseMillis : FRESH_MILLIS;
+    return !isSuperseded() && (isWithin(renewedAt(terms), millis) || isAlone());
+  }
+
+  /** True if every member has promised within that time. */
+  boolean isPromisedWithin(long millis) {
+    return isWithin(promisedByAllAt(terms()), millis);
+  }
+
+  /** Waits while the lease has lapsed, and refuses once the site has closed for that. */
+  void awaitHeld() throws IOException {
+    while (hasLapsed()) {
+      if (ended || site.isStopping()) {
+        throw site.closedToClients();
+      }
+      try {
+        Thread.sleep(POLL_MILLIS);
+      } catch (InterruptedException stopping) {
+        Thread.currentThread().interrupt();
+        throw site.closedToClients();
+      }
+    }
+  }
+
+  private long renewedAt(Terms terms) {
+    return Math.max(loggedAt.get(), promisedByAllAt(terms));
+  }
+
+  private long promisedByAllAt(Terms terms) {
+    if (terms.needed == null || terms.needed.isEmpty()) {
+      return NEVER;
+    }
+    long oldest = Long.MAX_VALUE;
+    for (String member : terms.needed) {
+      oldest = Math.min(oldest, promisedAt.getOrDefault(member, NEVER));
+    }
+    return oldest;
+  }
+
+  private boolean isWithin(long reading, long millis) {
+    return reading != NEVER && now() - reading <= TimeUnit.MILLISECONDS.toNanos(millis);
+  }
+
+  private Terms terms() {
+    return site.started().terms();
   }
 }

@@ -24,7 +24,7 @@ final class Recorder implements Committer.Writer {
   private volatile Outbox outbox;
   private volatile Scope scope;
   private volatile Rules rules;
-  private volatile long leaseMillis;
+  private volatile Terms terms;
   private volatile Seeder seeder;
   private volatile long seedEnd;
   private long trimAt = System.nanoTime();
@@ -75,13 +75,18 @@ final class Recorder implements Committer.Writer {
     return seedEnd;
   }
 
-  long leaseMillis() {
-    return leaseMillis;
+  Terms terms() {
+    return terms;
   }
 
-  void follow(Request newRules) throws IOException {
-    save(Rules.replace(state, newRules));
+  /** Saves a primary's state with other rules, terms or peers. */
+  void amend(State next) throws IOException {
+    if (state.role != Role.PRIMARY) {
+      throw new Refusal("this site is " + state.role.word + ", and only a primary has rules");
+    }
+    save(next);
     rules = new Rules(state);
+    terms = new Terms(state);
   }
 
   void purge(String reason) throws IOException {
@@ -133,10 +138,10 @@ final class Recorder implements Committer.Writer {
     // Before the outbox, or a synchronous request could take the new one for confirmed.
     seeder = next.has(State.SEED_AT) ? new Seeder(store, scope, next.text(State.SEED_AT)) : null;
     seedEnd = 0;
+    terms = new Terms(next);
     outbox = current;
     state = next;
     rules = new Rules(next);
-    leaseMillis = next.role == Role.PRIMARY ? next.number(State.LEASE_MILLIS) : 0;
     for (String name : store.destinations()) {
       if (name.startsWith(Destinations.OUTBOX)
           && !(exports && !current.purged && name.equals(Destinations.OUTBOX + current.epoch))) {

@@ -12,6 +12,7 @@ import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.MqtwinAdapters;
 import org.apache.activemq.util.DefaultIOExceptionHandler;
+import org.slf4j.LoggerFactory;
 
 /** The one element of {@code activemq.xml} that installs mqtwin. Its role is not set here. */
 public final class ReplicationPlugin implements BrokerPlugin {
@@ -22,7 +23,6 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private String user = "mqtwin";
   private String password = "";
   private String passwordFile = "";
-  private long graceSeconds = 60;
   private long minFreeBytes = 128L << 20;
   private final Limits.Values limits = new Limits.Values();
 
@@ -50,9 +50,10 @@ public final class ReplicationPlugin implements BrokerPlugin {
     this.passwordFile = passwordFile;
   }
 
-  /** How long a starting primary waits for capture to vouch for it. Negative is endless. */
-  public void setGraceSeconds(long graceSeconds) {
-    this.graceSeconds = graceSeconds;
+  /** Without a setter, Spring would refuse to start a broker whose XML has this property. */
+  public void setGraceSeconds(long ignored) {
+    LoggerFactory.getLogger(ReplicationPlugin.class)
+        .warn("mqtwin: graceSeconds has no effect, as no site opens on a timer; remove it");
   }
 
   /** A standby applies nothing while its store's disk has less. */
@@ -84,6 +85,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     }
     String secret = secret();
     Versions.check(ActiveMQConnectionMetaData.PROVIDER_VERSION);
+    Hooks.checkLateMembers();
     BrokerService service = next.getBrokerService();
     if (service.isDeleteAllMessagesOnStartup()) {
       throw new Refusal(
@@ -98,20 +100,32 @@ public final class ReplicationPlugin implements BrokerPlugin {
     service.addShutdownHook(new RestartDelay(service, adapter));
     Transactions transactions = new Transactions(here);
     Synchrony synchrony = new Synchrony(here, transactions);
-    Hooks.install(next, new Stores(here, adapter, transactions, synchrony), transactions);
+    Promises promises = new Promises(here);
+    Lease lease = new Lease(here, promises);
+    Hooks.install(next, new Stores(here, adapter, transactions, synchrony, lease), transactions);
     Hooks.forgetDeadLetters();
     ReplicationConnector connector = new ReplicationConnector(service, listenUri());
     Mirrors mirrors = new Mirrors(here, new Policies(service), Hooks.watchJobs(next));
     Broker limited = new Limits(next, here, transactions, limits);
-    Lease lease = new Lease(here);
     Valve valve = new Valve(limited, here, lease, synchrony);
-    Gate gate = new Gate(valve, here, mirrors, connector, graceSeconds * 1000);
+    Gate gate = new Gate(valve, here, lease, mirrors, connector);
     Vitals vitals = new Vitals(here, gate, valve, synchrony, minFreeBytes);
-    new Warden(here, gate, valve, lease, vitals).watch(service);
+    new Warden(here, gate, valve, vitals).watch(service);
     vitals.register(service);
     Inspector inspector = new Inspector(here, service, mirrors);
     Merger merger = new Merger(here, gate, transactions);
-    Control control = new Control(here, gate, mirrors, inspector, vitals, valve, lease, merger);
+    PromiseRequests requests = new PromiseRequests(here, lease, promises, service);
+    Roles roles = new Roles(here, gate, mirrors, lease, promises, requests);
+    LeaseWatch watch = new LeaseWatch(here, gate, roles, lease, requests);
+    gate.beforeListening(
+        () -> {
+          promises.start();
+          watch.start();
+        });
+    Control control =
+        new Control(
+            here, gate, mirrors, inspector, vitals, valve, lease, promises, requests, roles,
+            merger);
     connector.leadTo(new ControlChannel(next, control, user, secret));
     return gate;
   }

@@ -1,5 +1,6 @@
 package io.mqtwin.plugin;
 
+import java.io.IOException;
 import java.util.Base64;
 
 /**
@@ -9,11 +10,23 @@ final class Roles {
   private final Site site;
   private final Gate gate;
   private final Mirrors mirrors;
+  private final Lease lease;
+  private final Promises promises;
+  private final PromiseRequests requests;
 
-  Roles(Site site, Gate gate, Mirrors mirrors) {
+  Roles(
+      Site site,
+      Gate gate,
+      Mirrors mirrors,
+      Lease lease,
+      Promises promises,
+      PromiseRequests requests) {
     this.mirrors = mirrors;
     this.site = site;
     this.gate = gate;
+    this.lease = lease;
+    this.promises = promises;
+    this.requests = requests;
   }
 
   /**
@@ -27,14 +40,20 @@ final class Roles {
     Frame.Head anchor =
         new Frame.Head(new Position(epoch, 0), Base64.getDecoder().decode(request.text("hash")), 0);
     State next =
-        Rules.replace(member(request, Role.PRIMARY), request)
-            .withIfGiven(State.LEASE_MILLIS, request)
+        Terms.begin(Rules.replace(member(request, Role.PRIMARY), request), request)
             .withIfGiven(State.OWED_SEAL, request)
             .with(anchor)
             .with(State.BOOKMARK, request.text("bookmark"))
             .with(State.SCOPE, request.text("scope"));
     Recorder recorder = site.recorder();
-    if (seeded && gate.isServing() && mustBegin(recorder.state(), next, at, seeded)) {
+    if (!mustBegin(recorder.state(), next, at, seeded)) {
+      return openIfVouchedFor(epoch);
+    }
+    gate.refuseIfUnableToOpen();
+    if (recorder.role() == Role.STANDBY) {
+      outlastPromises(epoch, request);
+    }
+    if (seeded && gate.isServing()) {
       mirrors.follow(new Scope(request.text("scope"))); // so that the seed has their notes
     }
     site.committer()
@@ -48,8 +67,29 @@ final class Roles {
     return open();
   }
 
+  /** Makes no more promises, and refuses while the old primary may rely on the last one. */
+  private void outlastPromises(long epoch, Request promote) throws Refusal {
+    promises.learnOf(epoch);
+    long needed = promote.fields.containsKey("outwait_ms") ? promote.number("outwait_ms") : 0;
+    if (promises.millisSinceLast() < needed) {
+      throw new Refusal("its last promise to the old primary has not run out");
+    }
+  }
+
+  /** Notes for good that an epoch has begun, so that the site supports no earlier one. */
+  synchronized void withdraw(long epoch) throws IOException {
+    if (site.recorder().role().takesClientWork()) {
+      throw new Refusal(describe(site.recorder().state()) + ", and makes no promises");
+    }
+    promises.learnOf(epoch);
+    site.remember(state -> state.with(State.NEWEST_EPOCH, promises.newestEpoch(state)));
+  }
+
   /** Returns true if the broker has been closed, and must restart first. */
   private boolean open() throws Exception {
+    if (gate.hasOpened()) {
+      gate.refuseIfUnableToOpen();
+    }
     if (!gate.hasClosed()) {
       gate.open();
     }
@@ -57,8 +97,7 @@ final class Roles {
   }
 
   /** False if the site already leads the next state's epoch. Refuses if it cannot begin it. */
-  private static boolean mustBegin(State state, State next, Position at, boolean seeded)
-      throws Refusal {
+  private boolean mustBegin(State state, State next, Position at, boolean seeded) throws Refusal {
     long own = state.position(State.POSITION).epoch;
     long epoch = next.position(State.POSITION).epoch;
     checkGroup(state, next);
@@ -67,6 +106,9 @@ final class Roles {
     }
     if (own >= epoch || state.role == Role.FENCED) {
       throw new Refusal(describe(state) + ", and cannot begin epoch " + epoch);
+    }
+    if (promises.newestEpoch(state) > epoch) {
+      throw new Refusal("this site knows of epoch " + promises.newestEpoch(state));
     }
     if (state.role == Role.STANDBY) {
       checkPromotable(state, at);
@@ -97,7 +139,8 @@ final class Roles {
    * is the only way to unload its destinations.
    */
   synchronized boolean standBy(Request request) throws Exception {
-    State next = member(request, Role.STANDBY);
+    // It may have refused to promise before it lost its store, and must not promise now.
+    State next = member(request, Role.STANDBY).withIfGiven(State.NEWEST_EPOCH, request);
     Recorder recorder = site.recorder();
     site.committer()
         .alone(
@@ -132,6 +175,7 @@ final class Roles {
                 recorder.restart(heirTo(state, State.BLANK.keeping(state, State.SCOPE)), false);
               }
             });
+    promises.forgetEpochs();
     if (gate.hasClosed()) {
       return true;
     }
@@ -149,8 +193,7 @@ final class Roles {
   }
 
   /** Ends the site's time as primary of an epoch. Its outbox stays, and can still be read. */
-  synchronized void fence(Request request) throws Exception {
-    long epoch = request.number("epoch");
+  synchronized void fence(long epoch, boolean sealed) throws Exception {
     Recorder recorder = site.recorder();
     checkEpoch(recorder.state(), epoch);
     gate.close(); // first, so that what clients have begun ends well
@@ -160,9 +203,8 @@ final class Roles {
               State state = recorder.state();
               checkEpoch(state, epoch);
               State fenced = state.with(State.ROLE, Role.FENCED.word);
-              recorder.save(request.flag("sealed") ? fenced.with(State.SEALED, true) : fenced);
+              recorder.save(sealed ? fenced.with(State.SEALED, true) : fenced);
             });
-    gate.close(); // its grace time may have ended meanwhile
   }
 
   /**
@@ -185,15 +227,28 @@ final class Roles {
               if (state.role != Role.FENCED || !whole || !state.position(State.POSITION).isAt(at)) {
                 throw new Refusal(describe(state) + ", not fenced and whole at " + at);
               }
-              recorder.restart(next.keeping(state, State.SCOPE), false);
+              recorder.restart(next.keeping(state, State.SCOPE, State.NEWEST_EPOCH), false);
             });
     return gate.hasOpened();
   }
 
-  /** Opens a primary that has started closed: capture has found no seal for its epoch. */
-  synchronized boolean vouch(Request request) throws Exception {
-    checkEpoch(site.recorder().state(), request.number("epoch"));
-    return site.recorder().role() == Role.PRIMARY && open();
+  /**
+   * Opens a primary that has started closed, if its lease has been renewed or an operator has
+   * suspended it. Returns true if the broker must restart first.
+   */
+  synchronized boolean openIfVouchedFor(long epoch) throws Exception {
+    checkEpoch(site.recorder().state(), epoch);
+    if (!gate.isServing()) {
+      requests.awaitFirstAnswers();
+    }
+    return site.recorder().role() == Role.PRIMARY && lease.isVouchedFor() && open();
+  }
+
+  /** Opens a primary on an operator's word that no other site was promoted. */
+  synchronized boolean openAlone(long epoch) throws Exception {
+    checkEpoch(site.recorder().state(), epoch);
+    lease.suspend();
+    return openIfVouchedFor(epoch);
   }
 
   private State member(Request request, Role role) throws Refusal {

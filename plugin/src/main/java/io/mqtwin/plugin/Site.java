@@ -77,6 +77,10 @@ final class Site {
     committer().alone(() -> recorder.save(change.apply(recorder.state())));
   }
 
+  boolean isStopping() {
+    return service.isStopping() || service.isStopped();
+  }
+
   /** After a failed write, or at the end of the broker's stop. */
   boolean hasStopped() {
     return committer != null && committer.hasStopped();

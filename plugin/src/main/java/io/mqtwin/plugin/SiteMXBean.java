@@ -22,6 +22,9 @@ public interface SiteMXBean {
   /** The size of the outbox's frames in the store. */
   long getOutboxBytes() throws IOException;
 
+  /** The size at which the outbox is full; 0 if it has no limit. */
+  long getOutboxMaxBytes() throws IOException;
+
   /** The age of the oldest frame that Kafka has not confirmed. */
   long getOutboxMillis() throws IOException;
 

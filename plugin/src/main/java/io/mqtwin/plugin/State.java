@@ -23,7 +23,9 @@ final class State {
   static final String SEED_AT = "seed_at";
   static final String SEALED = "sealed";
   static final String SCOPE = "scope";
-  static final String LEASE_MILLIS = "lease_ms";
+
+  /** The site neither promises anything to the primary of an earlier epoch, nor begins one. */
+  static final String NEWEST_EPOCH = "newest_epoch";
 
   /** The seal that began the epoch, if it could not be written to the log. */
   static final String OWED_SEAL = "owed_seal";

@@ -88,6 +88,9 @@ public interface Store {
   /** True if the calling thread holds a lock that the writing thread needs. */
   boolean isLockedByCaller();
 
+  /** True if the store has never held a destination or a message. */
+  boolean isBlank() throws IOException;
+
   /** At a start: why messages may have come or gone unrecorded since a queue's note; or nothing. */
   String doubtSince(String queue) throws IOException;
 

@@ -16,8 +16,15 @@ final class Stores {
   private final PersistenceAdapter adapter;
   private final Transactions transactions;
   private final Synchrony synchrony;
+  private final Lease lease;
 
-  Stores(Site site, PersistenceAdapter adapter, Transactions transactions, Synchrony synchrony) {
+  Stores(
+      Site site,
+      PersistenceAdapter adapter,
+      Transactions transactions,
+      Synchrony synchrony,
+      Lease lease) {
+    this.lease = lease;
     this.synchrony = synchrony;
     this.site = site;
     this.adapter = adapter;
@@ -33,13 +40,13 @@ final class Stores {
   MessageStore queue(ActiveMQQueue queue) throws IOException {
     String name = create(queue);
     MessageStore plain = adapter.createQueueMessageStore(queue);
-    return new QueueStore(plain, new Writes(site, transactions, synchrony, name, plain));
+    return new QueueStore(plain, new Writes(site, transactions, synchrony, lease, name, plain));
   }
 
   TopicMessageStore topic(ActiveMQTopic topic) throws IOException {
     String name = create(topic);
     TopicMessageStore plain = adapter.createTopicMessageStore(topic);
-    return new TopicStore(plain, new Writes(site, transactions, synchrony, name, plain));
+    return new TopicStore(plain, new Writes(site, transactions, synchrony, lease, name, plain));
   }
 
   /** An empty destination is state too. */

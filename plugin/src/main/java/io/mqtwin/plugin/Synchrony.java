@@ -2,11 +2,13 @@ package io.mqtwin.plugin;
 
 import java.io.IOException;
 import java.util.Map;
+import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.atomic.AtomicReference;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.Message;
@@ -37,7 +39,7 @@ final class Synchrony {
   private volatile Position stalledAt = Position.START;
 
   /** The newest that was waited for; null if none was since the broker's start. */
-  private volatile Position awaited;
+  private final AtomicReference<Position> awaited = new AtomicReference<>();
 
   Synchrony(Site site, Transactions transactions) {
     this.site = site;
@@ -118,7 +120,7 @@ final class Synchrony {
         || (isPlain && !covers(Destinations.nameOf(to)))) {
       return;
     }
-    Position goal = awaited == null ? outbox.head().position : awaited;
+    Position goal = Objects.requireNonNullElse(awaited.get(), outbox.head().position);
     while (goal.epoch == site.recorder().state().position(State.POSITION).epoch
         && (rules().failsUnconfirmed || !isStalled())
         && !isConfirmed(context, goal)
@@ -135,7 +137,7 @@ final class Synchrony {
       return;
     }
     Position goal = outbox.head().position;
-    awaited = goal;
+    awaited.updateAndGet(newest -> newest == null || newest.isBefore(goal) ? goal : newest);
     boolean fails = rules().failsUnconfirmed;
     boolean wasStalled = isStalled();
     if ((fails || !wasStalled) && !isConfirmed(context, goal)) {

@@ -1,6 +1,7 @@
 package io.mqtwin.plugin;
 
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.util.concurrent.Callable;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -8,15 +9,19 @@ import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFilter;
 import org.apache.activemq.broker.Connection;
 import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.broker.ConsumerBrokerExchange;
 import org.apache.activemq.broker.ProducerBrokerExchange;
 import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.command.MessageDispatch;
 import org.apache.activemq.command.ProducerInfo;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.state.ProducerState;
 
 /**
- * Slows, blocks or holds what clients send and commit, and never what the broker itself does.
+ * Slows, blocks or holds what clients send and commit, and never what the broker itself does. While
+ * the lease has lapsed, it also holds every delivery and every ack.
  *
  * <p>A site that is closing does not answer with an error, which a {@code failover:} client would
  * hand to its application. It holds the request until the connection closes, and the client takes
@@ -50,6 +55,9 @@ final class Valve extends BrokerFilter {
   /** Lets nothing more begin, and gives what has begun a moment to be answered. */
   void shut() throws InterruptedException {
     shut = true;
+    if (lease.hasLapsed()) {
+      return; // nothing may be answered
+    }
     long deadline = System.nanoTime() + FINISH_NANOS;
     while (working.get() > 0 && deadline - System.nanoTime() > 0) {
       Thread.sleep(1);
@@ -98,7 +106,7 @@ final class Valve extends BrokerFilter {
       awaitTurn(context);
     }
     boolean answered = message.isResponseRequired();
-    boolean isGuarded = lease.nanos() > 0 || site.recorder().rules().hasSynchronous();
+    boolean isGuarded = site.recorder().rules().hasSynchronous();
     boolean mustWaitHere =
         isGuarded && answered && message.isPersistent() && !message.isInTransaction();
     ProducerBrokerExchange used = mustWaitHere ? undeferred(exchange, message) : exchange;
@@ -130,6 +138,35 @@ final class Valve extends BrokerFilter {
     copy.setProducerState(new ProducerState(exchange.getProducerState().getInfo().copy()));
     copy.getProducerState().getInfo().setWindowSize(0);
     return copy;
+  }
+
+  /** An ack that arrives as the site closes by plan still counts, which saves a redelivery. */
+  @Override
+  public void acknowledge(ConsumerBrokerExchange exchange, MessageAck ack) throws Exception {
+    ConnectionContext context = exchange.getConnectionContext();
+    boolean isClients = isClients(context);
+    while (isClients && lease.hasLapsed()) {
+      pause(context);
+    }
+    super.acknowledge(exchange, ack);
+    if (ack.isResponseRequired() && !ack.isInTransaction()) {
+      site.committer().settle(); // one sync for the whole range of the ack
+      while (isClients && lease.hasLapsed()) {
+        pause(context);
+      }
+      site.refuseUnlessRoleServes();
+    }
+  }
+
+  /** A failure here ends the consumer's connection, and the message stays in the store. */
+  @Override
+  public void preProcessDispatch(MessageDispatch dispatch) {
+    super.preProcessDispatch(dispatch);
+    try {
+      lease.awaitHeld();
+    } catch (IOException closed) {
+      throw new UncheckedIOException(closed);
+    }
   }
 
   @Override
@@ -187,7 +224,7 @@ final class Valve extends BrokerFilter {
         working.decrementAndGet();
       }
     } catch (Exception failure) {
-      while (shut || site.hasStopped()) { // the work may be durable, whatever the failure says
+      while (isShut() || site.hasStopped()) { // the work may be durable, whatever the failure says
         pause(context);
       }
       throw failure;
@@ -236,8 +273,7 @@ final class Valve extends BrokerFilter {
 
   /** A stop closes these last, and first waits for their owners, such as a JMS bridge. */
   private static void dropIfInProcess(Connection connection) {
-    if (connection instanceof TransportConnection
-        && String.valueOf(connection.getRemoteAddress()).startsWith("vm:")) {
+    if (connection instanceof TransportConnection && HeldConnectors.isInProcess(connection)) {
       ((TransportConnection) connection).stopAsync();
     }
   }

@@ -14,6 +14,9 @@ final class Vitals implements SiteMXBean {
   private final long minFreeBytes;
   private volatile long captureHeardAt = System.nanoTime();
   private volatile long replayHeardAt = System.nanoTime();
+  private volatile long logHeardAt = System.nanoTime();
+  private String logMark = "";
+  private long logMarkedAt = System.nanoTime();
 
   Vitals(Site site, Gate gate, Valve valve, Synchrony synchrony, long minFreeBytes) {
     this.valve = valve;
@@ -31,7 +34,16 @@ final class Vitals implements SiteMXBean {
     }
   }
 
-  void heard(String job) {
+  synchronized void heard(Request request) {
+    String job = request.fields.get("job");
+    String mark = request.fields.getOrDefault("log_mark", logMark);
+    if (!mark.equals(logMark)) {
+      logMark = mark;
+      logMarkedAt = System.nanoTime();
+    }
+    if (request.flag("reads_log")) {
+      logHeardAt = System.nanoTime();
+    }
     if ("capture".equals(job)) {
       captureHeardAt = System.nanoTime();
     } else if ("replay".equals(job)) {
@@ -44,11 +56,20 @@ final class Vitals implements SiteMXBean {
         .with("capture_silent_ms", getCaptureSilentMillis())
         .with("replay_silent_ms", getReplaySilentMillis())
         .with("outbox_bytes", getOutboxBytes())
+        .with("outbox_max_bytes", getOutboxMaxBytes())
+        .with("free_bytes", site.store.freeBytes())
         .with("outbox_ms", getOutboxMillis())
         .with("paced", valve.isPacing())
         .with("blocking", valve.isBlocking())
         .with("stalled", isSynchronousStalled())
-        .with("shortage", shortageOfDisk());
+        .with("shortage", shortageOfDisk())
+        .with("obstacle", gate.obstacle())
+        .with("log_silent_ms", millisSince(logHeardAt));
+  }
+
+  /** With the log offset that replay has reported last, and for how long that has stood. */
+  synchronized State withLogMark(State state) {
+    return state.with("log_mark", logMark).with("log_mark_ms", millisSince(logMarkedAt));
   }
 
   /** A standby stops short of a full disk, on which its broker would stop. Empty if it has room. */
@@ -105,6 +126,13 @@ final class Vitals implements SiteMXBean {
   }
 
   @Override
+  public long getOutboxMaxBytes() throws IOException {
+    long chosen = site.recorder().rules().maxOutboxBytes;
+    long limit = gate.getBrokerService().getSystemUsage().getStoreUsage().getLimit();
+    return chosen > 0 ? chosen : limit / 2;
+  }
+
+  @Override
   public long getOutboxMillis() throws IOException {
     Outbox outbox = site.recorder().outbox();
     return outbox == null ? 0 : outbox.ageMillis();
@@ -112,11 +140,15 @@ final class Vitals implements SiteMXBean {
 
   @Override
   public long getCaptureSilentMillis() {
-    return TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - captureHeardAt);
+    return millisSince(captureHeardAt);
   }
 
   @Override
   public long getReplaySilentMillis() {
-    return TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - replayHeardAt);
+    return millisSince(replayHeardAt);
+  }
+
+  private static long millisSince(long nanoTime) {
+    return TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - nanoTime);
   }
 }

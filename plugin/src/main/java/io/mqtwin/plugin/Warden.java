@@ -6,7 +6,7 @@ import org.apache.activemq.broker.BrokerService;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Acts when an open primary's lease has lapsed, or its outbox is full. */
+/** Acts when an open primary's outbox is full. */
 final class Warden extends TimerTask {
   private static final Logger LOG = LoggerFactory.getLogger(Warden.class);
   private static final long PERIOD_MILLIS = 100;
@@ -14,15 +14,12 @@ final class Warden extends TimerTask {
   private final Site site;
   private final Gate gate;
   private final Valve valve;
-  private final Lease lease;
   private final Vitals vitals;
-  private long closedAt = System.nanoTime();
 
-  Warden(Site site, Gate gate, Valve valve, Lease lease, Vitals vitals) {
+  Warden(Site site, Gate gate, Valve valve, Vitals vitals) {
     this.site = site;
     this.gate = gate;
     this.valve = valve;
-    this.lease = lease;
     this.vitals = vitals;
   }
 
@@ -35,26 +32,17 @@ final class Warden extends TimerTask {
   @Override
   public void run() {
     try {
-      if (!gate.isServing() || gate.getBrokerService().isStopping()) {
-        closedAt = System.nanoTime();
-      } else if (lease.hasLapsed() && System.nanoTime() - closedAt > lease.nanos()) {
-        // A slow opening may outlast the lease. The valve holds clients until its first renewal.
-        LOG.error("mqtwin: the lease of site {} has lapsed; it restarts closed", site.name);
-        gate.close();
-        site.stopBroker(true);
-      } else {
+      if (gate.isServing() && !site.isStopping()) {
         checkOutbox();
       }
     } catch (Exception failure) {
-      LOG.warn("mqtwin: could not check the lease and the outbox: {}", failure.toString());
+      LOG.warn("mqtwin: could not check the outbox: {}", failure.toString());
     }
   }
 
   private void checkOutbox() throws Exception {
-    Recorder recorder = site.recorder();
-    Rules rules = recorder.rules();
-    long limit = gate.getBrokerService().getSystemUsage().getStoreUsage().getLimit();
-    long cap = rules.maxOutboxBytes > 0 ? rules.maxOutboxBytes : limit / 2;
+    Rules rules = site.recorder().rules();
+    long cap = vitals.getOutboxMaxBytes();
     boolean full = cap > 0 && vitals.getOutboxBytes() > cap;
     if (full && rules.blocksWhenFull && !valve.isBlocking()) {
       LOG.error("mqtwin: the outbox is over {} bytes, so producers wait; check capture", cap);

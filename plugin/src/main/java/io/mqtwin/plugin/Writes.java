@@ -19,6 +19,7 @@ final class Writes {
   private final Site site;
   private final Transactions transactions;
   private final Synchrony synchrony;
+  private final Lease lease;
   private final String destination;
   private final MessageStore plain;
   private volatile IndexListener listener;
@@ -28,11 +29,13 @@ final class Writes {
       Site site,
       Transactions transactions,
       Synchrony synchrony,
+      Lease lease,
       String destination,
       MessageStore plain) {
     this.site = site;
     this.transactions = transactions;
     this.synchrony = synchrony;
+    this.lease = lease;
     this.destination = destination;
     this.plain = plain;
   }
@@ -58,6 +61,9 @@ final class Writes {
     if (message.getTransactionId() == null) {
       site.committer()
           .commit(List.of(new Operation(event.with(OpenWire.marshal(message)), null, placed)));
+      if (message.isResponseRequired() && context != null && context.getConnection() != null) {
+        lease.awaitHeld(); // a send that flow control has deferred is answered past the valve
+      }
     } else {
       transactions.add(message.getTransactionId(), event, message, placed);
     }

@@ -8,6 +8,7 @@ import org.apache.activemq.protobuf.Buffer;
 import org.apache.activemq.store.kahadb.data.KahaAddMessageCommand;
 import org.apache.activemq.store.kahadb.data.KahaDestination;
 import org.apache.activemq.store.kahadb.data.KahaLocalTransactionId;
+import org.apache.activemq.store.kahadb.data.KahaRemoveDestinationCommand;
 import org.apache.activemq.store.kahadb.data.KahaRemoveMessageCommand;
 import org.apache.activemq.store.kahadb.data.KahaRewrittenDataFileCommand;
 import org.apache.activemq.store.kahadb.data.KahaSubscriptionCommand;
@@ -105,6 +106,22 @@ final class MqtwinJournal {
       if (command instanceof KahaRemoveMessageCommand
           && at.getDataFileId() != copied
           && isForeign(((KahaRemoveMessageCommand) command).getTransactionInfo())) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /** True if the journal shows that a message or a destination has been, and may have gone. */
+  static boolean hasEverStored(KahaDBStore store) throws IOException {
+    Journal journal = store.getJournal();
+    for (Location at = journal.getNextLocation(null);
+        at != null;
+        at = journal.getNextLocation(at)) {
+      JournalCommand<?> command = store.load(at);
+      if (at.getDataFileId() > 1
+          || command instanceof KahaAddMessageCommand
+          || command instanceof KahaRemoveDestinationCommand) {
         return true;
       }
     }

@@ -399,6 +399,11 @@ final class MqtwinStore implements Journal {
   }
 
   @Override
+  public boolean isBlank() throws IOException {
+    return destinations().isEmpty() && !MqtwinJournal.hasEverStored(store);
+  }
+
+  @Override
   public String doubtSince(String queue) throws IOException {
     String key = lastKey(queue);
     if (key == null) {
