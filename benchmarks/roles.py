@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from benchmarks.load import traffic
 from tests.rig.clients import Jms, JmsError
-from tests.rig.pair import MQTWIN, Pair
+from tests.rig.pair import MQTWIN, STOPPED, Pair
 from tests.rig.stock import Broker
 
 PENDING = 100_000
@@ -23,14 +23,15 @@ RUNS = 3
 
 def measure(pair: Pair, jms: Jms) -> dict[str, object]:
     traffic(jms, pair.url(), "send", "pending", PENDING)
-    times: dict[str, list[float]] = {"switchover": [], "failover": [], "stock_recovery": []}
+    names = "switchover", "failover", "failover_from_stopped", "stock_recovery"
+    times: dict[str, list[float]] = {name: [] for name in names}
     for run in range(RUNS):
         with _flowing(pair, jms):
             times["switchover"].append(_promotion(pair, jms, "switchover"))
-        with _flowing(pair, jms):
-            old = pair.primary
-            pair.kill(old)
-            times["failover"].append(_promotion(pair, jms, "failover"))
+        times["failover"].append(_disaster(pair, jms))
+        _rejoin(pair)
+        times["failover_from_stopped"].append(_disaster(pair, jms, STOPPED))
+        old = pair.standby
         stock = Broker(pair.layout.folder / f"stock{run}", store=pair.store_of(old))
         pair.await_delta()
         started = time.monotonic()
@@ -39,14 +40,24 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
             times["stock_recovery"].append(_first_send(jms, stock.url) - started)
         finally:
             stock.process.end()
-        pair.start(old)
-        if (done := pair.cli("rejoin", old, "--yes")).returncode:
-            raise AssertionError(done.stderr)
+        _rejoin(pair)
     medians = {name: statistics.median(each) for name, each in times.items()}
     return {
         "seconds": {name: [round(one, 2) for one in each] for name, each in times.items()},
         "ratio": {name: round(one / medians["stock_recovery"], 2) for name, one in medians.items()},
     }
+
+
+def _disaster(pair: Pair, jms: Jms, *flags: str) -> float:
+    with _flowing(pair, jms):
+        pair.kill(pair.primary)
+        return _promotion(pair, jms, "failover", *flags)
+
+
+def _rejoin(pair: Pair) -> None:
+    pair.start(pair.standby)
+    if (done := pair.cli("rejoin", pair.standby, "--yes")).returncode:
+        raise AssertionError(done.stderr)
 
 
 @contextlib.contextmanager
@@ -64,13 +75,13 @@ def _flowing(pair: Pair, jms: Jms) -> Iterator[None]:
         future.result(90)  # each ends with its connection
 
 
-def _promotion(pair: Pair, jms: Jms, verb: str) -> float:
-    command = [*MQTWIN, verb, "--to", pair.standby, "--yes", "--config", pair.layout.settings_file]
+def _promotion(pair: Pair, jms: Jms, *verb: str) -> float:
+    command = [*MQTWIN, *verb, "--to", pair.standby, "--yes", "--config", pair.layout.settings_file]
     started = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         seconds = _first_send(jms, pair.url(pair.standby)) - started
     if process.returncode:
-        raise AssertionError(f"{verb} exited with {process.returncode}")
+        raise AssertionError(f"{verb[0]} exited with {process.returncode}")
     pair.swap()
     return seconds
 

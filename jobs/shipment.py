@@ -24,14 +24,15 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from mqtwin.connectors.broker import MAX_FETCH_BYTES, Site
-from mqtwin.connectors.kafka import Delivery, Extent, Log
+from mqtwin.connectors.kafka import Delivery, Log
 from mqtwin.jobs import metrics
 from mqtwin.jobs.logs import log
+from mqtwin.jobs.seal_search import look_for_seal
 from mqtwin.jobs.window import Window
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role, SiteState
 from mqtwin.schemas.errors import IntegrityError, MqtwinError, RefusedError, UnavailableError
-from mqtwin.schemas.ledger import Epoch, Ledger
+from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
 
@@ -232,50 +233,14 @@ class Shipment:
 
     def _look_for_seal(self, before: int | None = None) -> None:
         """Up to an offset, or else to the log's end."""
-        extent = self._kafka.extent()
-        start, end = self._bookmark.offset, extent.high
-        has_gap = self._bookmark.topic_id != extent.topic_id or not extent.low <= start <= end
-        if has_gap:
-            start = extent.low
-        elif before is not None:
-            end = min(before, end)
-        epoch, newest, has_frames = self.confirmed.epoch, None, False
-        owed = records.read_header(self.state.owed_seal) if not self.state.confirmed else None
-        for entry in self._kafka.read(start, end):
-            header = entry.header
-            if not isinstance(header, Header) or header.group != self._site.group:
-                continue
-            begun = header.epoch + (header.kind == "seal")
-            has_gap = has_gap and not self._closes_gap(header, extent)
-            if isinstance(owed, Header) and header.kind == "seal" and begun == epoch:
-                if header.site != owed.site:  # without the log, two can be given one epoch
-                    newest = Epoch.begun_by(header, entry.offset)
-                owed = None
-            if begun > epoch:
-                epoch, has_frames = begun, False
-                newest = Epoch.begun_by(header, entry.offset)
-            has_frames |= header.kind == "frame" and begun == epoch
-        if newest is None:
-            if has_gap:
-                self._pass_gap()
-            self._bookmark = Bookmark(extent.topic_id, end)
-        elif end < extent.high:
-            self._look_for_seal()  # what follows the seal decides what it means
-        else:
-            self._end(newest, has_frames, extent.topic_id)
-
-    def _closes_gap(self, record: Header, extent: Extent) -> bool:
-        """True for a record which shows that no seal for the site's epoch has vanished."""
-        bookmark = self._bookmark
-        if record.kind != "seal" or record.epoch + 1 != self.confirmed.epoch:
-            return False
-        if not bookmark.topic_id:
-            return bool(self.state.owed_seal)  # it was promoted without the log
-        if "ledger" not in record.attributes or bookmark.offset > extent.high:
-            return False
-        trimmed = Ledger.from_json(record.attributes["ledger"])
-        is_same_log = bookmark.topic_id == trimmed.topic_id == extent.topic_id
-        return is_same_log and trimmed.offset >= extent.low
+        owed = b"" if self.state.confirmed else self.state.owed_seal
+        found = look_for_seal(self._kafka, self.confirmed.epoch, self._bookmark, owed, before)
+        if found.successor is not None:
+            self._end(found.successor, found.successor_has_frames, found.end.topic_id)
+            return
+        if found.has_gap:
+            self._pass_gap()
+        self._bookmark = found.end
 
     def _pass_gap(self) -> None:
         """Goes on only if something other than the log shows that the site was not replaced."""

@@ -1,9 +1,10 @@
 """Makes a standby the primary: in a disaster with all that the log has, or as planned with all.
 
-1. Refuse if data that is known to exist would be given up.
+1. Refuse if data that is known to exist would be given up, or if two sites could come to serve.
 2. If the old primary answers, close it to clients and move its last frames to the log.
 3. Append a seal, and read the log up to it. The first seal for an epoch wins.
-4. Bring the standby to the cut. If the old primary is silent, wait until its lease has ended.
+4. Bring the standby to the cut. If the old primary is silent, the standby first withdraws its
+   promises, and then waits for what is left of the lease.
 5. Promote the standby. In a switchover, the old primary then becomes a standby where it is.
 
 Step 3 decides. After a crash at any step, the same command goes on from where the log says it is.

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.roles import replaced_epochs
 from mqtwin.schemas.settings import GroupSettings
 from mqtwin.survey import Survey
 
@@ -27,6 +28,18 @@ def split_brain(seen: Survey) -> str:
     if seen.sites[name].role == Role.PRIMARY:
         mend = f"run `mqtwin rejoin {name}`, which fences it first"
     return f"split brain: sites {' and '.join(serving)} take clients at once; {mend}"
+
+
+def silence(seen: Survey, name: str) -> str:
+    """The problem of a site that does not answer."""
+    ledger = seen.logged or seen.stored
+    replaced = [each.site for each in replaced_epochs(ledger)] if ledger else []
+    if ledger is None or name not in replaced or name in (ledger.epoch.members or ()):
+        return seen.silent[name]
+    return (
+        f"{seen.silent[name]}. It is an old primary, and stays closed when it starts; once site "
+        f"{name} answers, run `mqtwin rejoin {name}`"
+    )
 
 
 def primary_trouble(seen: Survey, name: str, state: SiteState) -> str:

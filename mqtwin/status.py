@@ -1,19 +1,12 @@
-"""Is it working, what would be lost now, is a failover safe, and what next?
-
-The dataclasses are the JSON that docs/monitoring.md promises: add keys, and change none.
-"""
+"""Is it working, what would be lost now, is a failover safe, and what next?"""
 
 import itertools
-from dataclasses import dataclass, field
-from enum import StrEnum
 
 from mqtwin import gaps, role_checks
-from mqtwin.gaps import Gap as Gap
-from mqtwin.gaps import LastExposure
+from mqtwin.gaps import Gap
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds, describe_time
 from mqtwin.schemas.errors import (
-    Exit,
     IntegrityError,
     RefusedError,
     SettingsError,
@@ -24,118 +17,10 @@ from mqtwin.schemas.rivals import View
 from mqtwin.schemas.roles import Intent, check_promotable, check_rivals, known_loss
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.topic import extra_partitions
+from mqtwin.status_report import GroupStatus, Health, Lease, Outbox, RoleChange, SiteStatus, Verdict
 from mqtwin.survey import LOOK_SECONDS, Survey, survey
 
 _DEAD_SECONDS = 10.0
-
-
-class Verdict(StrEnum):
-    """From best to worst."""
-
-    REPLICATING = "replicating"
-    DELAYED = "delayed"
-    NOT_ENABLED = "not enabled"
-    UNKNOWN = "unknown"
-    HALTED = "halted"
-
-
-class Health(StrEnum):
-    """From best to worst."""
-
-    HEALTHY = "healthy"
-    BEHIND = "behind"
-    UNKNOWN = "unknown"
-    HALTED = "halted"
-
-    @property
-    def rank(self) -> int:
-        return list(Health).index(self)
-
-    @property
-    def exit_code(self) -> Exit:
-        return (Exit.DONE, Exit.BEHIND, Exit.UNKNOWN, Exit.BEHIND)[self.rank]
-
-    @property
-    def verdict(self) -> Verdict:
-        return (Verdict.REPLICATING, Verdict.DELAYED, Verdict.UNKNOWN, Verdict.HALTED)[self.rank]
-
-
-@dataclass(frozen=True)
-class Outbox:
-    events: int | None = None
-    bytes: int | None = None
-    seconds: float | None = None
-
-
-@dataclass(frozen=True)
-class Lease:
-    seconds: float
-    """0 if the primary has none."""
-    members: list[str] | None
-    """The sites that may be promoted when it has run out; None in an epoch that names none."""
-    sources: dict[str, bool]
-    """Whether `log` and `promises` can each renew it. Empty if no other site could be promoted."""
-    alone: bool
-
-
-@dataclass(frozen=True)
-class RoleChange:
-    time: str | None
-    epoch: int
-    old_primary: str
-    primary: str
-    cut: str
-
-
-@dataclass
-class SiteStatus:
-    role: Role | None = None
-    position: str | None = None
-    serving: bool | None = None
-    lag: Gap | None = None
-    """What Kafka has and this standby has not applied."""
-    replay: Gap | None = None
-    """The share of the lag that Delta already has."""
-    applied_events: int | None = None
-    unknown_removes: int | None = None
-    destinations: dict[str, Gap] | None = None
-    failover_safe: bool | None = None
-    failover_obstacle: str | None = None
-    capture_silent_seconds: float | None = None
-    replay_silent_seconds: float | None = None
-    master: str | None = None
-    """Of a site with several endpoints, the one that answers."""
-
-
-@dataclass
-class GroupStatus:
-    health: Health = Health.HEALTHY
-    primary: str | None = None
-    log_position: str | None = None
-    delta_position: str | None = None
-    exposure: Gap = field(default_factory=Gap)
-    compact: Gap = field(default_factory=Gap)
-    """What Kafka has and Delta does not."""
-    rejects: int | None = None
-    mixed_commits: int | None = None
-    sites: dict[str, SiteStatus] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
-    verdict: Verdict = Verdict.REPLICATING
-    next_step: str | None = None
-    outbox: Outbox = Outbox()
-    compact_silent_seconds: float | None = None
-    last_exposure: LastExposure | None = None
-    role_changes: list[RoleChange] = field(default_factory=list)
-    lease: Lease | None = None
-    settings_errors: list[str] = field(default_factory=list)
-    """Why some sites could not even be asked."""
-
-    def note(self, health: Health, problem: str) -> None:
-        """A problem ends with its mend, after a semicolon. The first of the worst is next."""
-        if health.rank > self.health.rank:
-            self.health, self.verdict = health, health.verdict
-            self.next_step = problem.rpartition("; ")[2]
-        self.problems.append(problem)
 
 
 def status(
@@ -162,7 +47,8 @@ def status(
         report.note(Health.HALTED, f"{seen.rivalry}, and run `mqtwin verify`")
     if seen.fault:
         report.note(Health.HALTED, f"{seen.fault}; {role_checks.mend_of_fault(seen)}")
-    for error in filter(None, [*seen.silent.values(), seen.log_error, seen.storage_error]):
+    silences = [role_checks.silence(seen, name) for name in seen.silent]
+    for error in filter(None, [*silences, seen.log_error, seen.storage_error]):
         report.note(Health.UNKNOWN, error)
     _measure_group(settings, seen, report)
     for name, state in seen.sites.items():

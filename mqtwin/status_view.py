@@ -12,7 +12,7 @@ from rich.text import Text
 from mqtwin.gaps import Gap
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.status import GroupStatus, Lease, SiteStatus, Verdict
+from mqtwin.status_report import GroupStatus, Lease, SiteStatus, Verdict
 from mqtwin.terminal import printable
 
 _COLOURS = {Verdict.REPLICATING: "green", Verdict.HALTED: "red"}

@@ -31,8 +31,8 @@ def status(
     from rich.console import Group
     from rich.live import Live
 
-    from mqtwin.status import Verdict
     from mqtwin.status import status as group_status
+    from mqtwin.status_report import Verdict
     from mqtwin.status_view import status_view
     from mqtwin.terminal import console
 

@@ -36,6 +36,7 @@ from mqtwin.wait import wait
 
 _START_SECONDS = 180.0
 _VOUCH_SECONDS = 15.0
+_PROMISE_SECONDS = 2.0
 _STOP_SECONDS = 15.0
 
 
@@ -174,14 +175,19 @@ class Sandbox:
         return state.role != Role.STANDBY or not state.loaded
 
     def _await_vouch(self, name: str, broker: str) -> None:
-        """A primary starts closed. With capture and Kafka up, it is opened or fenced at once."""
-        deadline = time.monotonic() + _VOUCH_SECONDS
+        """A primary starts closed. Capture and Kafka, or its standbys, soon open or fence it."""
+        started = time.monotonic()
+
+        def are_up(parts: Sequence[str]) -> bool:
+            running = [part for part, process in self.processes.items() if process.leader()]
+            return bool(parts) and set(parts) <= set(running)
 
         def is_settled() -> bool:
             state = self._state(name)
-            can_vouch = all(self.processes[part].leader() for part in ("capture", "kafka"))
+            seconds = _PROMISE_SECONDS if are_up(state.needed_promises or ()) else 0
+            seconds = _VOUCH_SECONDS if are_up(["capture", "kafka"]) else seconds
             is_closed = state.role == Role.PRIMARY and not state.serving
-            return not (is_closed and can_vouch and time.monotonic() < deadline)
+            return not (is_closed and time.monotonic() - started < seconds)
 
         self._await(broker, is_settled)
 

@@ -14,7 +14,7 @@ import psutil
 from mqtwin.sandbox.layout import GROUP, JOBS, SITES
 from tests.campaign.checker import Disaster
 from tests.campaign.stage import NEAR_SECONDS
-from tests.rig.pair import MQTWIN
+from tests.rig.pair import MQTWIN, STOPPED
 
 LASTING = {"kill": 6, "kill_several": 2, "pause": 4, "full_disk": 2, "lose_checkpoint": 1}
 OF_A_FULL_STAGE = {"cut": 3, "slow": 2, "lose_leader": 2}
@@ -146,7 +146,7 @@ class Faults:
                 self._linger()
                 self._stage.process(old).end()
                 self._stage.process("capture").end()
-            self._fail_over(down=[old])
+            self._fail_over(STOPPED, down=[old])
 
     def split(self):
         """The primary lives and keeps clients, while neither a job nor the operator reaches it."""
@@ -164,9 +164,9 @@ class Faults:
         self.command("rejoin", disaster.site, "--yes")
         disaster.ended = time.time()
 
-    def _fail_over(self, down=()):
+    def _fail_over(self, *flags, down=()):
         with self._with_a_job_stopped():
-            self.command("failover", "--to", self._pair.standby, "--yes", down=down)
+            self.command("failover", "--to", self._pair.standby, "--yes", *flags, down=down)
         self._pair.swap()
         self._linger(1, 4)
 

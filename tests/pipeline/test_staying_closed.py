@@ -35,6 +35,7 @@ def test_an_old_primary_stays_closed_and_whoever_knows_better_fences_it(
     old, sent = pair.primary, jms.send(pair.url(), queue, 1)
     pair.disaster()
     assert jms.drain(pair.url(), queue) == sent
+    assert pair.status()[1]["next_step"] == f"once site {old} answers, run `mqtwin rejoin {old}`"
     pair.await_delta()
     shutil.copytree(pair.store_of(old), tmp_path / "old")
     pair.kill("capture", "replay")

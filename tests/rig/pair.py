@@ -26,7 +26,8 @@ from mqtwin.sandbox.layout import GROUP, JOBS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import read_header
-from mqtwin.status import Health, status
+from mqtwin.status import status
+from mqtwin.status_report import Health
 from mqtwin.wait import wait
 from tests.rig.waiting import eventually
 
