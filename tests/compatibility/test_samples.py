@@ -16,10 +16,19 @@ from tests.rig.pair import Pair
 from tests.rig.waiting import eventually
 
 
-@pytest.mark.parametrize("name", ["format-1"])
-def test_a_sample_replicates_and_gets_its_lease_with_no_seed_and_fails_over_whole(
-    name, tmp_path, jms
-):
+def check_that_it_gets_a_lease(pair):
+    pair.start("kafka", *SITES)
+    code, report = pair.status()
+    assert (code, report["lease"]["seconds"]) == (3, 0)
+    assert "has no lease yet" in " ".join(report["problems"])
+
+    pair.kill("kafka")  # so the primary has only its standby's promises to open on
+    pair.start("capture")
+    eventually(lambda: pair.state(pair.primary).serving)
+
+
+@pytest.mark.parametrize("name", ["format-1", pytest.param("format-2", marks=pytest.mark.campaign)])
+def test_a_sample_replicates_under_a_lease_with_no_seed_and_fails_over_whole(name, tmp_path, jms):
     pair = Pair(tmp_path)
     pair.layout.write()
     with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as sample:
@@ -28,15 +37,8 @@ def test_a_sample_replicates_and_gets_its_lease_with_no_seed_and_fails_over_whol
     pair.swap()
 
     with reaping(tmp_path, temporary=True):
-        pair.start("kafka", *SITES)
-        code, report = pair.status()
-        assert (code, report["lease"]["seconds"]) == (3, 0)
-        assert "has no lease yet" in " ".join(report["problems"])
-
-        pair.kill("kafka")  # so the primary has only its standby's promises to open on
-        pair.start("capture")
-        eventually(lambda: pair.state(pair.primary).serving)
-
+        if name == "format-1":
+            check_that_it_gets_a_lease(pair)
         pair.sandbox.up()
         eventually(lambda: pair.ledger().epoch.terms == Terms(20_000, (pair.standby,)))
         eventually(lambda: pair.state(pair.primary).promised)
