@@ -206,6 +206,21 @@ def test_a_policy_that_is_also_a_service_is_carried(pair, jms, name):
 
 
 @story
+def test_what_jmx_removes_from_an_absent_subscriber_stays_removed(pair, jms, name):
+    topic = f"topic://{name}"
+    jms.subscribe(pair.url(), topic, name)
+    first, second, third = jms.send(pair.url(), topic, 3)
+    subscription = (
+        f"org.apache.activemq:type=Broker,brokerName={pair.primary},destinationType=Topic,"
+        f"destinationName={name},endpoint=Consumer,clientId={name},"
+        f"consumerId=Durable({name}_{name})"
+    )
+    jms.administer(pair.process(), subscription, "removeMessage", *ids([second]))
+    yield
+    assert jms.rest(pair.url(), topic, name) == [first, third]
+
+
+@story
 def test_jmx_remove_move_copy_and_retry(pair, jms, name):
     source, process = f"dying.{name}", pair.process()
     sent = jms.send(pair.url(), source, 4)

@@ -19,6 +19,7 @@ import java.util.TreeMap;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.zip.CRC32;
 import org.apache.activemq.command.ActiveMQMessage;
+import org.apache.activemq.command.ActiveMQQueue;
 
 /** Makes messages, and says what a client can see of one. */
 final class Messages {
@@ -42,6 +43,10 @@ final class Messages {
       JsonNode value = property.getValue();
       message.setObjectProperty(
           property.getKey(), value.isNumber() ? value.numberValue() : value.asText());
+    }
+    if (request.has("original")) {
+      ((ActiveMQMessage) message)
+          .setOriginalDestination(new ActiveMQQueue(request.get("original").asText()));
     }
   }
 

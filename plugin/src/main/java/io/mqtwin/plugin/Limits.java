@@ -14,6 +14,7 @@ import org.apache.activemq.command.ConsumerInfo;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.ProducerInfo;
 import org.apache.activemq.command.TransactionId;
+import org.apache.activemq.state.ProducerState;
 
 /**
  * Refuses a primary's clients what is too big to replicate, before the broker does any of it.
@@ -42,7 +43,7 @@ final class Limits extends BrokerFilter {
 
   @Override
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
-    if (message.getOriginalDestination() != null || !isReplicated(message.getDestination())) {
+    if (isBrokersMove(exchange, message) || !isReplicated(message.getDestination())) {
       super.send(exchange, message);
       return;
     }
@@ -76,6 +77,14 @@ final class Limits extends BrokerFilter {
       throws Exception {
     rollBackIfDoomed(context, id);
     super.commitTransaction(context, id, onePhase);
+  }
+
+  /** A client can set the original destination too, but has a producer with an id. */
+  private static boolean isBrokersMove(ProducerBrokerExchange exchange, Message message) {
+    ProducerState producer = exchange.getProducerState();
+    return message.getOriginalDestination() != null
+        && producer != null
+        && producer.getInfo().getProducerId() == null;
   }
 
   private void rollBackIfDoomed(ConnectionContext context, TransactionId id) throws Exception {

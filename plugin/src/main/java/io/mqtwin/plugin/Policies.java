@@ -100,10 +100,15 @@ final class Policies {
         ((BrokerServiceAware) interceptor).setBrokerService(service);
       }
     }
+    CompositeDestinationInterceptor inForce =
+        (CompositeDestinationInterceptor) region().getDestinationInterceptor();
+    // Other plugins add theirs to the region alone. One of them authorizes wildcard consumers.
+    List<DestinationInterceptor> all = new ArrayList<>(List.of(inForce.getInterceptors()));
+    all.removeAll(List.of(service.getDestinationInterceptors()));
+    all.addAll(0, List.of(interceptors));
     service.setDestinationPolicy(policies);
     service.setDestinationInterceptors(interceptors);
-    ((CompositeDestinationInterceptor) region().getDestinationInterceptor())
-        .setInterceptors(interceptors);
+    inForce.setInterceptors(all.toArray(new DestinationInterceptor[0]));
   }
 
   /** Call when the destinations are loaded. */

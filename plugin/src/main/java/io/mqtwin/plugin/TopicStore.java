@@ -57,6 +57,17 @@ final class TopicStore extends ProxyTopicMessageStore {
     writes.remove(id, Writes.subscription(clientId, name), ack);
   }
 
+  /** As JMX removes a subscription's message: KahaDB takes it from every subscription. */
+  @Override
+  public void removeMessage(ConnectionContext context, MessageAck ack) throws IOException {
+    writes.removeForAll(ack.getLastMessageId());
+  }
+
+  @Override
+  public void removeAsyncMessage(ConnectionContext context, MessageAck ack) throws IOException {
+    removeMessage(context, ack);
+  }
+
   @Override
   public void addSubscription(SubscriptionInfo info, boolean retroactive) throws IOException {
     writes.subscribe(info, retroactive);

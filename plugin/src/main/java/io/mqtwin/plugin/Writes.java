@@ -2,6 +2,7 @@ package io.mqtwin.plugin;
 
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.util.ArrayList;
 import java.util.List;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.command.Message;
@@ -86,6 +87,22 @@ final class Writes {
         throw new IllegalStateException(failure.getMessage(), failure);
       }
       throw failure;
+    }
+  }
+
+  /** Removes a topic's message from each subscription that still holds it, in one commit. */
+  void removeForAll(MessageId id) throws IOException {
+    settle();
+    Store.Held held = site.store.find(destination, id.toProducerKey());
+    List<Operation> removes = new ArrayList<>();
+    for (String subscription : held == null ? List.<String>of() : held.holders) {
+      Event event = new Event(Event.Kind.REMOVE, destination, held.key);
+      event.subscription = subscription;
+      event.unmatched = true; // so that the subscription's last ack does not move past older ones
+      removes.add(new Operation(event));
+    }
+    if (!removes.isEmpty()) {
+      site.committer().commit(removes);
     }
   }
 
