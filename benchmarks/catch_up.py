@@ -12,6 +12,7 @@ from benchmarks.load import traffic
 from mqtwin.jobs.catch_up import catch_up
 from mqtwin.jobs.lifecycle import Run
 from mqtwin.jobs.replay import replay_site
+from mqtwin.jobs.succession import Succession
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
@@ -36,7 +37,9 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
             catch_up(site, log, None, ledger)
 
     def compacted() -> None:
-        replay_site(Run(pair.settings, [GROUP], once=True), GROUP, pair.standby)
+        replay_site(
+            Run(pair.settings, [GROUP], once=True), GROUP, pair.standby, {GROUP: Succession()}
+        )
 
     def timed(work: Callable[[], None]) -> float:
         shutil.rmtree(store)

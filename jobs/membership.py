@@ -55,7 +55,9 @@ class Membership:
         standbys = [
             name
             for name, peer in state.peers.items()
-            if peer.role == Role.STANDBY and name in self._wanted.sites
+            if peer.role == Role.STANDBY
+            and name in self._wanted.sites
+            and name not in (state.needed_promises or ())  # as one that is being removed still is
         ]
         terms = state.terms.joined_by(standbys, self._wanted.lease_ms)
         if not self._has_offered_rules:  # once, or it would undo a later `mqtwin reconfigure`

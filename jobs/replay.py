@@ -7,7 +7,7 @@ cause a part to be sent again, which the standby ignores.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import takewhile
@@ -63,7 +63,7 @@ def send(
         return applied if sending is None or sending.result() else None
 
 
-def _replay_site(successions: dict[str, Succession], run: Run, group: str, name: str) -> None:
+def replay_site(run: Run, group: str, name: str, successions: Mapping[str, Succession]) -> None:
     with (
         Site(run.settings, group, name, job="replay") as site,
         contextlib.closing(Planner()) as planner,
@@ -136,7 +136,8 @@ def _count(site: Site, part: Part) -> None:
 
 
 def replay(run: Run) -> None:
-    serve_sites("replay", run, partial(_replay_site, {each: Succession() for each in run.groups}))
+    successions = {group: Succession() for group in run.groups}
+    serve_sites("replay", run, partial(replay_site, successions=successions))
 
 
 if __name__ == "__main__":

@@ -109,6 +109,7 @@ def test_replay_killed_between_the_commit_and_its_receipt_doubles_nothing(pair, 
     assert jms.drain(pair.url(), queue) == sent
 
 
+@pytest.mark.campaign
 def test_spark_killed_and_its_checkpoint_damaged_doubles_and_skips_nothing(pair, jms, queue):
     checkpoints = Path(pair.settings.checkpoints_of(GROUP))
 
@@ -134,6 +135,7 @@ def test_spark_killed_and_its_checkpoint_damaged_doubles_and_skips_nothing(pair,
     assert jms.drain(pair.url(), queue) == sent
 
 
+@pytest.mark.campaign
 def test_kafka_restarted_and_stalled_under_acks_resumes_unaided(pair, jms, queue):
     sent = jms.send(pair.url(), queue, 4000)
     ids = {part: pair.sandbox.processes[part].leader().pid for part in JOBS}

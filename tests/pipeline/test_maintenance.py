@@ -21,6 +21,7 @@ from tests.rig.pair import MQTWIN
 KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
 
 
+@pytest.mark.campaign
 def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, queue):
     config = pair.settings_plus(maintain=KEEP_NOTHING, objective="1h")
     settings, rounds, before = load_settings(config), [], datetime.now(UTC).isoformat()

@@ -109,6 +109,7 @@ def test_a_primary_that_is_cut_off_from_all_has_closed_before_the_standby_opens(
         assert pair.state(pair.standby).role == Role.PRIMARY  # nothing has reached it
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("lost", ["to_kafka", "to_standby"])
 def test_a_primary_that_is_cut_off_from_one_serves_until_it_is_replaced(
     pair, jms, witnesses, lease, lost

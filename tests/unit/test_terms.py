@@ -2,13 +2,14 @@
 
 import pytest
 
+from mqtwin.jobs.membership import Membership
 from mqtwin.schemas import records
 from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.rivals import Elapsed, View, seconds_to_outwait
 from mqtwin.schemas.roles import Intent, check_rivals
-from mqtwin.schemas.settings import FlowControlSettings, GroupSettings
+from mqtwin.schemas.settings import FlowControlSettings, GroupSettings, Settings
 from mqtwin.schemas.terms import Terms, strongest
 
 SITE = {"endpoints": "host:1", "password": "secret"}
@@ -109,3 +110,26 @@ def test_stale_settings_weaken_no_safeguard():
     assert kept == {**strict.rules, "rule.synchronous": "+queue://b\n+queue://a"}
     assert strongest(lax.rules, strict.rules) == strict.rules
     assert FlowControlSettings.in_force(kept) == strict.flow_control
+
+
+def test_capture_adds_a_standby_but_not_one_that_is_being_removed():
+    class Primary:
+        name = "a"
+
+        def change_terms(self, _, terms):
+            changes.append(terms.members)
+
+        def state(self):
+            return None
+
+    def tend(needed):
+        peer = {"peer_role.b": "standby", "peer_silent_ms.b": "0", "peer_trouble.b": ""}
+        fields = {"role": "primary", "members": "", "needed_promises": needed, **peer}
+        settings = Settings(kafka={"bootstrap": "host:1"}, storage="d", groups={"g": group()})
+        Membership(settings, "g").tend(Primary(), SiteState.of(fields))
+
+    changes = []
+    tend(needed="b")
+    assert changes == []
+    tend(needed="")
+    assert changes == [("b",)]

@@ -63,7 +63,8 @@ final class PromiseRequests {
   }
 
   /** Adds, for each peer, how long it has not promised, why not, and its role when it did. */
-  void describe(Map<String, String> fields) {
+  void describe(Map<String, String> fields) throws IOException {
+    follow(); // or a site that has just been removed would still show as a standby
     askers.forEach(
         (name, asker) -> {
           fields.put("peer_silent_ms." + name, Long.toString(millisSince(asker.promisedAt)));
