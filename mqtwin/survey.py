@@ -42,10 +42,8 @@ class Survey:
     table: "EventTable"
     sites: dict[str, SiteState] = field(default_factory=dict)
     """The sites that answered."""
-    silent: dict[str, str] = field(default_factory=dict)
-    """Why each other site did not."""
     errors: dict[str, MqtwinError] = field(default_factory=dict)
-    """The same, with the kind of each error."""
+    """Why each other site did not."""
     stored: Ledger | None = None
     """As far as compact has come."""
     logged: Ledger | None = None
@@ -64,6 +62,11 @@ class Survey:
     partitions: int = 1
     ended_at: float = 0
     """By the monotonic clock."""
+
+    @property
+    def silent(self) -> dict[str, str]:
+        """The errors, as text."""
+        return {name: str(error) for name, error in self.errors.items()}
 
     @property
     def primary(self) -> str | None:
@@ -104,7 +107,7 @@ class Survey:
 
     def count_as_silent(self, name: str, error: MqtwinError) -> None:
         self.sites.pop(name, None)
-        self.silent[name], self.errors[name] = str(error), error
+        self.errors[name] = error
 
     def view(self, logged: Ledger) -> View:
         try:
