@@ -17,6 +17,7 @@ from benchmarks import (
     shapes,
     small_batches,
     synchronous,
+    unanswered,
 )
 from benchmarks.versus import contest
 from mqtwin.sandbox.reaper import reaping
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "groups": shapes.measure_groups,
     "roles": roles.measure,
     "synchronous": synchronous.measure,
+    "unanswered": unanswered.measure,
     "history": history.measure,
     "small-batches": small_batches.measure,
 }

@@ -4,11 +4,11 @@ import itertools
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from enum import StrEnum
 
+from mqtwin.broker_checks import check_brokers
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
+from mqtwin.findings import Finding, Level
 from mqtwin.jobs.impatient import ImpatientTable
 from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
@@ -18,19 +18,6 @@ from mqtwin.schemas.topic import extra_partitions, weaknesses
 from mqtwin.schemas.versions import ActiveMq, is_tested
 from mqtwin.survey import LOOK_SECONDS, STORAGE_SECONDS
 from mqtwin.wait import wait
-
-
-class Level(StrEnum):
-    OK = "ok"
-    WARNING = "warning"
-    FAILED = "failed"
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Level
-    subject: str
-    text: str
 
 
 def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterator[Finding]:
@@ -62,8 +49,7 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     if reference is not None:
         yield from _terms(settings.groups[group], states[reference])
         yield from _scope(scope, states[reference], facts[reference])
-        for name in facts.keys() - {reference}:
-            yield from _drift(reference, facts[reference], name, facts[name])
+        yield from check_brokers(reference, facts, states)
     if len(states) < len(settings.groups[group].sites):
         return
     if all(state.role == Role.UNASSIGNED for state in states.values()):
@@ -163,24 +149,6 @@ def _scope(scope: str, state: SiteState, facts: Facts) -> Iterator[Finding]:
     if state.mixed_commits:
         text = f"{state.mixed_commits} transactions touched both replicated and excluded ones"
         yield Finding(Level.WARNING, "destinations", f"{text}; a standby has only part of each")
-
-
-def _drift(primary: str, theirs: Facts, name: str, own: Facts) -> Iterator[Finding]:
-    subject = f"settings of {name}"
-    set_up, policies = _unlike(theirs.set_up, own.set_up), _unlike(theirs.policies, own.policies)
-    for key in set_up:
-        values = f"{own.set_up.get(key)!r}, and {theirs.set_up.get(key)!r} on {primary}"
-        is_fatal = key == "schedulerSupport" and theirs.set_up[key] == "true"
-        yield Finding(Level.FAILED if is_fatal else Level.WARNING, subject, f"{key} is {values}")
-    if policies:
-        text = f"its XML differs in {', '.join(policies[:3])}{', ...' * (len(policies) > 3)}"
-        yield Finding(Level.WARNING, subject, f"{text}; once promoted, it uses those of {primary}")
-    if not set_up and not policies:
-        yield Finding(Level.OK, subject, f"the same as those of {primary}")
-
-
-def _unlike(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
-    return sorted(key for key in {*one, *other} if one.get(key) != other.get(key))
 
 
 def send_canary(

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from mqtwin.check import Finding, Level
+from mqtwin.findings import Finding, Level
 from mqtwin.role_views import failover_lines as failover_lines
 from mqtwin.status_view import status_view as status_view
 from mqtwin.terminal import console as console

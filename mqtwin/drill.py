@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mqtwin.check import Level, send_canary
+from mqtwin.check import send_canary
 from mqtwin.connectors.storage import Folder
 from mqtwin.failover import plan, switchover
+from mqtwin.findings import Level
 from mqtwin.jobs.logs import log
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import (

@@ -79,11 +79,13 @@ def status(
 
 
 def _advise_failover(seen: Survey, report: GroupStatus) -> None:
-    if seen.logged is None or seen.unread:
+    if seen.logged is None:
         return
     view = seen.view(seen.logged)
     for name in (name for name, state in seen.sites.items() if state.role == Role.STANDBY):
-        if report.sites[name].failover_safe:
+        # The command reads what a glance had no time for, and refuses if that shows a loss.
+        is_unchecked = seen.unread and not (seen.fault or seen.sites[name].broken)
+        if report.sites[name].failover_safe or is_unchecked:
             report.next_step = f"if site {seen.primary} is lost, run `mqtwin failover --to {name}`"
             return
         if not _obstacle(view, Intent(name, 0, old_primary_is_stopped=True)):
@@ -168,6 +170,11 @@ def _check_alarms(report: GroupStatus, name: str, state: SiteState) -> None:
         report.note(
             Health.BEHIND, f"flow control slows the producers of {name}; {_mend_of('replay')}"
         )
+    if vitals.bridge_wait_seconds > _DEAD_SECONDS:
+        report.note(Health.BEHIND, f"network bridges into {name} wait for Kafka; {mend}")
+    if vitals.policy_trouble:
+        problem = f"site {name} cannot use the group's policies, as {vitals.policy_trouble}"
+        report.note(Health.BEHIND, f"{problem}; mend that on site {name}, and restart its broker")
     if vitals.obstacle and state.role == Role.STANDBY:
         problem = f"site {name} could not open to clients, as {vitals.obstacle}"
         report.note(Health.BEHIND, f"{problem}; mend that on the machine of site {name}")

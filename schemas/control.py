@@ -34,6 +34,8 @@ INTERNAL = "queue://mqtwin.internal."
 CANARY = f"{INTERNAL}canary"
 POLICIES = f"{INTERNAL}policies"
 MERGED = f"{INTERNAL}merged"
+MEMORY = f"{INTERNAL}memory."
+"""Begins the queues with what a broker has only in memory, such as which queues are paused."""
 PARKED = "queue://mqtwin.parked"
 LOST_SOURCE_SECONDS = 10.0
 """A source of the lease counts as lost after this much silence."""
@@ -94,6 +96,10 @@ class Vitals:
     shortage: str = ""
     obstacle: str = ""
     """Why the site could not open to clients, such as a port that is taken."""
+    policy_trouble: str = ""
+    """Why the site cannot put the group's policies in force, such as a class that it lacks."""
+    bridge_wait_seconds: float = 0
+    """How long a network bridge has waited for an answer, which it gets once Kafka has its send."""
     outbox_fill: float | None = None
     """The outbox's size, as a share of its cap, or of what its disk can hold if that is less."""
     log_silent_seconds: float | None = None
@@ -118,6 +124,8 @@ class Vitals:
             stalled=fields.get("stalled") == "true",
             shortage=fields.get("shortage", ""),
             obstacle=fields.get("obstacle", ""),
+            policy_trouble=fields.get("policy_trouble", ""),
+            bridge_wait_seconds=_seconds(fields, "bridge_wait_ms") or 0,
             outbox_fill=size / cap if size is not None and cap else None,
             log_silent_seconds=_seconds(fields, "log_silent_ms"),
             log_mark=Bookmark.parse(fields["log_mark"]) if fields.get("log_mark") else None,
@@ -193,6 +201,8 @@ class SiteState:
     """Since its last promise, or its broker's start. None from a plugin that makes none."""
     owed_seal: bytes = b""
     """The seal that began its epoch, if that was done without the log."""
+    blob_destination: str = field(default="", compare=False)
+    """The last replicated destination that got a blob message."""
     masters: tuple[str, ...] = field(default=(), compare=False)
     """In a survey of a site with several endpoints: one for each broker that answered."""
 
@@ -228,6 +238,7 @@ class SiteState:
             promised_epoch=int(fields.get("promised_epoch", 0)),
             last_promise_seconds=_seconds(fields, "last_promise_ms"),
             owed_seal=base64.b64decode(fields.get("owed_seal", "")),
+            blob_destination=fields.get("blobs", ""),
         )
 
     @property
@@ -289,6 +300,13 @@ class Facts:
     """What the site's own XML sets."""
     leaks: dict[str, str]
     """Each excluded destination that is fed from a replicated one, and what it gets."""
+    group_policies: dict[str, str] = field(default_factory=dict)
+    """What the primary has in force, as far as this site knows. Empty before `enable`."""
+    traits: dict[str, str] = field(default_factory=dict)
+    """What need not be the same on every site."""
+
+    def has(self, trait: str) -> bool:
+        return self.traits.get(trait) == "true"
 
 
 def _seconds(fields: Mapping[str, str], key: str) -> float | None:

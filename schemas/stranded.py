@@ -9,12 +9,12 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mqtwin.schemas.control import CANARY, INTERNAL, MERGED, POLICIES
+from mqtwin.schemas.control import CANARY, INTERNAL, MEMORY, MERGED, POLICIES
 
 Key = tuple[str, str]
 """A destination, and a message's key."""
 
-_IGNORED = (CANARY, MERGED, POLICIES)
+_IGNORED = (CANARY, MEMORY, MERGED, POLICIES)
 
 
 @dataclass
@@ -38,7 +38,7 @@ def commits_of(events: Iterable[Mapping[str, Any]]) -> list[Commit]:
             commits.append(Commit(sequence))
         commit = commits[-1]
         commit.last = sequence if event["commit_end"] else 0
-        if kind == "update" or key[0] in _IGNORED:  # an update only counts a redelivery
+        if kind == "update" or key[0].startswith(_IGNORED):  # an update counts a redelivery
             continue
         commit.kept.add(sequence)
         if kind == "add":

@@ -105,8 +105,8 @@ def check(
 ) -> None:
     """Try every link, compare the sites' settings, and send a canary the whole way."""
     from mqtwin import display
-    from mqtwin.check import Level
     from mqtwin.check import check as check_group
+    from mqtwin.findings import Level
 
     seconds = seconds_of("--timeout", timeout)
     settings = load_settings(config)

@@ -3,11 +3,8 @@
 The first ten are the acceptance tests of replication for ActiveMQ.
 """
 
-import contextlib
-import queue
 import time
 
-import paho.mqtt.client as mqtt
 import pytest
 
 from mqtwin.sandbox.client import StompClient
@@ -16,6 +13,7 @@ from mqtwin.schemas.control import INTERNAL
 from mqtwin.schemas.versions import ActiveMq
 from tests.rig.clients import JmsError
 from tests.rig.furnished import furnished
+from tests.rig.mqtt import mqtt_session
 from tests.rig.stock import SHAPE
 from tests.rig.story import Stories
 from tests.rig.waiting import eventually
@@ -306,7 +304,7 @@ def test_subscriptions_that_leave_return_change_select_and_match_wildcards(pair,
 @story
 def test_a_subscriber_that_returns_after_its_publisher_gets_each_message_once(pair, jms, name):
     sources = {name: f"topic://{name}.known", f"{name}-all": f"topic://{name}.new.>"}
-    jms.send(pair.url(), f"topic://{name}.new.old", 1)  # or no store would hold the wildcard
+    jms.send(pair.url(), f"topic://{name}.new.old", 1)  # so that the store holds the wildcard
     for subscription, source in sources.items():
         jms.subscribe(pair.url(), source, subscription)
     yield
@@ -368,19 +366,6 @@ def test_asynchronous_sends_lazy_acks_groups_and_mirrored_queues(pair, jms, name
     yield
     assert len(jms.rest(pair.url(), f"topic://Mirror.{name}", name)) == 300
     assert ids(jms.drain(pair.url(), name, **FULL)) == ids(sent[-left:])
-
-
-@contextlib.contextmanager
-def mqtt_session(pair, name):
-    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, name, clean_session=False)
-    inbox = queue.SimpleQueue()
-    client.on_message = lambda _, __, message: inbox.put(message.payload)
-    client.on_subscribe = lambda *_: inbox.put("subscribed")
-    client.connect("127.0.0.1", pair.ports[pair.primary]["mqtt"])
-    client.loop_start()
-    yield client, inbox
-    client.disconnect()
-    client.loop_stop()
 
 
 @story

@@ -1,16 +1,23 @@
-"""Seeded random operations go to a stock broker and to a pair. After a failover, they agree."""
+"""Seeded operations go to a stock broker and to a pair, both with one seeded configuration.
+
+The stock broker is killed and started again, the pair fails over, and then they must agree.
+"""
 
 import random
+import re
 
 import pytest
 
-from tests.rig.furnished import furnish, furnished
-from tests.rig.stock import Broker, without_plugin
+from tests.rig.configurations import Configuration
+from tests.rig.furnished import furnished
+from tests.rig.stock import Broker
 
-SEED = 11
-STEPS = 160
-QUEUES = ["d.a", "d.b", "ranked.d", "split.one.a", "split.one.b", "Consumer.A.VirtualTopic.d"]
-TARGETS = [*QUEUES[:3], "split.one", "topic://VirtualTopic.d", "topic://d", "topic://d"]
+SEEDS = [11, *(pytest.param(seed, marks=pytest.mark.campaign) for seed in range(1, 9))]
+STEPS = 120
+CONSUMERS = ["Consumer.A.VirtualTopic.d", "Consumer.B.VirtualTopic.d"]
+QUEUES = ["d.a", "d.b", "ranked.d", *CONSUMERS]
+DEAD_LETTERS = ["ActiveMQ.DLQ", "DLQ.d.b"]
+TARGETS = [*QUEUES[:3], "d.split", "topic://VirtualTopic.d", "topic://d.fan", "topic://d"]
 SUBSCRIBERS = ["d.x", "d.y", "d.z"]
 
 
@@ -34,8 +41,34 @@ class Subject:
                 client.call("send", destination=chance.choice(TARGETS), count=1, **message)
             client.call(chance.choice(("commit", "commit", "commit", "rollback")))
 
+    def send_singly(self, chance, step):
+        """The last of each waits for an answer, so all are stored when it returns."""
+        target, is_async = chance.choice(TARGETS), chance.choice(("true", "false"))
+        with self.jms.connect(f"{self.url}&jms.useAsyncSend={is_async}") as client:
+            for index, op in enumerate(["send"] * chance.randint(0, 4) + ["send_answered"]):
+                properties = {"label": f"{step}.{index}", "n": chance.randrange(2)}
+                client.call(op, destination=target, count=1, size=0, properties=properties)
+
+    def send_volatile(self, _, step):
+        """Some configurations make it persistent."""
+        properties = {"label": f"{step}.volatile"}
+        self.jms.send(self.url, "d.volatile", 1, size=0, persistent=False, properties=properties)
+
+    def reject(self, _, __):
+        if self.administer("d.b", "QueueSize"):
+            url = f"{self.url}&jms.redeliveryPolicy.maximumRedeliveries=0"
+            with self.jms.connect(url, transacted=True) as client:
+                client.call("receive", destination="d.b", count=1)
+                client.call("rollback")
+
+    def listen(self, chance, _):
+        """A selector cache remembers this consumer."""
+        with self.jms.connect(self.url) as client:
+            selector = f"n = {chance.randrange(2)}"
+            client.call("subscribe", destination=CONSUMERS[1], selector=selector)
+
     def take(self, chance, _):
-        queue = chance.choice(QUEUES[:2] + QUEUES[3:])
+        queue = chance.choice(QUEUES[:2] + CONSUMERS[:1])
         return self.read(
             queue, count=min(chance.randint(1, 3), self.administer(queue, "QueueSize"))
         )
@@ -62,6 +95,15 @@ class Subject:
     def remove(self, chance, _):
         return self.administer(chance.choice(QUEUES), "removeMatchingMessages", "n = 0")
 
+    def purge(self, chance, _):
+        self.administer(chance.choice(QUEUES), "purge")
+
+    def subscribe_by_jmx(self, chance, _):
+        name = chance.choice(SUBSCRIBERS)
+        if name not in self.selectors:
+            self.administer("", "createDurableSubscriber", name, name, "d", "n = 1")
+            self.selectors[name] = "n = 1"
+
     def delete(self, chance, _):
         queue = chance.choice(QUEUES)
         self.administer("", "removeQueue", queue)
@@ -78,17 +120,22 @@ class Subject:
 
     def schedule(self, chance, step):
         properties = {"label": f"{step}.later", "AMQ_SCHEDULED_DELAY": 3_600_000}
-        self.jms.send(self.url, "d.later", 1, size=0, properties=properties)
+        self.jms.send(self.url, "d.later", 1, chance.randrange(2), size=0, properties=properties)
+
+    def probe(self):
+        """Shows whether the same routing and policies are in force."""
+        for target in TARGETS:
+            for n in range(2):
+                properties = {"label": f"{target}.{n}", "n": n}
+                self.jms.send(self.url, target, 1, size=0, properties=properties)
 
     def administer(self, *call):
         return self.jms.administer(self.process, *call)
 
     def read(self, destination, name=None, **options):
         selector = self.selectors.get(name)
-        found = self.jms.rest(
-            self.url, destination, name, selector=selector, detail="full", **options
-        )
-        return [(each["properties"]["label"], each["priority"]) for each in found]
+        options |= {"selector": selector, "detail": "full", "quiet_ms": 300}
+        return seen_of(self.jms.rest(self.url, destination, name, **options))
 
     def commit_prepared(self):
         with self.jms.connect(self.url, xa=True) as manager:
@@ -100,19 +147,36 @@ class Subject:
     def everything(self):
         return {
             "scheduled": [job["delay"] for job in self.administer("", "scheduled")],
-            **{queue: self.read(queue) for queue in [*QUEUES, "d.xa"]},
             **{name: self.read("topic://d", name) for name in self.selectors},
+            **{
+                queue: seen_of(self.jms.drain(self.url, queue, detail="full"))
+                for queue in [*QUEUES, *DEAD_LETTERS, "d.xa", "d.volatile"]
+            },
         }
 
 
-WEIGHTS = {"send": 50, "take": 14, "take_published": 6, "subscribe": 7, "unsubscribe": 2}
-WEIGHTS |= {"move": 4, "remove": 3, "delete": 2, "prepare": 5, "schedule": 2}
+def seen_of(messages):
+    return [
+        (each["properties"]["label"], each["priority"], each["destination"], each["expiration"] > 0)
+        for each in messages
+    ]
 
 
-@pytest.mark.parametrize("seed", [SEED])
-def test_a_promoted_standby_equals_a_stock_broker_given_the_same_work(pair, jms, tmp_path, seed):
-    broker = Broker(tmp_path / "stock", lambda xml: furnish(without_plugin(xml)))
-    with furnished(pair), broker.running():
+WEIGHTS = {"send": 30, "send_singly": 15, "send_volatile": 2, "take": 10, "take_published": 4}
+WEIGHTS |= {"subscribe": 6, "unsubscribe": 2, "listen": 2, "reject": 4, "prepare": 5, "schedule": 3}
+WEIGHTS |= {"move": 4, "remove": 3, "purge": 1, "delete": 2, "subscribe_by_jmx": 2}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_promoted_standby_equals_a_restarted_stock_broker(pair, jms, tmp_path, seed):
+    configuration = Configuration(seed)
+    print(configuration)
+
+    def stock_xml(xml):
+        return re.sub(r"(?s)<bean .*</bean>", "", configuration.furnish(xml, is_primary=True))
+
+    broker = Broker(tmp_path / "stock", stock_xml)
+    with furnished(pair, configuration.furnish), broker.running():
         stock = Subject(jms, broker.url, broker.process)
         twin = Subject(jms, pair.url(), pair.process())
         for subject in (stock, twin):
@@ -126,12 +190,15 @@ def test_a_promoted_standby_equals_a_stock_broker_given_the_same_work(pair, jms,
         promoted = Subject(jms, pair.url(), pair.process())
         promoted.selectors = twin.selectors
         assert promoted.commit_prepared() == stock.commit_prepared() != []
-        # Both are read from their stores. The oracle must have no journal to replay: from a
-        # prepared transaction on, KahaDB repeats subscription changes, which drops messages.
-        broker.process.end(grace_seconds=60)
+        # From a prepared transaction on, KahaDB's recovery repeats subscription changes, which
+        # drops messages. A checkpoint keeps that fault out of the oracle.
+        stock.administer("", "gc")
+        broker.process.end()
         with broker.running():
+            stock.probe()
             expected = stock.everything()
 
+        promoted.probe()
         assert promoted.everything() == expected
         assert sum(map(bool, expected.values())) >= 7
         cancel_all = {"AMQ_SCHEDULER_ACTION": "REMOVEALL"}

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from mqtwin.check import check
 from mqtwin.sandbox.layout import GROUP, SITES
 from mqtwin.verify import verify
 from tests.rig.groups import more_groups
@@ -34,7 +35,9 @@ def bridged(pair, url, queue):
         yield
 
 
-def test_a_forward_is_a_remove_and_a_standby_bridges_only_once_promoted(pair, jms, queue, tmp_path):
+def test_a_bridge_loses_nothing_and_a_standby_bridges_only_once_promoted(
+    pair, jms, queue, tmp_path
+):
     def third_xml(xml):
         return without_plugin(xml).replace('brokerName="east"', 'brokerName="third"')
 
@@ -56,8 +59,19 @@ def test_a_forward_is_a_remove_and_a_standby_bridges_only_once_promoted(pair, jm
         pair.wait()
         assert pair.depths(pair.standby)[f"queue://{queue}.out"] == 0
         assert f"({pair.standby})" not in third.process.output()
+        failed = [each.text for each in check(pair.settings, GROUP) if each.level == "failed"]
+        assert [text.split()[0] for text in failed] == ["brokerName"]
 
-        pair.disaster()
+        with jms.connect(pair.url()) as demand:
+            demand.call("subscribe", destination=f"{queue}.crossing")
+            pair.await_capture()
+            pair.kill("capture")
+            crossing = jms.send(third.url, f"{queue}.crossing", 20)
+            eventually(lambda: pair.depths(pair.primary)[f"queue://{queue}.crossing"] == 20)
+            pair.kill(pair.primary)
+        pair.fail_over()
+        pair.start("capture")
+        assert jms.receive(pair.url(), f"{queue}.crossing", 20) == crossing
         assert paths_in(jms, pair.url(), f"{queue}.in") == paths
         assert len(paths) == 3
         assert "null" not in paths

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from confluent_kafka.admin import NewPartitions
 
+from mqtwin import survey
 from mqtwin.connectors import scratch
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.failover import carry_out, plan
@@ -23,6 +24,7 @@ from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.roles import Action
 from mqtwin.schemas.settings import split_address
+from mqtwin.status import status
 from tests.rig.pair import STOPPED
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
@@ -145,7 +147,7 @@ def test_a_variable_that_only_storage_needs_stops_no_failover(pair):
 
 
 def test_a_failover_goes_on_past_lost_files_dead_storage_and_an_extra_partition(
-    pair, jms, queue, tmp_path
+    pair, jms, queue, tmp_path, monkeypatch
 ):
     """Opening a named pipe never returns, as on a dead mount."""
     pair.kill("replay")
@@ -164,6 +166,11 @@ def test_a_failover_goes_on_past_lost_files_dead_storage_and_an_extra_partition(
         assert "has 2 partitions" in told.stdout
         assert "no answer within 5s" in told.stdout
         assert f"Next: if site {pair.primary} is lost" in told.stdout
+        with monkeypatch.context() as patch:
+            patch.setattr(survey, "_TAIL_SECONDS", 0)  # as with a log too long for a glance
+            hurried = status(load_settings(config), GROUP)
+        assert "have not been checked" in hurried.sites[pair.standby].failover_obstacle
+        assert hurried.next_step.endswith(f"run `mqtwin failover --to {pair.standby}`")
 
         values = yaml.safe_load(config.read_text())
         values["groups"][GROUP]["sites"][pair.primary]["password_file"] = "gone"

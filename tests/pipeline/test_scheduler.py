@@ -47,6 +47,24 @@ def test_delayed_cancelled_repeating_and_cron_jobs_go_on_where_they_were(pair, j
     assert pair.depths(pair.primary)[f"{INTERNAL}scheduled"] == 0
 
 
+def test_a_message_that_falls_due_with_no_primary_reaches_every_consumer_queue(pair, jms, queue):
+    queues = [f"Consumer.{number}.VirtualTopic.{queue}" for number in range(40)]
+    with jms.connect(pair.url()) as client:
+        for each in queues:
+            client.call("subscribe", destination=each)
+    due = time.monotonic() + 4
+    schedule(pair, jms, f"topic://VirtualTopic.{queue}", AMQ_SCHEDULED_DELAY=3000)
+    pair.await_capture()
+    pair.kill(pair.primary)
+    eventually(lambda: time.monotonic() > due)
+
+    pair.fail_over()
+
+    eventually(lambda: jobs_of(pair, jms) == [])
+    depths = pair.depths(pair.primary)
+    assert [depths[f"queue://{each}"] for each in queues] == [1] * 40
+
+
 @pytest.mark.campaign
 def test_a_cron_job_fires_on_the_minute_after_a_failover(pair, jms, queue):
     schedule(pair, jms, queue, AMQ_SCHEDULED_CRON="* * * * *")

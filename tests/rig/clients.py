@@ -25,9 +25,10 @@ class Jms:
     def __init__(self, *more_jar_sets):
         jar = build_jar("jms-driver", Path(__file__).parent / "jms", 17, JAR_SETS)
         self._scratch = tempfile.TemporaryDirectory()
-        self._agent = shutil.copy(jar, self._scratch.name)
-        with zipfile.ZipFile(self._agent, "a") as archive:
-            archive.writestr("META-INF/MANIFEST.MF", "Agent-Class: Administrator\n")
+        self.agent = shutil.copy(jar, self._scratch.name)
+        with zipfile.ZipFile(self.agent, "a") as archive:
+            manifest = "Agent-Class: Administrator\nPremain-Class: Embedded\n"
+            archive.writestr("META-INF/MANIFEST.MF", manifest)
         options = ["-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
         jars = class_path([jar, *find_jars(*more_jar_sets, *JAR_SETS)])
         self._jvm = subprocess.Popen(
@@ -81,7 +82,7 @@ class Jms:
 
     def administer(self, process, queue, name, *arguments):
         """Call the MBean of a queue, of the broker, or of that name, inside the broker's JVM."""
-        request = {"pid": process.leader().pid, "agent": self._agent, "queue": queue}
+        request = {"pid": process.leader().pid, "agent": self.agent, "queue": queue}
         request |= {"name": name, "arguments": arguments}
         return confirmed(self.submit({"client": "", "op": "administer", **request}))
 

@@ -3,7 +3,7 @@
 import contextlib
 
 from mqtwin.sandbox.layout import SITES, free_ports
-from tests.rig.stock import with_elements
+from tests.rig.stock import with_elements, with_plugins
 
 POLICIES = """
 <destinationPolicy><policyMap><policyEntries>
@@ -39,28 +39,30 @@ REDELIVERY = """
 </redeliveryPolicyEntries></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin>"""
 
 
-def furnish(xml, is_primary=True, ports=None):
-    extra = ONLY_ON_THE_PRIMARY if is_primary else {"more": "", "mirror": ""}
-    elements = INTERCEPTORS.format(**extra) + POLICIES * is_primary
+def with_connectors(xml, ports):
     connectors = "".join(
         f'<transportConnector name="{name}" uri="{name}://127.0.0.1:{port}"/>'
-        for name, port in (ports or {}).items()
+        for name, port in ports.items()
     )
-    xml = with_elements(xml, elements)
-    xml = xml.replace("<plugins>", f"<plugins>{REDELIVERY}")
     return xml.replace("<transportConnectors>", f"<transportConnectors>{connectors}")
 
 
+def furnish(xml, is_primary):
+    extra = ONLY_ON_THE_PRIMARY if is_primary else {"more": "", "mirror": ""}
+    elements = INTERCEPTORS.format(**extra) + POLICIES * is_primary
+    return with_plugins(with_elements(xml, elements), before=REDELIVERY)
+
+
 @contextlib.contextmanager
-def furnished(pair):
-    """Restart both sites with that XML. `pair.ports` has each one's other protocols."""
+def furnished(pair, furnish=furnish):
+    """Restart both sites with other XML. `pair.ports` has each one's other protocols."""
     numbers = iter(free_ports(4))
     pair.ports = {site: {"amqp": next(numbers), "mqtt": next(numbers)} for site in SITES}
     with contextlib.ExitStack() as stack:
         for site in SITES:
 
             def edit(xml, site=site):
-                return furnish(xml, site == pair.primary, pair.ports[site])
+                return with_connectors(furnish(xml, site == pair.primary), pair.ports[site])
 
             stack.enter_context(pair.editing(site, "activemq.xml", edit))
         stack.callback(pair.kill, *SITES)

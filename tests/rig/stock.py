@@ -11,6 +11,7 @@ from mqtwin.connectors.java import class_path, java_tool, plugin_jar
 from mqtwin.sandbox.layout import BROKER_OPTIONS, free_ports
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.shape import JAR_SETS, Shape, Store
+from mqtwin.schemas.control import Bookmark
 from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
@@ -26,6 +27,18 @@ SHAPE = Shape(
 
 def without_plugin(xml):
     return re.sub(r"<plugins>.*</plugins>", "", xml, flags=re.S)
+
+
+def with_plugins(xml, before="", after=""):
+    """Listed around mqtwin's, if the XML has that."""
+    return xml.replace("<plugins>", f"<plugins>{before}").replace(
+        "</plugins>", f"{after}</plugins>"
+    )
+
+
+def with_policies(xml, entries):
+    policies = f"<policyMap><policyEntries>{entries}</policyEntries></policyMap>"
+    return with_elements(xml, f"<destinationPolicy>{policies}</destinationPolicy>")
 
 
 def with_elements(xml, elements):
@@ -70,8 +83,8 @@ class Broker:
         return is_stock or "Connector mqtwin started" in self.process.output()
 
     @contextlib.contextmanager
-    def running(self):
-        self.launch()
+    def running(self, *first_jars):
+        self.launch(*first_jars)
         try:
             eventually(lambda: "For help or more information" in self.process.output())
             eventually(self._has_plugins_port)
@@ -90,6 +103,17 @@ def settings_of(broker):
 def promote(broker, site):
     epoch = Epoch(1, "east", True, "00" * 32, 0, scope=settings_of(broker).groups["g"].scope)
     site.promote(epoch, "topic", Position(0, 0))
+
+
+def confirm_all(site):
+    """Tell a lone primary, as capture would, that Kafka has its whole seed and all since."""
+
+    def has_all():
+        state = site.barrier()
+        site.fetch(state.position, confirm=Bookmark("topic", 1))
+        return not state.seeding and state.position
+
+    return eventually(has_all)
 
 
 def reopen(site, seconds=30):

@@ -64,3 +64,17 @@ def test_a_broker_that_lacks_a_member_which_only_a_promotion_needs_is_refused(tm
         archive.writestr(name, source.read(name).replace(b"storePrefetches", b"storePrefetched"))
     broker = Broker(tmp_path / "broker", str, shape=Shape())
     assert "cannot reach StoreDurableSubscriberCursor.storePrefetches" in broker.refusal(upgraded)
+
+
+@pytest.mark.parametrize(
+    ("interface", "known"),
+    [("MessageStore", b"setMemoryUsage"), ("PersistenceAdapter", b"checkpoint")],
+)
+def test_a_store_with_a_method_that_the_plugin_does_not_know_is_refused(tmp_path, interface, known):
+    (jar,) = (jar for jar in find_jars("activemq") if jar.name.startswith("activemq-broker"))
+    name, new = f"org/apache/activemq/store/{interface}.class", known[:-1] + b"X"
+    upgraded = tmp_path / "upgraded.jar"
+    with zipfile.ZipFile(jar) as source, zipfile.ZipFile(upgraded, "w") as archive:
+        archive.writestr(name, source.read(name).replace(known, new))
+    broker = Broker(tmp_path / "broker", str, shape=Shape())
+    assert f"does not know what {interface}.{new.decode()}(" in broker.refusal(upgraded)

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from mqtwin.check import Finding, Level
 from mqtwin.display import finding_line, verification_lines
+from mqtwin.findings import Finding, Level
 from mqtwin.sandbox.layout import Layout
 from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.settings import nearest

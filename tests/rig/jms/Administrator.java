@@ -83,6 +83,9 @@ public final class Administrator {
     ObjectName bean =
         new ObjectName(queue.contains(":") ? queue : broker.getBrokerObjectName() + suffix);
     MBeanServer server = ManagementFactory.getPlatformMBeanServer();
+    if (bean.isPattern()) {
+      bean = server.queryNames(bean, null).iterator().next();
+    }
     if (Character.isLowerCase(name.charAt(0))) {
       return server.invoke(bean, name, arguments.toArray(), types.toArray(new String[0]));
     }

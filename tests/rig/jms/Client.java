@@ -14,6 +14,8 @@ import jakarta.jms.TextMessage;
 import jakarta.jms.Topic;
 import jakarta.jms.XAConnection;
 import jakarta.jms.XASession;
+import java.net.MalformedURLException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Enumeration;
 import java.util.HashMap;
@@ -23,6 +25,7 @@ import java.util.UUID;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.ActiveMQXAConnectionFactory;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ActiveMQMessage;
@@ -92,6 +95,8 @@ final class Client {
     switch (request.get("op").asText()) {
       case "send" -> send(request);
       case "send_every_kind" -> sendEveryKind(request);
+      case "send_answered" -> sendAnswered(request);
+      case "send_blob" -> sendBlob(request);
       case "resend" -> resend();
       case "receive" -> receive(request);
       case "drain" -> drain(request);
@@ -153,6 +158,26 @@ final class Client {
       producer.send(destination(request), message, DeliveryMode.PERSISTENT, priority++, 86_400_000);
       note(request, message, true);
     }
+  }
+
+  /** One message that waits for its answer, on a connection whose others do not. */
+  private void sendAnswered(JsonNode request) throws JMSException {
+    ActiveMQConnection own = (ActiveMQConnection) connection;
+    boolean wasAsync = own.isUseAsyncSend();
+    own.setUseAsyncSend(false);
+    try {
+      Message message = Messages.filled(session, request);
+      producer.send(destination(request), message);
+      note(request, message, true);
+    } finally {
+      own.setUseAsyncSend(wasAsync);
+    }
+  }
+
+  /** Only its address is sent, and nothing fetches it. */
+  private void sendBlob(JsonNode request) throws JMSException, MalformedURLException {
+    Message blob = ((ActiveMQSession) session).createBlobMessage(Path.of("blob").toUri().toURL());
+    producer.send(destination(request), blob);
   }
 
   /** Sends the last message again with its id, as the failover transport does when in doubt. */

@@ -122,6 +122,9 @@ final class Applier {
       return;
     }
     batch.add(event, null);
+    if (event.addsBlob()) {
+      state = state.with(State.BLOBS, event.destination);
+    }
     if (!subscribers.equals(event.holders)) {
       // The store gives a new message to every subscription, and a seed's may be past some.
       for (String subscription : subscribers) {

@@ -14,11 +14,17 @@ final class Commit {
 
   final List<Operation> operations;
   final Task task;
+  final long bytes;
   final CompletableFuture<Void> done = new CompletableFuture<>();
 
   Commit(List<Operation> operations, Task task) {
     this.operations = operations;
     this.task = task;
+    long sum = 0;
+    for (Operation operation : operations) {
+      sum += operation.peek().body.length;
+    }
+    bytes = sum;
   }
 
   /** Ignores interrupts: a caller that left early would report a failure and the work go on. */

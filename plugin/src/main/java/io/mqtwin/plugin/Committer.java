@@ -14,8 +14,7 @@ import java.util.function.Consumer;
  * The one thread that writes to the store.
  *
  * <p>Commits that wait at the same time share one store transaction and one sync. So the journal,
- * the index and the events have one order, and nothing is indexed, dispatched or exported before it
- * is on disk.
+ * the index and the events have one order, and nothing is indexed or exported before it is on disk.
  *
  * <p>A {@link Refusal} fails its own work only. After any other failure it is unknown what the
  * store holds, so the thread ends and the broker is stopped: recovery finds out.
@@ -32,7 +31,11 @@ final class Committer {
   /** How long an ack that nobody waits for may wait for company. */
   private static final long LINGER_NANOS = TimeUnit.MILLISECONDS.toNanos(5);
 
+  /** Unanswered sends linger too, but only while one follows another within this time. */
+  private static final long QUIET_NANOS = TimeUnit.MILLISECONDS.toNanos(1);
+
   private static final int MAX_WAITING = 4096;
+  private static final long MAX_WAITING_BYTES = 8 << 20;
   private static final int MAX_GROUP_OPERATIONS = 4096;
 
   private final Store store;
@@ -43,6 +46,8 @@ final class Committer {
   private final Condition changed = lock.newCondition();
   private final Deque<Commit> waiting = new ArrayDeque<>();
   private long dueAt;
+  private long dueAtLatest;
+  private long waitingBytes;
   private volatile boolean stopped;
   private volatile Commit newest;
 
@@ -76,18 +81,23 @@ final class Committer {
   /** Returns when the operations are durable. */
   void commit(List<Operation> operations) throws IOException {
     refuseIfLocked();
-    submit(new Commit(operations, null), true).await();
+    submit(new Commit(operations, null), 0).await();
   }
 
   /** Returns at once, as a stock broker does from an ack. The order of commits is kept. */
   Commit commitSoon(Operation operation) throws IOException {
-    return submit(new Commit(List.of(operation), null), false);
+    return submit(new Commit(List.of(operation), null), LINGER_NANOS);
+  }
+
+  /** The same for an add, whose consumer is waiting for it. */
+  Commit commitUnanswered(Operation operation) throws IOException {
+    return submit(new Commit(List.of(operation), null), QUIET_NANOS);
   }
 
   /** Runs a task after all that is waiting, with nothing else being written. */
   void alone(Commit.Task task) throws IOException {
     refuseIfLocked();
-    submit(new Commit(List.of(), task), true).await();
+    submit(new Commit(List.of(), task), 0).await();
   }
 
   /** Returns when all that was submitted before the call has been written or refused. */
@@ -107,19 +117,17 @@ final class Committer {
     }
   }
 
-  private Commit submit(Commit commit, boolean urgent) throws IOException {
+  private Commit submit(Commit commit, long patienceNanos) throws IOException {
     boolean crowded;
     lock.lock();
     try {
       if (stopped) {
         throw new Refusal("the broker is stopping");
       }
-      crowded = waiting.size() >= MAX_WAITING;
-      if (urgent || crowded || waiting.isEmpty()) {
-        dueAt = System.nanoTime() + (urgent || crowded ? 0 : LINGER_NANOS);
-        changed.signal();
-      }
+      crowded = waiting.size() >= MAX_WAITING || waitingBytes >= MAX_WAITING_BYTES;
+      plan(crowded ? 0 : patienceNanos);
       waiting.add(commit);
+      waitingBytes += commit.bytes;
       newest = commit;
     } finally {
       lock.unlock();
@@ -128,6 +136,21 @@ final class Committer {
       commit.await();
     }
     return commit;
+  }
+
+  /** Sets the time of the next write, for a commit that is about to join those that wait. */
+  private void plan(long patienceNanos) {
+    long now = System.nanoTime();
+    if (patienceNanos == 0 || waiting.isEmpty()) {
+      dueAtLatest = now + (patienceNanos == 0 ? 0 : LINGER_NANOS);
+    } else if (patienceNanos == LINGER_NANOS) {
+      return;
+    }
+    long due = now + Math.min(patienceNanos, dueAtLatest - now);
+    if (waiting.isEmpty() || due - dueAt < 0) {
+      changed.signal();
+    }
+    dueAt = due;
   }
 
   private void run() {
@@ -169,6 +192,7 @@ final class Committer {
       }
       int operations = 0;
       do {
+        waitingBytes -= waiting.peek().bytes;
         group.add(waiting.remove());
         operations += group.get(group.size() - 1).operations.size();
       } while (group.get(0).task == null

@@ -72,7 +72,7 @@ final class Control {
       case "state":
         return report();
       case "barrier":
-        mirrors.notePolicies();
+        mirrors.compare();
         site.committer().settle();
         return reply("done", List.of());
       case "fetch":
@@ -92,6 +92,7 @@ final class Control {
         return reply(
             "done", List.of(inspector.scan(request.text("destination"), request.number("after"))));
       case "facts":
+        mirrors.compare();
         return reply("done", inspector.facts(new Scope(request.text("scope"))));
       case "canary":
         site.putNote(Destinations.CANARY, 1, request.text("token").getBytes(UTF_8));
@@ -208,7 +209,7 @@ final class Control {
 
   /** Between two commits, so that the depths are those at the reply's position. */
   private Request depths(Scope scope) throws IOException {
-    long jobs = site.recorder().role() == Role.UNASSIGNED ? mirrors.scheduledMessages() : 0;
+    long jobs = site.recorder().role() == Role.UNASSIGNED ? mirrors.jobs.count() : 0;
     AtomicReference<Request> reply = new AtomicReference<>();
     site.committer().alone(() -> reply.set(reply("done", List.of(inspector.depths(scope, jobs)))));
     return reply.get();

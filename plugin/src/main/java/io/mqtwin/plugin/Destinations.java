@@ -22,6 +22,7 @@ public final class Destinations {
   static final String AUDIT = LOCAL + "audit";
   static final String MARK = LOCAL + "mark";
   static final String DECIDED = LOCAL + "decided";
+  static final String JOB_REMINDERS = LOCAL + "jobs";
   static final String OUTBOX = LOCAL + "outbox.";
 
   // Replicated like a user's queue, which is how a standby comes to hold their notes.
@@ -30,10 +31,16 @@ public final class Destinations {
   static final String POLICIES = RESERVED + "policies";
   static final String MERGED = RESERVED + "merged";
   static final String CANARY = RESERVED + "canary";
+  static final String PAUSED = RESERVED + "memory.paused";
+  static final String WILDCARDS = RESERVED + "memory.wildcards";
+  static final String SELECTORS = RESERVED + "memory.selectors";
+  static final String RETAINED = RESERVED + "memory.retained";
 
   /** Those whose notes can stay unchanged for as long as the site runs. */
   static final List<String> LASTING =
-      List.of(STATE, MARK, DECIDED, PREPARED, SCHEDULED, POLICIES, MERGED, CANARY);
+      List.of(
+          STATE, MARK, DECIDED, PREPARED, SCHEDULED, POLICIES, MERGED, CANARY, PAUSED, WILDCARDS,
+          SELECTORS, RETAINED);
 
   /** An ordinary queue, but in every scope. */
   static final String PARKED = QUEUE + "mqtwin.parked";

@@ -3,6 +3,7 @@ package io.mqtwin.plugin;
 import java.io.IOException;
 import java.util.List;
 import java.util.Locale;
+import org.apache.activemq.command.CommandTypes;
 import org.apache.activemq.command.Message;
 
 /**
@@ -97,6 +98,13 @@ public final class Event implements Cloneable {
 
   boolean isOnTopic() {
     return Destinations.isTopic(destination);
+  }
+
+  /** True for a message whose content lies on a file server. Its type follows its length. */
+  boolean addsBlob() {
+    return kind == Kind.ADD
+        && body.length > Integer.BYTES
+        && body[Integer.BYTES] == CommandTypes.ACTIVEMQ_BLOB_MESSAGE;
   }
 
   byte[] encoded() {

@@ -1,8 +1,7 @@
 package io.mqtwin.plugin;
 
 import java.io.IOException;
-import java.util.ArrayList;
-import java.util.List;
+import java.io.UncheckedIOException;
 import java.util.Set;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
@@ -12,16 +11,19 @@ import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.ProducerBrokerExchange;
 import org.apache.activemq.broker.region.Destination;
+import org.apache.activemq.broker.region.virtual.VirtualDestination;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ConnectionInfo;
 import org.apache.activemq.command.Message;
+import org.apache.activemq.plugin.SubQueueSelectorCacheBroker;
 import org.apache.activemq.util.ServiceStopper;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Keeps a site closed to clients unless its role lets it serve.
+ * Keeps a site closed to clients unless its role lets it serve. It is the outermost filter, so that
+ * it starts and stops every other plugin.
  *
  * <p>A site that starts closed does not start the broker behind this filter at all: it loads no
  * destination, recovers no transaction and runs no timer. Opening is the broker's own start, done
@@ -33,6 +35,7 @@ import org.slf4j.LoggerFactory;
 final class Gate extends BrokerFilter {
   private static final Logger LOG = LoggerFactory.getLogger(Gate.class);
   private static final long CLOSE_MILLIS = 3000;
+  private static final long POLL_MILLIS = 50;
 
   /** After a failed opening: time for a switchover to turn back, before a restart tries again. */
   private static final long RETRY_NANOS = TimeUnit.SECONDS.toNanos(30);
@@ -42,7 +45,7 @@ final class Gate extends BrokerFilter {
   private final Lease lease;
   private final Mirrors mirrors;
   private final ReplicationConnector replication;
-  private final List<ActiveMQDestination> configured = new ArrayList<>();
+  private final JmxViews views;
   private final AbsentSubscribers absentSubscribers = new AbsentSubscribers();
 
   /** Not the gate's own monitor, whose holder may be waiting for the store. */
@@ -54,15 +57,24 @@ final class Gate extends BrokerFilter {
   private volatile PortCheck ports;
   private volatile boolean starting = true;
   private volatile boolean opened;
+  private volatile boolean loaded;
   private volatile boolean serving;
   private volatile boolean closed;
   private volatile long failedAt;
   private volatile String openFailure = "";
   private boolean schedulerStopped;
 
-  Gate(Valve next, Site site, Lease lease, Mirrors mirrors, ReplicationConnector replication) {
+  Gate(
+      Broker next,
+      Site site,
+      Lease lease,
+      Valve valve,
+      Mirrors mirrors,
+      Transactions transactions,
+      ReplicationConnector replication) {
     super(next);
-    valve = next;
+    this.valve = valve;
+    views = new JmxViews(this, site, lease, transactions);
     this.lease = lease;
     this.mirrors = mirrors;
     this.site = site;
@@ -106,11 +118,10 @@ final class Gate extends BrokerFilter {
   @Override
   public void start() throws Exception {
     starting = false;
+    mirrors.start();
     if (opensAtStart()) {
       opened = true;
-      mirrors.beforeOpen();
-      super.start();
-      mirrors.afterOpen();
+      load();
     } else {
       held = new HeldConnectors(getBrokerService());
       ports = new PortCheck(held.addresses());
@@ -121,6 +132,14 @@ final class Gate extends BrokerFilter {
   public void brokerServiceStarted() {
     if (opened) {
       super.brokerServiceStarted();
+    }
+    try {
+      if (!opened) {
+        Hooks.setSlave(getBrokerService());
+      }
+      views.install();
+    } catch (Exception failure) {
+      throw new IllegalStateException("mqtwin cannot adapt the broker's MBeans", failure);
     }
   }
 
@@ -156,6 +175,10 @@ final class Gate extends BrokerFilter {
     }
     stopper.stop(service.getJobSchedulerStore());
     stopper.stop(next);
+    Broker cache = getAdaptor(SubQueueSelectorCacheBroker.class);
+    if (cache != null) {
+      stopper.stop(((BrokerFilter) cache).getNext()); // that plugin passes no stop on
+    }
     stopper.stop(service.getTempDataStore());
     site.stop();
     stopper.throwFirstException();
@@ -173,13 +196,9 @@ final class Gate extends BrokerFilter {
     refuseIfUnableToOpen();
     opened = true;
     try {
-      ConnectionContext admin = getBrokerService().getAdminConnectionContext();
       mirrors.beforeOpen();
-      super.start();
-      for (ActiveMQDestination destination : configured) {
-        getBrokerService().getBroker().addDestination(admin, destination, true);
-      }
-      mirrors.afterOpen();
+      Hooks.startDestinations(getBrokerService());
+      load();
       held.start();
       super.brokerServiceStarted();
       super.nowMasterBroker();
@@ -193,6 +212,13 @@ final class Gate extends BrokerFilter {
     }
     serving = true;
     LOG.info("mqtwin: site {} takes clients", site.name);
+  }
+
+  private void load() throws Exception {
+    mirrors.beforeOpen();
+    super.start();
+    mirrors.afterOpen();
+    loaded = true;
   }
 
   /** Drops the clients, and ends the firing of scheduled messages. Call before the role changes. */
@@ -228,6 +254,7 @@ final class Gate extends BrokerFilter {
   private void closeConnectors(CountDownLatch dropped) {
     try {
       try {
+        Hooks.setSlave(getBrokerService());
         HeldConnectors.dropClients(getBrokerService());
       } finally {
         dropped.countDown();
@@ -250,8 +277,7 @@ final class Gate extends BrokerFilter {
       ConnectionContext context, ActiveMQDestination destination, boolean createIfTemporary)
       throws Exception {
     if (starting && !opensAtStart()) {
-      configured.add(destination); // from the broker's XML
-      return null;
+      return null; // the opening asks again
     }
     refuseIfStartedClosed();
     if (starting) {
@@ -259,12 +285,30 @@ final class Gate extends BrokerFilter {
     }
     Destination added = super.addDestination(context, destination, createIfTemporary);
     if (added != null && added.getMessageStore() != null) {
-      mirrors.policies.noteCreated(added);
+      mirrors.policies.adjustments.noteCreated(added);
       if (destination.isTopic()) {
         absentSubscribers.stopCaching(added);
       }
     }
     return added;
+  }
+
+  @Override
+  public void removeDestination(
+      ConnectionContext context, ActiveMQDestination destination, long timeout) throws Exception {
+    refuseIfStartedClosed();
+    super.removeDestination(context, destination, timeout);
+  }
+
+  @Override
+  public void virtualDestinationAdded(ConnectionContext context, VirtualDestination destination) {
+    try {
+      if (opened || opensAtStart()) {
+        super.virtualDestinationAdded(context, destination);
+      }
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
   }
 
   @Override
@@ -274,8 +318,24 @@ final class Gate extends BrokerFilter {
 
   @Override
   public void addConnection(ConnectionContext context, ConnectionInfo info) throws Exception {
-    refuseUnlessOpen(); // vm:// clients come through no connector
+    if (!opened
+        && context.getConnection() != null
+        && HeldConnectors.isInProcess(context.getConnection())) {
+      awaitOpening(context);
+    }
+    refuseUnlessOpen();
     super.addConnection(context, info);
+  }
+
+  /** A vm:// client has no other site to go to, and its failure could end the broker's process. */
+  private void awaitOpening(ConnectionContext context) throws Exception {
+    LOG.info("mqtwin: a vm:// client waits until site {} opens", site.name);
+    while (!loaded) {
+      if (closed || site.isStopping() || context.getStopping().get()) {
+        throw site.closedToClients();
+      }
+      Thread.sleep(POLL_MILLIS);
+    }
   }
 
   @Override

@@ -1,11 +1,17 @@
 package io.mqtwin.plugin;
 
+import java.beans.PropertyDescriptor;
 import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
+import java.lang.reflect.Modifier;
 import java.lang.reflect.Proxy;
 import java.security.SecureRandom;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.Lock;
 import java.util.concurrent.locks.ReadWriteLock;
 import org.apache.activemq.ActiveMQMessageAudit;
@@ -13,31 +19,42 @@ import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.TransactionBroker;
+import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.region.DestinationFactoryImpl;
+import org.apache.activemq.broker.region.MessageReference;
 import org.apache.activemq.broker.region.Queue;
 import org.apache.activemq.broker.region.QueueMessageReference;
 import org.apache.activemq.broker.region.RegionBroker;
 import org.apache.activemq.broker.region.cursors.PendingList;
 import org.apache.activemq.broker.region.cursors.StoreDurableSubscriberCursor;
+import org.apache.activemq.broker.region.policy.RetainedMessageSubscriptionRecoveryPolicy;
 import org.apache.activemq.broker.region.policy.SharedDeadLetterStrategy;
+import org.apache.activemq.broker.scheduler.JobScheduler;
 import org.apache.activemq.broker.scheduler.JobSchedulerStore;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.broker.scheduler.memory.InMemoryJobSchedulerStore;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageId;
 import org.apache.activemq.network.jms.JmsConnector;
+import org.apache.activemq.plugin.SubQueueSelectorCacheBroker;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.MessageDatabase;
 import org.apache.activemq.store.kahadb.scheduler.JobSchedulerStoreImpl;
 import org.apache.activemq.store.kahadb.scheduler.MqtwinJobStore;
+import org.apache.activemq.transaction.Synchronization;
+import org.apache.activemq.transaction.Transaction;
+import org.apache.activemq.transport.Transport;
 import org.apache.activemq.transport.TransportServer;
 import org.apache.activemq.util.LongSequenceGenerator;
 
 /** All of the plugin's reflection. A broker whose fields differ is refused at start. */
 public final class Hooks {
+  private static final Map<List<Object>, Field> FIELDS = new ConcurrentHashMap<>();
+
   private Hooks() {}
 
   /**
@@ -51,7 +68,16 @@ public final class Hooks {
     field(Queue.class, "pagedInMessagesLock", ReadWriteLock.class);
     field(Queue.class, "pagedInMessages", PendingList.class);
     field(StoreDurableSubscriberCursor.class, "storePrefetches", List.class);
-    removeMessage();
+    field(BrokerService.class, "slave", Object.class);
+    field(BrokerService.class, "virtualConsumerDestinationFilter", Object.class);
+    field(SchedulerBroker.class, "scheduler", JobScheduler.class);
+    field(Transaction.class, "synchronizations", List.class);
+    field(TransportConnection.class, "transport", Transport.class);
+    field(
+        RetainedMessageSubscriptionRecoveryPolicy.class, "retainedMessage", MessageReference.class);
+    method(Queue.class, "removeMessage", ConnectionContext.class, QueueMessageReference.class);
+    method(Queue.class, "doPendingCursorAdditions");
+    method(BrokerService.class, "startDestinations");
   }
 
   /** Puts the plugin between the broker and its store. */
@@ -84,10 +110,7 @@ public final class Hooks {
     // A job's id is its producer's and this count, and a producer outlives a restart or a failover.
     ((LongSequenceGenerator) get(SchedulerBroker.class, "longGenerator", null))
         .setLastSequenceId(new SecureRandom().nextLong() >>> 2);
-    ConnectionContext sender = (ConnectionContext) get(SchedulerBroker.class, "context", scheduler);
-    // Or a full destination would keep the message in memory only, while its job is deleted.
-    sender.setProducerFlowControl(false);
-    MqtwinJobStore watched = new MqtwinJobStore(sender.getStopping());
+    MqtwinJobStore watched = new MqtwinJobStore();
     boolean wasStarted = ((JobSchedulerStoreImpl) plain).isStarted();
     plain.stop();
     Beans.copy(plain, watched);
@@ -98,6 +121,74 @@ public final class Hooks {
     service.getSystemUsage().getJobSchedulerUsage().setStore(watched);
     set(SchedulerBroker.class, "store", scheduler, watched);
     return watched;
+  }
+
+  static ConnectionContext contextOf(SchedulerBroker scheduler) throws Refusal {
+    return (ConnectionContext) get(SchedulerBroker.class, "context", scheduler);
+  }
+
+  /** With one in place, the broker neither listens to it nor starts it. */
+  static void setJobScheduler(SchedulerBroker broker, JobScheduler scheduler) throws Refusal {
+    set(SchedulerBroker.class, "scheduler", broker, scheduler);
+  }
+
+  @SuppressWarnings("unchecked")
+  static List<Synchronization> synchronizationsOf(Transaction transaction) throws Refusal {
+    return (List<Synchronization>) get(Transaction.class, "synchronizations", transaction);
+  }
+
+  @SuppressWarnings("unchecked")
+  static Map<String, Set<String>> selectorsOf(SubQueueSelectorCacheBroker cache) throws Refusal {
+    return (Map<String, Set<String>>)
+        get(SubQueueSelectorCacheBroker.class, "subSelectorCache", cache);
+  }
+
+  static Message retainedBy(RetainedMessageSubscriptionRecoveryPolicy policy) {
+    Object retained =
+        getChecked(RetainedMessageSubscriptionRecoveryPolicy.class, "retainedMessage", policy);
+    return retained == null ? null : ((MessageReference) retained).getMessage();
+  }
+
+  static void retain(RetainedMessageSubscriptionRecoveryPolicy policy, Message message)
+      throws Refusal {
+    set(RetainedMessageSubscriptionRecoveryPolicy.class, "retainedMessage", policy, message);
+  }
+
+  /** What JMX, and so the web console, reports as {@code Slave}. */
+  static void setSlave(BrokerService service) throws Refusal {
+    set(BrokerService.class, "slave", service, true);
+  }
+
+  /** Loads the XML's destinations, and the consumer queues of the virtual topics now in force. */
+  static void startDestinations(BrokerService service) throws Exception {
+    set(BrokerService.class, "virtualConsumerDestinationFilter", service, null);
+    call(method(BrokerService.class, "startDestinations"), service);
+  }
+
+  /** Lets a queue dispatch the messages that its store has placed. */
+  static void takePlaced(Queue queue) throws Exception {
+    call(method(Queue.class, "doPendingCursorAdditions"), queue);
+  }
+
+  static Transport transportOf(TransportConnection connection) throws Refusal {
+    return (Transport) get(TransportConnection.class, "transport", connection);
+  }
+
+  static void setTransport(TransportConnection connection, Transport transport) throws Refusal {
+    set(TransportConnection.class, "transport", connection, transport);
+  }
+
+  /** Where a property with no getter is kept: under its name, or in the one such array. */
+  static Field fieldBehind(PropertyDescriptor property) {
+    List<Field> fitting =
+        new ArrayList<>(List.of(property.getWriteMethod().getDeclaringClass().getDeclaredFields()));
+    fitting.removeIf(
+        each ->
+            each.getType() != property.getPropertyType() || Modifier.isStatic(each.getModifiers()));
+    if (fitting.size() != 1 || !property.getPropertyType().isArray()) {
+      fitting.removeIf(each -> !each.getName().equals(property.getName()));
+    }
+    return fitting.isEmpty() || !fitting.get(0).trySetAccessible() ? null : fitting.get(0);
   }
 
   /**
@@ -133,33 +224,17 @@ public final class Hooks {
 
   /** Each public way to remove a message first pages more in. */
   static void remove(Queue queue, ConnectionContext context, QueueMessageReference message)
-      throws Refusal {
-    try {
-      removeMessage().invoke(queue, context, message);
-    } catch (ReflectiveOperationException | RuntimeException failure) {
-      throw unsupported(Queue.class, "removeMessage", failure);
-    }
-  }
-
-  private static Method removeMessage() throws Refusal {
-    try {
-      Method remove =
-          Queue.class.getDeclaredMethod(
-              "removeMessage", ConnectionContext.class, QueueMessageReference.class);
-      remove.setAccessible(true);
-      return remove;
-    } catch (ReflectiveOperationException | RuntimeException failure) {
-      throw unsupported(Queue.class, "removeMessage", failure);
-    }
+      throws Exception {
+    call(
+        method(Queue.class, "removeMessage", ConnectionContext.class, QueueMessageReference.class),
+        queue,
+        context,
+        message);
   }
 
   /** True if the connector has bound its port. The public getter would bind it. */
   static boolean hasServer(TransportConnector connector) {
-    try {
-      return get(TransportConnector.class, "server", connector) != null;
-    } catch (Refusal checkedAtStart) {
-      throw new IllegalStateException(checkedAtStart);
-    }
+    return getChecked(TransportConnector.class, "server", connector) != null;
   }
 
   static List<?> cursorsOf(StoreDurableSubscriberCursor subscriber) throws Refusal {
@@ -185,14 +260,44 @@ public final class Hooks {
             case "removeQueueMessageStore":
             case "removeTopicMessageStore":
               return null; // KahaDB does nothing, and mKahaDB would delete a journal that is in use
+            case "deleteAllMessages":
+            case "createTransactionStore":
+            case "createJobSchedulerStore":
+              throw new Refusal("mqtwin cannot record the store's " + method.getName());
             default:
-              try {
-                return method.invoke(adapter, arguments);
-              } catch (InvocationTargetException failure) {
-                throw failure.getCause();
-              }
+              return call(method, adapter, arguments);
           }
         });
+  }
+
+  private static Method method(Class<?> type, String name, Class<?>... parameters) throws Refusal {
+    try {
+      Method method = type.getDeclaredMethod(name, parameters);
+      method.setAccessible(true);
+      return method;
+    } catch (NoSuchMethodException | RuntimeException failure) {
+      throw unsupported(type, name, failure);
+    }
+  }
+
+  private static Object call(Method method, Object target, Object... arguments) throws Exception {
+    try {
+      return method.invoke(target, arguments);
+    } catch (InvocationTargetException failure) {
+      if (failure.getCause() instanceof Error) {
+        throw (Error) failure.getCause();
+      }
+      throw (Exception) failure.getCause();
+    }
+  }
+
+  /** For a field of {@link #checkLateMembers}. */
+  private static Object getChecked(Class<?> type, String name, Object target) {
+    try {
+      return get(type, name, target);
+    } catch (Refusal checkedAtStart) {
+      throw new IllegalStateException(checkedAtStart);
+    }
   }
 
   private static Object get(Class<?> type, String name, Object target) throws Refusal {
@@ -212,10 +317,17 @@ public final class Hooks {
   }
 
   private static Field field(Class<?> type, String name, Class<?> holding) throws Refusal {
+    Field known = FIELDS.get(List.of(type, name, holding));
+    if (known != null) {
+      return known;
+    }
     try {
       Field field = type.getDeclaredField(name);
-      field.getType().asSubclass(holding);
+      if (!field.getType().isPrimitive()) {
+        field.getType().asSubclass(holding);
+      }
       field.setAccessible(true);
+      FIELDS.put(List.of(type, name, holding), field);
       return field;
     } catch (NoSuchFieldException | RuntimeException failure) {
       throw unsupported(type, name, failure);

@@ -6,11 +6,8 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
-import org.apache.activemq.ActiveMQConnectionMetaData;
-import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.region.DestinationInterceptor;
@@ -35,26 +32,13 @@ final class Inspector {
   private final Site site;
   private final BrokerService service;
   private final Mirrors mirrors;
-  private final Map<String, String> setUp = new TreeMap<>();
+  private final SetUp setUp;
 
-  /** Call before the gate takes the connectors away. */
-  Inspector(Site site, BrokerService service, Mirrors mirrors) {
+  Inspector(Site site, BrokerService service, SetUp setUp, Mirrors mirrors) {
     this.site = site;
     this.service = service;
+    this.setUp = setUp;
     this.mirrors = mirrors;
-    Set<String> protocols = new TreeSet<>();
-    service.getTransportConnectors().forEach(each -> protocols.add(each.getUri().getScheme()));
-    List<String> plugins = new ArrayList<>();
-    for (BrokerPlugin plugin : service.getPlugins()) {
-      plugins.add(plugin.getClass().getSimpleName());
-    }
-    setUp.put("version", String.valueOf(ActiveMQConnectionMetaData.PROVIDER_VERSION));
-    setUp.put("transportConnectors", String.join(", ", protocols));
-    setUp.put("networkConnectors", Integer.toString(service.getNetworkConnectors().size()));
-    setUp.put("plugins", String.join(", ", plugins));
-    setUp.put("schedulerSupport", Boolean.toString(service.isSchedulerSupport()));
-    setUp.put("advisorySupport", Boolean.toString(service.isAdvisorySupport()));
-    setUp.put("populateJMSXUserID", Boolean.toString(service.isPopulateJMSXUserID()));
   }
 
   /** Read from the store, as a standby's destinations are not loaded and have no JMX entry. */
@@ -97,12 +81,26 @@ final class Inspector {
     return new AvroWriter(rows.size() + 16).block(count).append(rows).number(0).toBytes();
   }
 
-  /** How the broker is set up; its XML's policies; and where copies leave the scope. */
-  List<byte[]> facts(Scope scope) {
-    Map<String, String> facts = new TreeMap<>(setUp);
-    facts.put("memoryUsage", Long.toString(service.getSystemUsage().getMemoryUsage().getLimit()));
+  /**
+   * How the broker is set up; its XML's policies; where copies leave the scope; the group's
+   * policies; and what need not be the same on each site.
+   */
+  List<byte[]> facts(Scope scope) throws IOException {
+    Map<String, String> groups = mirrors.policies.groups();
+    Map<String, String> traits = new TreeMap<>();
+    traits.put("brokerName", service.getBrokerName());
+    traits.put("bridged", Boolean.toString(setUp.isBridged()));
+    traits.put("xmlIsNewer", Boolean.toString(mirrors.policies.isNewerThan(groups)));
+    boolean isVolatile = service.isSchedulerSupport() && !mirrors.jobs.hasScheduler();
+    traits.put("jobsInMemory", Boolean.toString(isVolatile));
     List<byte[]> maps = new ArrayList<>();
-    for (Map<String, String> map : List.of(facts, mirrors.own, leaks(scope))) {
+    for (Map<String, String> map :
+        List.of(
+            setUp.describe(),
+            mirrors.policies.own,
+            leaks(scope),
+            groups == null ? Map.<String, String>of() : groups,
+            traits)) {
       maps.add(new AvroWriter(1024).map(map).toBytes());
     }
     return maps;
@@ -110,7 +108,7 @@ final class Inspector {
 
   private Map<String, String> leaks(Scope scope) {
     Map<String, String> leaks = new TreeMap<>();
-    List<Destination> loaded = mirrors.policies.loaded();
+    List<Destination> loaded = new Loaded(service).all();
     for (Destination destination : loaded) {
       ActiveMQDestination from = destination.getActiveMQDestination();
       DeadLetterStrategy strategy = destination.getDeadLetterStrategy();

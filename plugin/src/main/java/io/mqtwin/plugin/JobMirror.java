@@ -2,67 +2,254 @@ package io.mqtwin.plugin;
 
 import io.mqtwin.plugin.JobStore.Job;
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Collectors;
 import org.apache.activemq.command.Message;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Keeps a note of each scheduled message in a replicated queue, with its absolute due time.
+ * Keeps the scheduler's own store and the {@link JobNotes} equal.
  *
- * <p>On a primary the scheduler's store is the truth, and each change reaches the notes before its
- * client is answered. A crash between the two is mended when the site next opens. On a standby the
- * notes are the truth, and replace the scheduler's jobs at promotion.
+ * <p>A new job and a firing reach the notes first, in the commit that they belong to, and the
+ * scheduler's store afterwards. A cancellation goes the other way, before its client is answered. A
+ * crash between the two is mended when the site next opens. On a standby only the notes change, and
+ * they replace the scheduler's jobs at promotion.
  */
-final class JobMirror implements JobStore.Watcher {
-  private static final int PAGE = 512;
+final class JobMirror {
+  private static final Logger LOG = LoggerFactory.getLogger(JobMirror.class);
 
+  final JobNotes notes;
   private final Site site;
   private final JobStore jobs;
+
+  /** Jobs that have a note, and are on their way into the scheduler's store. */
+  private final Set<String> arriving = ConcurrentHashMap.newKeySet();
+
+  /** Jobs whose notes show a firing that the scheduler's store does not yet show. */
+  private final Set<String> firing = ConcurrentHashMap.newKeySet();
+
+  /** Null while no job is replicated. */
   private volatile Scope scope;
 
+  /** {@code jobs} is null if the broker stores no scheduled messages. */
   JobMirror(Site site, JobStore jobs) {
     this.site = site;
     this.jobs = jobs;
+    notes = new JobNotes(site);
   }
 
-  /** Makes the notes equal to the jobs, and keeps them so. */
-  void follow(Scope newScope) throws IOException {
-    synchronized (jobs) {
-      scope = newScope;
-      jobs.watch(this);
-      removedMany();
+  /** Call before the scheduler starts. */
+  void open() throws IOException {
+    if (jobs == null) {
+      if (site.store.count(Destinations.SCHEDULED) > 0) {
+        LOG.error("mqtwin: scheduled messages wait for schedulerSupport=\"true\" on this site");
+      }
+      return;
+    }
+    State state = site.recorder().state();
+    if (state.has(State.INHERIT)) {
+      inherit(site.recorder().scope());
+      site.remember(current -> current.without(State.INHERIT));
+    }
+    heedReminders();
+    renameNamesakes();
+    if (state.role == Role.PRIMARY) {
+      follow(site.recorder().scope());
     }
   }
 
-  void stopFollowing() throws IOException {
-    jobs.watch(null);
+  /** Makes the notes equal to the jobs of a scope, and keeps them so. Null ends that. */
+  void follow(Scope newScope) throws IOException {
+    if (jobs != null) {
+      synchronized (jobs) {
+        scope = newScope;
+        noteAll();
+      }
+    }
   }
 
-  /** Makes the jobs of a scope equal to the notes. Call before the scheduler starts. */
-  void inherit(Scope newScope) throws IOException {
-    scope = newScope;
+  boolean hasScheduler() {
+    return jobs != null;
+  }
+
+  long count() throws IOException {
+    return jobs == null ? 0 : jobs.jobs().size();
+  }
+
+  /** The jobs of a prepared transaction, with their delays counted from now. */
+  List<Job> fromNow(List<Job> prepared) throws IOException {
+    List<Job> timed = new ArrayList<>();
+    for (Job job : prepared) {
+      timed.add(jobs == null ? job : jobs.fromNow(job));
+    }
+    return timed;
+  }
+
+  /** A job that belongs to no transaction. */
+  void schedule(Job job) throws IOException {
+    if (isReplicated(job)) {
+      commit(List.of(), List.of(job), () -> {});
+    } else {
+      arrive(job, false);
+    }
+  }
+
+  /** Commits operations and new jobs together. {@code committed} runs before any can fire. */
+  void commit(List<Operation> operations, List<Job> added, Runnable committed) throws IOException {
+    List<Operation> all = new ArrayList<>(operations);
+    List<Commit.Task> arrivals = new ArrayList<>();
+    try {
+      for (Job job : added) {
+        arriving.add(job.id);
+        boolean isNoted = jobs == null || isReplicated(job);
+        long reminder =
+            isNoted ? notes.writeAhead(all, job.id, job) : notes.writeAheadLocally(all, job);
+        arrivals.add(
+            () -> {
+              arrive(job, isNoted);
+              notes.forget(reminder);
+            });
+      }
+      if (!all.isEmpty()) {
+        site.committer().commit(all);
+      }
+      committed.run();
+      if (jobs != null) {
+        complete(arrivals);
+      }
+    } finally {
+      added.forEach(job -> arriving.remove(job.id));
+    }
+  }
+
+  /** The commit stands whatever happens here, and the next start does what is left. */
+  private void complete(List<Commit.Task> arrivals) {
+    try {
+      for (Commit.Task arrival : arrivals) {
+        arrival.run();
+      }
+    } catch (IOException | RuntimeException failure) {
+      if (!site.isStopping() && site.started().role().takesClientWork()) {
+        site.fail(failure);
+      }
+    }
+  }
+
+  private void arrive(Job job, boolean isNoted) throws IOException {
+    synchronized (jobs) {
+      jobs.add(job);
+      arriving.remove(job.id);
+      if (isReplicated(job) != isNoted) { // the scope has changed meanwhile
+        note(job);
+      }
+    }
+  }
+
+  /** Returns the note of a job that is about to fire, or null. End with {@link #endFiring}. */
+  Job beginFiring(String id) throws IOException {
+    firing.add(id);
+    return scope == null ? null : notes.read(id);
+  }
+
+  /** Moves or ends a job in the scheduler's store, and sees that its note says the same. */
+  void advance(String id, long next, JobStore.Advance advance) throws IOException {
+    synchronized (jobs) {
+      advance.to(next);
+      Job noted = scope == null ? null : notes.read(id);
+      if (noted != null && next == JobStore.ENDED) {
+        notes.remove(Notes.numberFor(id));
+      } else if (noted != null && noted.next != next) {
+        notes.put(noted.movedTo(next));
+      }
+    }
+  }
+
+  void endFiring(String id) {
+    firing.remove(id);
+  }
+
+  void cancelled(String id) throws IOException {
+    if (scope != null) {
+      notes.remove(Notes.numberFor(id));
+    }
+  }
+
+  /** Call holding the monitor of the scheduler's store. */
+  void noteAll() throws IOException {
+    if (scope == null) {
+      return;
+    }
+    List<Long> noted = notes.numbers();
+    Set<Long> live = new HashSet<>();
+    arriving.forEach(id -> live.add(Notes.numberFor(id)));
     for (Job job : jobs.jobs()) {
-      if (isInScope(job.payload.read())) {
+      live.add(Notes.numberFor(job.id));
+      Job note = notes.read(job.id);
+      boolean isStale = (note == null || note.next != job.next) && !firing.contains(job.id);
+      if (isStale || (note != null && !isReplicated(note))) {
+        note(job);
+      }
+    }
+    for (long number : noted) {
+      if (!live.contains(number)) {
+        notes.remove(number);
+      }
+    }
+  }
+
+  private void note(Job job) throws IOException {
+    if (isReplicated(job)) {
+      notes.put(job);
+    } else {
+      notes.remove(Notes.numberFor(job.id));
+    }
+  }
+
+  private void inherit(Scope replicated) throws IOException {
+    for (Job job : jobs.jobs()) {
+      if (covers(replicated, job)) {
         jobs.remove(job);
       }
     }
-    for (List<Store.Held> page = page(null); !page.isEmpty(); page = page(page)) {
-      for (Store.Held note : page) {
-        jobs.add(read(Notes.numberOf(note.key)));
-      }
+    for (long number : notes.numbers()) {
+      jobs.add(notes.read(number));
     }
   }
 
-  /**
-   * A stock broker can give two jobs one id, and they would share a note. Call before the scheduler
-   * starts.
-   */
-  void renameNamesakes() throws IOException {
+  private void heedReminders() throws IOException {
+    List<JobNotes.Reminder> reminders = notes.reminders();
+    if (reminders.isEmpty()) {
+      return;
+    }
+    Map<String, Job> wanted = new LinkedHashMap<>();
+    reminders.forEach(reminder -> wanted.put(reminder.id, reminder.job));
+    for (Job job : jobs.jobs()) {
+      if (wanted.containsKey(job.id)) {
+        jobs.remove(job);
+      }
+    }
+    for (Job job : wanted.values()) {
+      if (job != null) {
+        jobs.add(job);
+      }
+    }
+    for (JobNotes.Reminder reminder : reminders) {
+      notes.forget(reminder.number);
+    }
+    site.committer().settle();
+  }
+
+  /** A stock broker can give two jobs one id, and they would share a note. */
+  private void renameNamesakes() throws IOException {
     Map<String, Job> byId = new HashMap<>();
     List<Job> all = jobs.jobs();
     Set<String> taken = all.stream().map(job -> job.id).collect(Collectors.toSet());
@@ -82,92 +269,12 @@ final class JobMirror implements JobStore.Watcher {
     }
   }
 
-  @Override
-  public boolean hasStopped() {
-    return site.hasStopped();
+  private boolean isReplicated(Job job) throws IOException {
+    Scope current = scope;
+    return current != null && covers(current, job);
   }
 
-  @Override
-  public void added(Job job) throws IOException {
-    byte[] payload = job.payload.read();
-    if (!isInScope(payload)) {
-      removed(job.id);
-      return;
-    }
-    AvroWriter out = new AvroWriter(payload.length + 256).text(job.id).number(job.start);
-    out.text(job.cron).number(job.delay).number(job.period).number(job.repeat).number(job.next);
-    site.putNote(Destinations.SCHEDULED, Notes.numberFor(job.id), out.bytes(payload).toBytes());
-  }
-
-  @Override
-  public void moved(String id, long next) throws IOException {
-    Job job = read(Notes.numberFor(id));
-    if (job != null) {
-      job.next = next;
-      job.repeat -= job.cron.isEmpty() && job.repeat > 0 ? 1 : 0;
-      added(job);
-    }
-  }
-
-  @Override
-  public void removed(String id) throws IOException {
-    site.removeNote(Destinations.SCHEDULED, Notes.numberFor(id));
-  }
-
-  @Override
-  public void removedMany() throws IOException {
-    Set<Long> live = new HashSet<>();
-    for (Job job : jobs.jobs()) {
-      live.add(Notes.numberFor(job.id));
-      Job noted = read(Notes.numberFor(job.id));
-      if (noted == null || noted.next != job.next || !isInScope(noted.payload.read())) {
-        added(job);
-      }
-    }
-    for (List<Store.Held> page = page(null); !page.isEmpty(); page = page(page)) {
-      for (Store.Held note : page) {
-        if (!live.contains(Notes.numberOf(note.key))) {
-          site.removeNote(Destinations.SCHEDULED, Notes.numberOf(note.key));
-        }
-      }
-    }
-  }
-
-  /** The scheduler removes jobs only after it has sent all that are due, which can take long. */
-  @Override
-  public void fired(String id) throws IOException {
-    Job job = read(Notes.numberFor(id));
-    if (job != null && job.repeat == 0 && job.cron.isEmpty()) {
-      removed(id);
-    }
-  }
-
-  private boolean isInScope(byte[] payload) throws IOException {
-    return scope.covers(OpenWire.unmarshal(payload, Message.class).getDestination());
-  }
-
-  private List<Store.Held> page(List<Store.Held> before) throws IOException {
-    long after = before == null ? -1 : before.get(before.size() - 1).order;
-    return site.store.page(Destinations.SCHEDULED, after, PAGE);
-  }
-
-  private Job read(long number) throws IOException {
-    byte[] content = Notes.read(site.store, Destinations.SCHEDULED, number);
-    return content == null ? null : decode(content);
-  }
-
-  static Job decode(byte[] content) throws IOException {
-    AvroReader in = new AvroReader(content, 0);
-    Job job = new Job();
-    job.id = in.text();
-    job.start = in.number();
-    job.cron = in.text();
-    job.delay = in.number();
-    job.period = in.number();
-    job.repeat = (int) in.number();
-    job.next = in.number();
-    byte[] payload = in.bytes();
-    job.payload = () -> payload;
-    return job;
+  private static boolean covers(Scope scope, Job job) throws IOException {
+    return scope.covers(OpenWire.unmarshal(job.payload.read(), Message.class).getDestination());
   }
 }

@@ -2,9 +2,14 @@ package io.mqtwin.plugin;
 
 import java.io.IOException;
 import java.util.List;
+import org.apache.activemq.broker.scheduler.JobScheduler;
+import org.apache.activemq.util.ByteSequence;
 
-/** The broker's store of scheduled messages. Its changes are made holding its own monitor. */
+/** The broker's store of scheduled messages. */
 public interface JobStore {
+  /** In the place of a job's next time. */
+  long ENDED = -1;
+
   /** One scheduled message. */
   final class Job {
     public String id;
@@ -22,6 +27,20 @@ public interface JobStore {
     public Payload payload;
 
     public Job() {}
+
+    /** The job as it is after one firing. */
+    Job movedTo(long time) {
+      Job moved = new Job();
+      moved.id = id;
+      moved.start = start;
+      moved.cron = cron;
+      moved.delay = delay;
+      moved.period = period;
+      moved.repeat = cron.isEmpty() && repeat > 0 ? repeat - 1 : repeat;
+      moved.next = time;
+      moved.payload = payload;
+      return moved;
+    }
   }
 
   /** A job's message, read only when it is needed. */
@@ -29,43 +48,54 @@ public interface JobStore {
     byte[] read() throws IOException;
   }
 
-  /** Told of each change once it is durable, with the store's monitor still held. */
-  interface Watcher {
-    void added(Job job) throws IOException;
-
-    void moved(String id, long next) throws IOException;
-
-    void removed(String id) throws IOException;
-
-    void removedMany() throws IOException;
-
-    /** A job has been sent, and will be moved or removed later. The monitor is not held. */
-    void fired(String id) throws IOException;
-
-    /** The broker's store takes no more writes. */
-    boolean hasStopped();
+  /** Moves a job that was due in the store, or ends it. */
+  interface Advance {
+    void to(long next) throws IOException;
   }
 
-  void openScheduler() throws IOException;
+  /** Work that schedules one job. */
+  interface Scheduling {
+    void run() throws Exception;
+  }
 
-  /** Null stops the watching. */
-  void watch(Watcher watcher) throws IOException;
+  /** Does all that the scheduler would do to its store, and is told of cancellations. */
+  interface Watcher {
+    void schedule(Job job) throws IOException;
+
+    /** Sends a due job's message. No change to the store can be made meanwhile. */
+    void fire(String id, ByteSequence message);
+
+    /** The repeats of a cron job. The cron jobs then advance in the order of these calls. */
+    void beginSeries(Job job);
+
+    /** Called for each job that was due, after all of them have fired. */
+    void advance(String id, long next, Advance advance) throws IOException;
+
+    /** Called once that is durable, with the store's monitor held. */
+    void cancelled(String id) throws IOException;
+
+    void cancelledMany() throws IOException;
+  }
+
+  /** Returns the scheduler, which has not begun to fire. */
+  JobScheduler watch(Watcher watcher) throws IOException;
 
   /** Every job, in the order of firing. */
   List<Job> jobs() throws IOException;
 
+  /** The watcher is not told of this, nor of {@link #remove}. */
   void add(Job job) throws IOException;
 
   void remove(Job job) throws IOException;
 
-  /**
-   * Call after the scheduler has started, so that a job is sent before it is said to have fired.
-   */
-  void watchFirings() throws IOException;
+  /** Returns the job that some work schedules, and does not store it. */
+  Job withhold(Scheduling scheduling) throws Exception;
 
-  /**
-   * Ends the firing of jobs for good, and returns when the last has been recorded. One that waits
-   * for space stays, to fire again.
-   */
-  void stopFiring() throws Exception;
+  /** The job as it would be if it were scheduled now. */
+  Job fromNow(Job job) throws IOException;
+
+  void startFiring() throws Exception;
+
+  /** Returns when the last firing has ended. {@code abort} ends one that waits for space. */
+  void stopFiring(Runnable abort) throws Exception;
 }

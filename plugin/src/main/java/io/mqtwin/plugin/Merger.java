@@ -34,12 +34,14 @@ final class Merger {
   private final Site site;
   private final Gate gate;
   private final Transactions transactions;
+  private final PausedQueues paused;
   private final List<Event> staged = new ArrayList<>();
   private final List<Event> pieces = new ArrayList<>();
   private String stagedFor = "";
   private long stagedParts;
 
-  Merger(Site site, Gate gate, Transactions transactions) {
+  Merger(Site site, Gate gate, Transactions transactions, PausedQueues paused) {
+    this.paused = paused;
     this.site = site;
     this.gate = gate;
     this.transactions = transactions;
@@ -66,7 +68,9 @@ final class Merger {
     String reason = request.text("park");
     if (reason.isEmpty()) {
       try {
-        merge(events, end);
+        synchronized (paused) { // a merge pauses queues for a moment, which must not be recorded
+          merge(events, end);
+        }
         return Map.of("outcome", "merged");
       } catch (Obstacle obstacle) {
         reason = obstacle.getMessage();
@@ -187,7 +191,7 @@ final class Merger {
 
   private static Message messageOf(Event add) throws IOException {
     boolean isJob = add.destination.equals(Destinations.SCHEDULED);
-    byte[] stored = isJob ? JobMirror.decode(Notes.contentOf(add)).payload.read() : add.body;
+    byte[] stored = isJob ? JobNotes.jobOf(add).payload.read() : add.body;
     return OpenWire.unmarshal(stored, Message.class);
   }
 

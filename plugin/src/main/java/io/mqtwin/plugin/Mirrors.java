@@ -1,143 +1,150 @@
 package io.mqtwin.plugin;
 
 import java.io.IOException;
-import java.util.Base64;
 import java.util.HashSet;
-import java.util.Map;
+import java.util.List;
+import java.util.Objects;
 import java.util.Set;
 import java.util.Timer;
 import java.util.TimerTask;
-import java.util.TreeMap;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.plugin.SubQueueSelectorCacheBroker;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * What a broker holds outside its message store: scheduled messages and policies. A primary keeps
- * notes of them in replicated queues, and a site that was a standby takes them over as it opens.
+ * All that a broker holds outside its message store: scheduled messages, policies, and what it has
+ * only in memory. A primary keeps notes of it in replicated queues, and a site takes it back from
+ * them as it opens.
  *
- * <p>Inherited policies stay in force over restarts, until the site's own XML changes.
+ * <p>What a client changes is noted before the client is answered. No hook tells of a change
+ * through JMX, so everything is also compared each second, at each barrier, and before a fence.
  */
 final class Mirrors {
   private static final Logger LOG = LoggerFactory.getLogger(Mirrors.class);
-  private static final long NOTE = 1;
   private static final long COMPARE_MILLIS = 1000;
 
-  final Policies policies;
-
-  /** The policies that this site's XML sets. */
-  final Map<String, String> own;
+  final PolicyMirror policies;
+  final PausedQueues paused;
+  final JobMirror jobs;
 
   private final Site site;
-  private final JobStore jobStore;
-  private final JobMirror jobs;
-  private final Timer timer = new Timer("mqtwin-policies", true);
-  private Map<String, String> inherited;
-  private Map<String, String> noted;
-  private boolean following;
+  private final Transactions transactions;
+  private final Firings firings;
+  private final WildcardSubscriptions wildcards;
+  private final RetainedMessages retained;
+  private final CachedSelectors selectors;
+  private final List<MemoryMirror<?>> memory;
+  private final Timer timer = new Timer("mqtwin-mirrors", true);
+
+  /** Null unless the notes are being kept up to date. */
+  private volatile Scope scope;
+
   private boolean prepared;
 
-  /** {@code jobStore} is null if the broker stores no scheduled messages. */
-  Mirrors(Site site, Policies policies, JobStore jobStore) throws ReflectiveOperationException {
+  /** {@code firings} is null if the broker stores no scheduled messages. */
+  Mirrors(Site site, Broker broker, Transactions transactions, JobMirror jobs, Firings firings)
+      throws Refusal {
     this.site = site;
-    this.policies = policies;
-    this.jobStore = jobStore;
-    own = policies.configured();
-    jobs = jobStore == null ? null : new JobMirror(site, jobStore);
+    this.transactions = transactions;
+    this.jobs = jobs;
+    this.firings = firings;
+    Loaded loaded = new Loaded(broker.getBrokerService());
+    policies =
+        new PolicyMirror(site, new Policies(broker.getBrokerService()), new Adjustments(loaded));
+    paused = new PausedQueues(site, loaded);
+    wildcards = new WildcardSubscriptions(site, loaded);
+    retained = new RetainedMessages(site, loaded);
+    Broker cache = broker.getAdaptor(SubQueueSelectorCacheBroker.class);
+    selectors =
+        cache == null ? null : new CachedSelectors(site, (SubQueueSelectorCacheBroker) cache);
+    memory =
+        Stream.of(paused, wildcards, retained, selectors)
+            .filter(Objects::nonNull)
+            .collect(Collectors.toList());
+  }
+
+  /** Call once the broker has its store, in any role. */
+  void start() throws IOException {
+    policies.noticeEdit();
     TimerTask compare =
         new TimerTask() {
           @Override
           public void run() {
             try {
-              notePolicies(); // no hook tells of a change to them
+              compare();
             } catch (IOException | RuntimeException failure) {
-              LOG.warn("mqtwin: could not record the broker's policies: {}", failure.toString());
+              if (!site.isStopping()) {
+                LOG.warn("mqtwin: could not record the broker's memory: {}", failure.toString());
+              }
             }
           }
         };
-    timer.schedule(compare, COMPARE_MILLIS, COMPARE_MILLIS);
+    timer.schedule(compare, 0, COMPARE_MILLIS);
   }
 
+  /** Call before any destination is loaded. */
   synchronized void beforeOpen() throws IOException {
     if (prepared) {
       return;
     }
     prepared = true;
-    State state = site.recorder().state();
-    if (jobs != null) {
-      prepareJobs(state);
-    } else if (site.store.count(Destinations.SCHEDULED) > 0) {
-      LOG.error("mqtwin: scheduled messages wait for schedulerSupport=\"true\" on this site");
+    policies.beforeOpen();
+    if (firings != null) {
+      firings.takeOver();
     }
-    if (state.has(State.INHERIT_POLICIES) || state.text(State.OVERRIDDEN_XML).equals(ownHash())) {
-      inheritPolicies();
-    }
+    jobs.open();
+    transactions.load();
   }
 
-  /** Once the scheduler runs, a job that waits for space can hold its store for any time. */
-  private void prepareJobs(State state) throws IOException {
-    jobStore.openScheduler();
-    if (state.has(State.INHERIT)) {
-      jobs.inherit(site.recorder().scope());
-      site.remember(current -> current.without(State.INHERIT));
+  /** Call when the destinations are loaded. Only then do scheduled messages begin to fire. */
+  synchronized void afterOpen() throws Exception {
+    policies.afterOpen();
+    for (MemoryMirror<?> each : memory) {
+      each.restoreAll();
     }
-    jobs.renameNamesakes();
-    if (state.role == Role.PRIMARY) {
-      jobs.follow(site.recorder().scope());
-    }
-  }
-
-  synchronized void afterOpen() throws IOException {
-    if (jobStore != null) {
-      jobStore.watchFirings();
-    }
-    if (inherited != null) {
-      policies.adjust(inherited);
-    }
-    State before = site.recorder().state();
-    if (before.has(State.INHERIT_POLICIES) || before.has(State.OVERRIDDEN_XML)) {
-      site.remember(
-          state -> {
-            State next = state.without(State.INHERIT_POLICIES).without(State.OVERRIDDEN_XML);
-            return inherited == null ? next : next.with(State.OVERRIDDEN_XML, ownHash());
-          });
-    }
-    if (before.role == Role.UNASSIGNED) {
+    if (site.recorder().role() == Role.UNASSIGNED) {
       release();
     } else {
-      following = true;
-      notePolicies();
+      scope = site.recorder().scope();
+      compare();
+    }
+    if (firings != null) {
+      firings.start();
     }
   }
 
   /** Returns false if the broker's scheduler keeps its jobs in memory, or it has none. */
   boolean stopFiring() throws Exception {
-    if (jobStore != null) {
-      jobStore.stopFiring();
+    if (firings != null) {
+      firings.stop();
     }
-    return jobStore != null;
+    return firings != null;
   }
 
   /** Brings the notes up to date, and keeps them so. Call before a seed begins. */
-  synchronized void follow(Scope scope) throws IOException {
-    following = true;
-    noted = null;
-    notePolicies();
-    if (jobs != null) {
-      jobs.follow(scope);
-    }
+  synchronized void follow(Scope newScope) throws IOException {
+    scope = newScope;
+    policies.forgetNote();
+    memory.forEach(MemoryMirror::forgetNotes);
+    compare();
+    jobs.follow(newScope);
   }
 
   /** Leaves nothing of the plugin in the store of an open, unassigned site, but work in doubt. */
   synchronized void release() throws IOException {
-    following = false;
-    if (jobs != null) {
-      jobs.stopFollowing();
-    }
+    scope = null;
+    jobs.follow(null);
     Set<String> owed = new HashSet<>();
-    if (site.store.count(Destinations.PREPARED) > 0) {
-      owed.add(Destinations.PREPARED);
+    for (String queue : List.of(Destinations.PREPARED, Destinations.JOB_REMINDERS)) {
+      if (site.store.count(queue) > 0) {
+        owed.add(queue);
+      }
     }
-    if (jobs == null && site.store.count(Destinations.SCHEDULED) > 0) {
+    if (!jobs.hasScheduler() && site.store.count(Destinations.SCHEDULED) > 0) {
       owed.addAll(Set.of(Destinations.SCHEDULED, Destinations.STATE));
     }
     for (String name : site.store.destinations()) {
@@ -147,55 +154,43 @@ final class Mirrors {
     }
   }
 
-  synchronized void notePolicies() throws IOException {
-    if (!following || !site.recorder().role().takesClientWork()) {
-      return;
-    }
-    try {
-      Map<String, String> inForce = policies.inForce();
-      noted = noted == null ? readNote() : noted;
-      if (!inForce.equals(noted)) {
-        site.putNote(Destinations.POLICIES, NOTE, new AvroWriter(1024).map(inForce).toBytes());
-        noted = inForce;
+  /** On a primary, records what has changed. On a closed site, tries the group's policies. */
+  synchronized void compare() throws IOException {
+    if (!prepared) {
+      policies.lookAhead();
+    } else if (isFollowing()) {
+      policies.note();
+      for (MemoryMirror<?> each : memory) {
+        each.noteAll(scope);
       }
-    } catch (ReflectiveOperationException failure) {
-      throw new IOException("cannot read the broker's policies", failure);
     }
   }
 
-  long scheduledMessages() throws IOException {
-    return jobStore == null ? 0 : jobStore.jobs().size();
+  void subscriptionChanged(String clientId, String name) throws IOException {
+    if (isFollowing()) {
+      wildcards.changed(clientId, name);
+    }
+  }
+
+  void consumersChanged(ActiveMQDestination destination) throws IOException {
+    Scope current = scope;
+    if (selectors != null && current != null && isFollowing()) {
+      selectors.changed(destination, current);
+    }
+  }
+
+  void retainedChanged(ActiveMQDestination topic) throws IOException {
+    Scope current = scope;
+    if (current != null && isFollowing()) {
+      retained.changed(topic, current);
+    }
   }
 
   void stop() {
     timer.cancel();
   }
 
-  private void inheritPolicies() throws IOException {
-    Map<String, String> theirs = readNote();
-    try {
-      if (theirs != null) {
-        if (!Policies.withoutAdjustments(theirs).equals(own)) {
-          policies.configure(theirs);
-        }
-        inherited = theirs;
-        LOG.info("mqtwin: site {} uses the policies of the primary before it", site.name);
-      }
-    } catch (ReflectiveOperationException | RuntimeException failure) {
-      LOG.error(
-          "mqtwin: site {} cannot make the inherited policies, and keeps its own",
-          site.name,
-          failure);
-    }
-  }
-
-  private Map<String, String> readNote() throws IOException {
-    byte[] content = Notes.read(site.store, Destinations.POLICIES, NOTE);
-    return content == null ? null : new TreeMap<>(new AvroReader(content, 0).map());
-  }
-
-  private String ownHash() {
-    byte[] hash = Frame.sha256(new AvroWriter(1024).map(own).toBytes(), 0);
-    return Base64.getEncoder().encodeToString(hash);
+  private boolean isFollowing() throws IOException {
+    return scope != null && site.recorder().role().takesClientWork();
   }
 }

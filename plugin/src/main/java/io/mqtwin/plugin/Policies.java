@@ -1,171 +1,191 @@
 package io.mqtwin.plugin;
 
 import java.util.ArrayList;
-import java.util.Collections;
+import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.TreeMap;
-import java.util.WeakHashMap;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.BrokerServiceAware;
 import org.apache.activemq.broker.region.CompositeDestinationInterceptor;
-import org.apache.activemq.broker.region.Destination;
-import org.apache.activemq.broker.region.DestinationFilter;
 import org.apache.activemq.broker.region.DestinationInterceptor;
 import org.apache.activemq.broker.region.RegionBroker;
 import org.apache.activemq.broker.region.policy.PolicyEntry;
 import org.apache.activemq.broker.region.policy.PolicyMap;
 import org.apache.activemq.command.ActiveMQDestination;
-import org.apache.activemq.util.IntrospectionSupport;
+import org.apache.activemq.filter.DestinationMapNode;
+import org.apache.activemq.filter.DestinationNode;
 
-/**
- * A broker's destination policies and virtual destinations as a flat map of text, with whatever was
- * set on single destinations through JMX.
- */
+/** A broker's destination policies and destination interceptors, as a flat map of text. */
 final class Policies {
   private static final String ENTRY = "policy[";
-  private static final String ADJUSTED = "destination[";
   private static final String DEFAULT_ENTRY = "defaultPolicy";
   private static final String INTERCEPTORS = "destinationInterceptors";
-  private static final String MEMORY_LIMIT = "memoryLimit";
-  private static final List<String> EVERYWHERE =
-      List.of("queue://>", "topic://>", "temp-queue://>", "temp-topic://>");
+
+  /** Where Java code has put an entry in the map, if the entry does not say so itself. */
+  private static final String KEY = ".key";
+
+  /** Policies that are made, and not yet in force. */
+  static final class Made {
+    private final PolicyMap map = new PolicyMap();
+    private final List<DestinationInterceptor> interceptors = new ArrayList<>();
+  }
 
   private final BrokerService service;
-  private final Map<Destination, Map<String, Object>> asCreated =
-      Collections.synchronizedMap(new WeakHashMap<>());
 
   Policies(BrokerService service) {
     this.service = service;
   }
 
   /** What the XML, or a change to the running broker's policies, has set. */
-  Map<String, String> configured() throws ReflectiveOperationException {
+  Map<String, String> describe() throws Refusal {
     Map<String, String> out = new TreeMap<>();
-    PolicyMap policies = service.getDestinationPolicy();
-    if (policies != null) {
-      Beans.write(DEFAULT_ENTRY, policies.getDefaultEntry(), out);
-      for (String pattern : EVERYWHERE) {
-        ActiveMQDestination all = ActiveMQDestination.createDestination(pattern, (byte) 0);
-        for (Object each : policies.get(all)) {
-          PolicyEntry entry = (PolicyEntry) each;
-          Beans.write(ENTRY + Beans.textOf(entry.getDestination()) + "]", entry, out);
+    describe(out);
+    return out;
+  }
+
+  /** Returns each entry and each interceptor, by its path. */
+  private Map<String, Object> describe(Map<String, String> out) throws Refusal {
+    Map<String, Object> parts = new TreeMap<>();
+    PolicyMap map = service.getDestinationPolicy();
+    if (map != null) {
+      parts.put(DEFAULT_ENTRY, map.getDefaultEntry());
+      synchronized (map) {
+        collect("queue://", map.getQueueRootNode(), parts, out);
+        collect("topic://", map.getTopicRootNode(), parts, out);
+        collect("temp-queue://", map.getTempQueueRootNode(), parts, out);
+        collect("temp-topic://", map.getTempTopicRootNode(), parts, out);
+      }
+    }
+    DestinationInterceptor[] interceptors = service.getDestinationInterceptors();
+    out.put(INTERCEPTORS, Integer.toString(interceptors.length));
+    for (int index = 0; index < interceptors.length; index++) {
+      parts.put(INTERCEPTORS + "[" + index + "]", interceptors[index]);
+    }
+    try {
+      for (Map.Entry<String, Object> part : parts.entrySet()) {
+        Beans.write(part.getKey(), part.getValue(), out);
+      }
+    } catch (ReflectiveOperationException failure) {
+      throw new Refusal("mqtwin cannot read the broker's policies: " + Causes.describe(failure));
+    }
+    return parts;
+  }
+
+  private static void collect(
+      String prefix, DestinationMapNode node, Map<String, Object> parts, Map<String, String> out) {
+    for (DestinationNode each : node.getChildren()) {
+      DestinationMapNode child = (DestinationMapNode) each;
+      String name = prefix + child.getPath();
+      for (Object value : child.getValues()) {
+        ActiveMQDestination own = ((PolicyEntry) value).getDestination();
+        boolean namesItself = own != null && partsOf(own).contains(name);
+        String text = namesItself ? Beans.textOf(own) : name;
+        String path = ENTRY + text + "]";
+        for (int number = 2; parts.getOrDefault(path, value) != value; number++) {
+          path = ENTRY + text + "#" + number + "]";
+        }
+        parts.put(path, value);
+        if (!namesItself) {
+          out.put(path + KEY, name);
         }
       }
+      collect(name + ".", child, parts, out);
     }
-    Beans.write(INTERCEPTORS, service.getDestinationInterceptors(), out);
-    return out;
   }
 
-  Map<String, String> inForce() throws ReflectiveOperationException {
-    Map<String, String> out = configured();
-    for (Destination destination : loaded()) {
-      Map<String, Object> first = noteCreated(destination);
-      attributes(destination)
-          .forEach(
-              (name, value) -> {
-                if (!value.equals(first.get(name))) {
-                  out.put(pathOf(destination, name), value.toString());
-                }
-              });
-    }
-    return out;
+  private static List<String> partsOf(ActiveMQDestination destination) {
+    Stream<ActiveMQDestination> parts =
+        destination.isComposite()
+            ? Arrays.stream(destination.getCompositeDestinations())
+            : Stream.of(destination);
+    return parts.map(Beans::textOf).collect(Collectors.toList());
   }
 
-  static Map<String, String> withoutAdjustments(Map<String, String> inForce) {
-    Map<String, String> configured = new TreeMap<>(inForce);
-    configured.keySet().removeIf(path -> path.startsWith(ADJUSTED));
-    return configured;
-  }
-
-  /** Remembers a destination's attributes before anyone can have changed them. */
-  Map<String, Object> noteCreated(Destination destination) {
-    return asCreated.computeIfAbsent(plain(destination), Policies::attributes);
-  }
-
-  /** Call before any destination is loaded. After a failure nothing has changed. */
-  void configure(Map<String, String> in) throws ReflectiveOperationException {
-    PolicyMap policies = new PolicyMap();
-    policies.setDefaultEntry((PolicyEntry) Beans.read(DEFAULT_ENTRY, PolicyEntry.class, in));
-    for (String path : in.keySet()) {
-      if (path.startsWith(ENTRY) && in.containsKey(path + ".destination")) {
-        PolicyEntry entry = (PolicyEntry) Beans.read(path, PolicyEntry.class, in);
-        policies.put(entry.getDestination(), entry);
+  /**
+   * Changes nothing. An entry or an interceptor that this broker already has is kept as it is, and
+   * only the others are made anew. Refuses if any of their settings would be lost.
+   */
+  Made make(Map<String, String> wanted) throws Refusal {
+    Map<String, String> current = new TreeMap<>();
+    Map<Map<String, String>, Object> existing = new HashMap<>();
+    describe(current).forEach((path, part) -> existing.put(section(current, path), part));
+    Made made = new Made();
+    made.map.setDefaultEntry(part(DEFAULT_ENTRY, PolicyEntry.class, wanted, existing));
+    String entry = null;
+    for (String path : new TreeMap<>(wanted).keySet()) {
+      if (path.startsWith(ENTRY) && (entry == null || !path.startsWith(entry + "."))) {
+        entry = path;
+        PolicyEntry policy = part(path, PolicyEntry.class, wanted, existing);
+        String key = wanted.get(path + KEY);
+        made.map.put(
+            key == null
+                ? policy.getDestination()
+                : ActiveMQDestination.createDestination(key, ActiveMQDestination.QUEUE_TYPE),
+            policy);
       }
     }
-    DestinationInterceptor[] interceptors =
-        (DestinationInterceptor[]) Beans.read(INTERCEPTORS, DestinationInterceptor[].class, in);
-    for (DestinationInterceptor interceptor : interceptors) {
-      if (interceptor instanceof BrokerServiceAware) {
+    for (int index = 0; index < Integer.parseInt(wanted.get(INTERCEPTORS)); index++) {
+      String path = INTERCEPTORS + "[" + index + "]";
+      made.interceptors.add(part(path, DestinationInterceptor.class, wanted, existing));
+    }
+    made.interceptors.removeIf(Objects::isNull);
+    return made;
+  }
+
+  private static <T> T part(
+      String path,
+      Class<T> type,
+      Map<String, String> wanted,
+      Map<Map<String, String>, Object> existing)
+      throws Refusal {
+    Map<String, String> section = section(wanted, path);
+    if (type.isInstance(existing.get(section))) {
+      return type.cast(existing.remove(section));
+    }
+    Map<String, String> unread = new TreeMap<>();
+    section.forEach((key, value) -> unread.put(path + key, value));
+    unread.remove(path + KEY);
+    T part = type.cast(Beans.read(path, type, unread));
+    if (!unread.isEmpty()) {
+      throw new Refusal("it has no setting " + unread.keySet().iterator().next());
+    }
+    return part;
+  }
+
+  /** One object's keys, without its path. */
+  private static Map<String, String> section(Map<String, String> all, String path) {
+    Map<String, String> section = new TreeMap<>();
+    all.forEach(
+        (key, value) -> {
+          if (key.equals(path) || key.startsWith(path + ".")) {
+            section.put(key.substring(path.length()), value);
+          }
+        });
+    return section;
+  }
+
+  /** Call before any destination is loaded. */
+  void putInForce(Made made) {
+    List<DestinationInterceptor> own = List.of(service.getDestinationInterceptors());
+    for (DestinationInterceptor interceptor : made.interceptors) {
+      if (interceptor instanceof BrokerServiceAware && !own.contains(interceptor)) {
         ((BrokerServiceAware) interceptor).setBrokerService(service);
       }
     }
     CompositeDestinationInterceptor inForce =
-        (CompositeDestinationInterceptor) region().getDestinationInterceptor();
+        (CompositeDestinationInterceptor)
+            ((RegionBroker) service.getRegionBroker()).getDestinationInterceptor();
     // Other plugins add theirs to the region alone. One of them authorizes wildcard consumers.
     List<DestinationInterceptor> all = new ArrayList<>(List.of(inForce.getInterceptors()));
-    all.removeAll(List.of(service.getDestinationInterceptors()));
-    all.addAll(0, List.of(interceptors));
-    service.setDestinationPolicy(policies);
-    service.setDestinationInterceptors(interceptors);
+    all.removeAll(own);
+    all.addAll(0, made.interceptors);
+    service.setDestinationPolicy(made.map);
+    service.setDestinationInterceptors(made.interceptors.toArray(new DestinationInterceptor[0]));
     inForce.setInterceptors(all.toArray(new DestinationInterceptor[0]));
-  }
-
-  /** Call when the destinations are loaded. */
-  void adjust(Map<String, String> in) {
-    for (Destination destination : loaded()) {
-      for (String name : noteCreated(destination).keySet()) {
-        String value = in.get(pathOf(destination, name));
-        if (value != null && name.equals(MEMORY_LIMIT)) {
-          destination.getMemoryUsage().setLimit(Long.parseLong(value));
-        } else if (value != null) {
-          IntrospectionSupport.setProperty(plain(destination), name, value);
-        }
-      }
-    }
-  }
-
-  /** The loaded destinations that have a store. */
-  List<Destination> loaded() {
-    List<Destination> all = new ArrayList<>(region().getQueueRegion().getDestinationMap().values());
-    all.addAll(region().getTopicRegion().getDestinationMap().values());
-    all.removeIf(destination -> destination.getMessageStore() == null);
-    return all;
-  }
-
-  private static Map<String, Object> attributes(Destination destination) {
-    return Map.of(
-        MEMORY_LIMIT,
-        destination.getMemoryUsage().getLimit(),
-        "alwaysRetroactive",
-        destination.isAlwaysRetroactive(),
-        "blockedProducerWarningInterval",
-        destination.getBlockedProducerWarningInterval(),
-        "enableAudit",
-        destination.isEnableAudit(),
-        "maxAuditDepth",
-        destination.getMaxAuditDepth(),
-        "maxPageSize",
-        destination.getMaxPageSize(),
-        "maxProducersToAudit",
-        destination.getMaxProducersToAudit(),
-        "producerFlowControl",
-        destination.isProducerFlowControl(),
-        "useCache",
-        destination.isUseCache());
-  }
-
-  private static String pathOf(Destination destination, String attribute) {
-    return ADJUSTED + destination.getActiveMQDestination().getQualifiedName() + "]." + attribute;
-  }
-
-  private static Destination plain(Destination destination) {
-    return destination instanceof DestinationFilter
-        ? plain(((DestinationFilter) destination).getNext())
-        : destination;
-  }
-
-  private RegionBroker region() {
-    return (RegionBroker) service.getRegionBroker();
   }
 }

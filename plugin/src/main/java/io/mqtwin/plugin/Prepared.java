@@ -20,23 +20,52 @@ final class Prepared {
   /** The acks that were hidden from the broker's cursors at recovery. */
   final List<MessageAck> hidden = new ArrayList<>();
 
+  final List<JobStore.Job> jobs;
   private final List<Operation> operations;
 
-  Prepared(XATransactionId id, List<Operation> operations) {
+  Prepared(XATransactionId id, List<Operation> operations, List<JobStore.Job> jobs) {
     this.id = id;
+    this.jobs = jobs;
     this.operations = operations;
   }
 
-  static Prepared read(Event note) throws IOException {
+  private static Prepared read(Event note) throws IOException {
     AvroReader in = new AvroReader(Notes.contentOf(note), 0);
     XATransactionId id = OpenWire.unmarshal(in.bytes(), XATransactionId.class);
-    return new Prepared(id, in.array(reader -> new Operation(Event.read(reader))));
+    Prepared transaction = new Prepared(id, new ArrayList<>(), new ArrayList<>());
+    for (Event event : in.array(Event::read)) {
+      if (event.destination.equals(Destinations.SCHEDULED)) {
+        transaction.jobs.add(JobNotes.jobOf(event));
+      } else {
+        transaction.operations.add(new Operation(event));
+      }
+    }
+    return transaction;
+  }
+
+  static List<Prepared> allIn(Store store) throws IOException {
+    List<Prepared> all = new ArrayList<>();
+    for (Store.Held held : store.page(Destinations.PREPARED, -1, Integer.MAX_VALUE)) {
+      Event note = store.read(Destinations.PREPARED, held.key);
+      if (note != null) {
+        all.add(read(note));
+      }
+    }
+    return all;
+  }
+
+  List<Operation> operations() {
+    return operations;
   }
 
   List<Operation> toPrepare() throws IOException {
-    AvroWriter out = new AvroWriter(1024).bytes(OpenWire.marshal(id)).block(operations.size());
+    AvroWriter out = new AvroWriter(1024).bytes(OpenWire.marshal(id));
+    out.block(operations.size() + jobs.size());
     for (Operation operation : operations) {
       operation.event().write(out);
+    }
+    for (JobStore.Job job : jobs) {
+      JobNotes.noteOf(job).write(out);
     }
     return List.of(
         new Operation(Notes.add(Destinations.PREPARED, note(), out.number(0).toBytes())));
@@ -52,18 +81,24 @@ final class Prepared {
     return List.of(new Operation(Notes.remove(Destinations.PREPARED, note())));
   }
 
-  /** Tells the broker of the transaction, as KahaDB does of one of its own. */
-  void recover(Store store, TransactionRecoveryListener listener) throws IOException {
-    List<Message> added = new ArrayList<>();
+  /** Call before any destination is loaded. */
+  void hideAcked(Store store) throws IOException {
     for (Operation operation : operations) {
-      Event event = operation.peek();
-      if (event.kind == Event.Kind.ADD) {
-        added.add(OpenWire.unmarshal(event.body, Message.class));
-      } else {
-        hidden.add(ackOf(event));
+      if (operation.peek().kind == Event.Kind.REMOVE) {
+        hidden.add(ackOf(operation.peek()));
       }
     }
     store.hide(hidden);
+  }
+
+  /** Tells the broker of the transaction, as KahaDB does of one of its own. */
+  void recover(TransactionRecoveryListener listener) throws IOException {
+    List<Message> added = new ArrayList<>();
+    for (Operation operation : operations) {
+      if (operation.peek().kind == Event.Kind.ADD) {
+        added.add(OpenWire.unmarshal(operation.peek().body, Message.class));
+      }
+    }
     listener.recover(id, added.toArray(new Message[0]), hidden.toArray(new MessageAck[0]));
   }
 

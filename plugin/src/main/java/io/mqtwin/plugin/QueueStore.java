@@ -54,6 +54,18 @@ final class QueueStore extends ProxyMessageStore {
   }
 
   @Override
+  public ListenableFuture<Object> asyncAddTopicMessage(ConnectionContext context, Message message)
+      throws IOException {
+    return asyncAddQueueMessage(context, message, false);
+  }
+
+  @Override
+  public ListenableFuture<Object> asyncAddTopicMessage(
+      ConnectionContext context, Message message, boolean hint) throws IOException {
+    return asyncAddQueueMessage(context, message, hint);
+  }
+
+  @Override
   public void removeMessage(ConnectionContext context, MessageAck ack) throws IOException {
     writes.remove(ack.getLastMessageId(), "", ack);
   }

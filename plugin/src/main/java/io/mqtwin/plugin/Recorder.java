@@ -117,6 +117,7 @@ final class Recorder implements Committer.Writer {
   /** Takes a new role or epoch. The frames of any earlier epoch are given up. */
   void restart(State next, boolean seeded) throws IOException {
     Store.Batch batch = store.begin();
+    next = next.keeping(state, State.EDITED_OVER, State.BLOBS);
     if (seeded) {
       next = next.with(State.SEED_AT, "");
       Outbox first = new Outbox(store, next);
@@ -182,7 +183,7 @@ final class Recorder implements Committer.Writer {
     for (Operation operation : operations) {
       String destination = operation.peek().destination;
       inside |= scope.covers(destination) && !Destinations.isReserved(destination);
-      outside |= !scope.covers(destination);
+      outside |= !scope.covers(destination) && !Destinations.isReserved(destination);
     }
     return inside && outside;
   }
@@ -198,6 +199,9 @@ final class Recorder implements Committer.Writer {
       batch.add(event, placed);
       event.fresh = true;
       event.holders = holders;
+      if (event.addsBlob() && scope.covers(event.destination)) {
+        state = state.with(State.BLOBS, event.destination); // stored with the next trim
+      }
       record(framer, event, Overlay.UNPLACED);
     }
   }

@@ -5,10 +5,13 @@ import java.net.URI;
 import java.net.URISyntaxException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Objects;
 import org.apache.activemq.ActiveMQConnectionMetaData;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.MqtwinAdapters;
 import org.apache.activemq.util.DefaultIOExceptionHandler;
@@ -86,7 +89,9 @@ public final class ReplicationPlugin implements BrokerPlugin {
     String secret = secret();
     Versions.check(ActiveMQConnectionMetaData.PROVIDER_VERSION);
     Hooks.checkLateMembers();
+    StoreMethods.check();
     BrokerService service = next.getBrokerService();
+    SetUp setUp = new SetUp(service);
     if (service.isDeleteAllMessagesOnStartup()) {
       throw new Refusal(
           "mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
@@ -98,22 +103,37 @@ public final class ReplicationPlugin implements BrokerPlugin {
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, MqtwinAdapters.storeOf(adapter), service);
     service.addShutdownHook(new RestartDelay(service, adapter));
-    Transactions transactions = new Transactions(here);
+    JobStore jobStore = Hooks.watchJobs(next);
+    JobMirror jobs = new JobMirror(here, jobStore);
+    Transactions.Purge purge = Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
+    Transactions transactions = new Transactions(here, jobs, purge);
     Synchrony synchrony = new Synchrony(here, transactions);
     Promises promises = new Promises(here);
     Lease lease = new Lease(here, promises);
-    Hooks.install(next, new Stores(here, adapter, transactions, synchrony, lease), transactions);
+    UnansweredSends unanswered = new UnansweredSends(here, service.getTaskRunnerFactory());
+    BridgeAnswers bridges = new BridgeAnswers(here, lease, synchrony);
+    Stores stores = new Stores(here, adapter, transactions, synchrony, lease, unanswered);
+    Hooks.install(next, stores, transactions);
     Hooks.forgetDeadLetters();
     ReplicationConnector connector = new ReplicationConnector(service, listenUri());
-    Mirrors mirrors = new Mirrors(here, new Policies(service), Hooks.watchJobs(next));
-    Broker limited = new Limits(next, here, transactions, limits);
-    Valve valve = new Valve(limited, here, lease, synchrony);
-    Gate gate = new Gate(valve, here, lease, mirrors, connector);
-    Vitals vitals = new Vitals(here, gate, valve, synchrony, minFreeBytes);
+    Broker filtered = new Limits(next, here, transactions, limits);
+    Firings firings = null;
+    if (jobStore != null) {
+      SchedulerBroker scheduler = (SchedulerBroker) next.getAdaptor(SchedulerBroker.class);
+      firings = new Firings(here, jobs, transactions, jobStore, scheduler);
+      filtered = new ScheduledSends(filtered, transactions, jobStore);
+    }
+    Valve valve = new Valve(filtered, here, lease, synchrony, unanswered, bridges);
+    Broker plugins = installLaterPlugins(valve, service);
+    Mirrors mirrors = new Mirrors(here, plugins, transactions, jobs, firings);
+    Broker noting = new MemoryChanges(plugins, mirrors, valve);
+    Gate gate = new Gate(noting, here, lease, valve, mirrors, transactions, connector);
+    Vitals vitals =
+        new Vitals(here, gate, valve, synchrony, bridges, mirrors.policies, minFreeBytes);
     new Warden(here, gate, valve, vitals).watch(service);
     vitals.register(service);
-    Inspector inspector = new Inspector(here, service, mirrors);
-    Merger merger = new Merger(here, gate, transactions);
+    Inspector inspector = new Inspector(here, service, setUp, mirrors);
+    Merger merger = new Merger(here, gate, transactions, mirrors.paused);
     PromiseRequests requests = new PromiseRequests(here, lease, promises, service);
     Roles roles = new Roles(here, gate, mirrors, lease, promises, requests);
     LeaseWatch watch = new LeaseWatch(here, gate, roles, lease, requests);
@@ -128,6 +148,27 @@ public final class ReplicationPlugin implements BrokerPlugin {
             merger);
     connector.leadTo(new ControlChannel(next, control, user, secret));
     return gate;
+  }
+
+  /**
+   * Installs the plugins that are listed after this one now, so that the gate can enclose them.
+   * When the broker comes to each of them, it finds a stand-in that only puts the plugin back.
+   */
+  private Broker installLaterPlugins(Broker inner, BrokerService service) throws Exception {
+    BrokerPlugin[] all = Objects.requireNonNullElse(service.getPlugins(), new BrokerPlugin[0]);
+    int own = Arrays.asList(all).indexOf(this);
+    Broker outer = inner;
+    for (int index = own + 1; own >= 0 && index < all.length; index++) {
+      int place = index;
+      BrokerPlugin plugin = all[place];
+      outer = plugin.installPlugin(outer);
+      all[place] =
+          unchanged -> {
+            all[place] = plugin;
+            return unchanged;
+          };
+    }
+    return outer;
   }
 
   /** A restore sends a message whole, and STOMP's own limit is below the plugin's. */

@@ -2,11 +2,15 @@ package io.mqtwin.plugin;
 
 import java.io.IOException;
 import java.util.Base64;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * The changes of role that a site accepts. Each is durable before it shows, and can be repeated.
  */
 final class Roles {
+  private static final Logger LOG = LoggerFactory.getLogger(Roles.class);
+
   private final Site site;
   private final Gate gate;
   private final Mirrors mirrors;
@@ -187,9 +191,9 @@ final class Roles {
   private static State heirTo(State state, State next) {
     // A standby that has never had a seed holds only what was its own.
     if (state.role == Role.STANDBY && state.position(State.POSITION).epoch > 0) {
-      return next.with(State.INHERIT, true).with(State.INHERIT_POLICIES, true);
+      return next.with(State.INHERIT, true);
     }
-    return next.keeping(state, State.INHERIT, State.INHERIT_POLICIES, State.OVERRIDDEN_XML);
+    return next.keeping(state, State.INHERIT);
   }
 
   /** Ends the site's time as primary of an epoch. Its outbox stays, and can still be read. */
@@ -197,6 +201,7 @@ final class Roles {
     Recorder recorder = site.recorder();
     checkEpoch(recorder.state(), epoch);
     gate.close(); // first, so that what clients have begun ends well
+    noteMemory();
     site.committer()
         .alone(
             () -> {
@@ -255,7 +260,17 @@ final class Roles {
     return State.BLANK
         .with(State.ROLE, role.word)
         .with(State.GROUP, request.text("group"))
-        .with(State.SITE, site.name);
+        .with(State.SITE, site.name)
+        .with(State.XML_POLICIES, mirrors.policies.ownHash());
+  }
+
+  /** Nothing may keep a site from being fenced. */
+  private void noteMemory() {
+    try {
+      mirrors.compare();
+    } catch (IOException | RuntimeException failure) {
+      LOG.warn("mqtwin: could not record the broker's memory: {}", failure.toString());
+    }
   }
 
   private static void checkGroup(State state, State next) throws Refusal {

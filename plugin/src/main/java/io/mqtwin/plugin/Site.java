@@ -135,7 +135,7 @@ final class Site {
     return committer;
   }
 
-  private void fail(Throwable failure) {
+  void fail(Throwable failure) {
     LOG.error("mqtwin: a write to the store failed, so the broker restarts to recover", failure);
     stopBroker(true);
   }

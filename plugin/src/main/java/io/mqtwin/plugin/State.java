@@ -36,12 +36,17 @@ final class State {
   static final String LOADING_SEED = "loading_seed";
   static final String MIXED_COMMITS = "mixed_commits";
 
-  // Set from a standby's end until it has taken over the scheduled messages, and the policies.
+  /** Set from a standby's end until it has taken over the scheduled messages. */
   static final String INHERIT = "inherit_jobs";
-  static final String INHERIT_POLICIES = "inherit_policies";
 
-  /** A hash of the policies in the site's XML, while inherited ones replace them. */
-  static final String OVERRIDDEN_XML = "overridden_xml";
+  /** A hash of the policies in the site's XML, as of its last start. */
+  static final String XML_POLICIES = "xml_policies";
+
+  /** A hash of the group's policies as they were when the site's XML was edited. */
+  static final String EDITED_OVER = "edited_over";
+
+  /** The last replicated destination that got a blob message. */
+  static final String BLOBS = "blobs";
 
   private static final String FORMAT = "format";
   private static final String HASH = "hash";

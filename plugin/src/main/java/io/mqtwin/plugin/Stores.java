@@ -17,13 +17,16 @@ final class Stores {
   private final Transactions transactions;
   private final Synchrony synchrony;
   private final Lease lease;
+  private final UnansweredSends unanswered;
 
   Stores(
       Site site,
       PersistenceAdapter adapter,
       Transactions transactions,
       Synchrony synchrony,
-      Lease lease) {
+      Lease lease,
+      UnansweredSends unanswered) {
+    this.unanswered = unanswered;
     this.lease = lease;
     this.synchrony = synchrony;
     this.site = site;
@@ -40,13 +43,17 @@ final class Stores {
   MessageStore queue(ActiveMQQueue queue) throws IOException {
     String name = create(queue);
     MessageStore plain = adapter.createQueueMessageStore(queue);
-    return new QueueStore(plain, new Writes(site, transactions, synchrony, lease, name, plain));
+    return new QueueStore(plain, writes(name, plain));
   }
 
   TopicMessageStore topic(ActiveMQTopic topic) throws IOException {
     String name = create(topic);
     TopicMessageStore plain = adapter.createTopicMessageStore(topic);
-    return new TopicStore(plain, new Writes(site, transactions, synchrony, lease, name, plain));
+    return new TopicStore(plain, writes(name, plain));
+  }
+
+  private Writes writes(String name, MessageStore plain) {
+    return new Writes(site, transactions, synchrony, lease, unanswered, name, plain);
   }
 
   /** An empty destination is state too. */
@@ -55,6 +62,7 @@ final class Stores {
     if (Destinations.isReserved(name)) {
       throw new Refusal(name + " is reserved for mqtwin; use another name");
     }
+    site.refuseUnlessRoleServes();
     if (!site.store.exists(name)) {
       site.change(new Event(Event.Kind.CREATE, name, ""));
     }

@@ -65,13 +65,14 @@ final class Synchrony {
   /** {@code answered} is true if the client waits for an answer. */
   void send(ConnectionContext context, Message message, boolean answered, Callable<?> work)
       throws Exception {
-    boolean matters = rules().hasSynchronous() && message.isPersistent();
-    boolean named = matters && covers(Destinations.nameOf(message.getDestination()));
+    boolean matters = rules().hasSynchronous(); // a plugin behind this one may make it persistent
+    boolean named =
+        matters && message.isPersistent() && covers(Destinations.nameOf(message.getDestination()));
     TransactionId transaction = message.getTransactionId();
     if (!matters || transaction != null || !answered) {
       work.call();
       if (named && transaction != null) {
-        transactions.markSynchronous(transaction); // a scheduled message is no operation of it
+        transactions.markSynchronous(transaction); // a scheduled message goes to no store yet
       }
       return;
     }
@@ -158,18 +159,9 @@ final class Synchrony {
   /** Waits for at most the timeout. */
   private boolean isConfirmed(ConnectionContext context, Position goal) throws IOException {
     long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(rules().confirmMillis);
-    Recorder recorder = site.recorder();
     try {
       do {
-        Outbox outbox = recorder.outbox();
-        if (outbox == null || recorder.isSeeding()) {
-          Thread.sleep(SLICE_MILLIS);
-          continue;
-        }
-        // What was stored before a seed's end is safe only with all of the seed.
-        boolean isOwn = outbox.epoch == goal.epoch;
-        long end = Math.max(isOwn ? goal.sequence : 0, recorder.seedEnd());
-        if (outbox.awaitConfirmed(end, SLICE_MILLIS)) {
+        if (awaitConfirmed(goal, SLICE_MILLIS)) {
           return true;
         }
       } while (deadline - System.nanoTime() > 0 && !context.getStopping().get());
@@ -178,6 +170,19 @@ final class Synchrony {
       throw new Refusal("the broker is stopping");
     }
     return false;
+  }
+
+  /** Returns false if Kafka does not have all up to a position, after at most that time. */
+  boolean awaitConfirmed(Position goal, long millis) throws InterruptedException {
+    Recorder recorder = site.started();
+    Outbox outbox = recorder.outbox();
+    if (outbox == null || recorder.isSeeding()) {
+      Thread.sleep(millis);
+      return false;
+    }
+    // What was stored before a seed's end is safe only with all of the seed.
+    boolean isOwn = outbox.epoch == goal.epoch;
+    return outbox.awaitConfirmed(Math.max(isOwn ? goal.sequence : 0, recorder.seedEnd()), millis);
   }
 
   private boolean covers(String destination) {

@@ -17,7 +17,7 @@ import org.apache.activemq.store.ProxyTopicMessageStore;
 import org.apache.activemq.store.TopicMessageStore;
 import org.apache.activemq.util.SubscriptionKey;
 
-/** A topic's store: writes go through {@link Writes}, and reads wait for the acks before them. */
+/** A topic's store: writes go through {@link Writes}, and reads wait for the writes before them. */
 final class TopicStore extends ProxyTopicMessageStore {
   private final Writes writes;
 
@@ -48,6 +48,18 @@ final class TopicStore extends ProxyTopicMessageStore {
       ConnectionContext context, Message message, boolean hint) throws IOException {
     writes.add(context, message);
     return AbstractMessageStore.FUTURE;
+  }
+
+  @Override
+  public ListenableFuture<Object> asyncAddQueueMessage(ConnectionContext context, Message message)
+      throws IOException {
+    return asyncAddTopicMessage(context, message, false);
+  }
+
+  @Override
+  public ListenableFuture<Object> asyncAddQueueMessage(
+      ConnectionContext context, Message message, boolean hint) throws IOException {
+    return asyncAddTopicMessage(context, message, hint);
   }
 
   @Override
@@ -86,6 +98,30 @@ final class TopicStore extends ProxyTopicMessageStore {
   @Override
   public void removeAllMessages(ConnectionContext context) throws IOException {
     writes.delete();
+  }
+
+  @Override
+  public Message getMessage(MessageId id) throws IOException {
+    writes.settle();
+    return super.getMessage(id);
+  }
+
+  @Override
+  public int getMessageCount() throws IOException {
+    writes.settle();
+    return super.getMessageCount();
+  }
+
+  @Override
+  public boolean isEmpty() throws Exception {
+    writes.settle();
+    return super.isEmpty();
+  }
+
+  @Override
+  public void recoverNextMessages(int limit, MessageRecoveryListener listener) throws Exception {
+    writes.settle();
+    super.recoverNextMessages(limit, listener);
   }
 
   @Override

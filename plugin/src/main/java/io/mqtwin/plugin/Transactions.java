@@ -4,6 +4,8 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
+import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Predicate;
 import org.apache.activemq.command.Message;
@@ -11,6 +13,8 @@ import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.command.XATransactionId;
 import org.apache.activemq.store.TransactionRecoveryListener;
 import org.apache.activemq.store.TransactionStore;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Clients' transactions. Their operations wait here and reach the store at commit, together, so one
@@ -20,18 +24,33 @@ final class Transactions implements TransactionStore {
   /** The broker keeps a transaction's messages in memory; past this we keep no second copy. */
   private static final long MAX_MARSHALLED_BYTES = 8 << 20;
 
+  private static final Logger LOG = LoggerFactory.getLogger(Transactions.class);
+
+  /** What the store's settings say to do with the prepared transactions that a start finds. */
+  enum Purge {
+    NEVER,
+    COMMIT,
+    ROLLBACK
+  }
+
   private static final class Open {
     final List<Operation> operations = new ArrayList<>();
+    final List<JobStore.Job> jobs = new ArrayList<>();
     long bytes;
     Refusal refusal;
     volatile boolean synchronous;
   }
 
   private final Site site;
+  private final JobMirror jobs;
+  private final Purge purge;
+  private final List<Prepared> recovered = new ArrayList<>();
   private final Map<TransactionId, Open> open = new ConcurrentHashMap<>();
   private final Map<TransactionId, Prepared> prepared = new ConcurrentHashMap<>();
 
-  Transactions(Site site) {
+  Transactions(Site site, JobMirror jobs, Purge purge) {
+    this.jobs = jobs;
+    this.purge = purge;
     this.site = site;
   }
 
@@ -48,6 +67,13 @@ final class Transactions implements TransactionStore {
 
   void addNote(TransactionId id, Event note) {
     append(id, note);
+  }
+
+  void addJob(TransactionId id, JobStore.Job job) {
+    Open transaction = open.computeIfAbsent(id, unused -> new Open());
+    synchronized (transaction) {
+      transaction.jobs.add(job);
+    }
   }
 
   void remove(TransactionId id, Event event) {
@@ -72,7 +98,7 @@ final class Transactions implements TransactionStore {
       }
     }
     Prepared ready = prepared.get(id);
-    return ready != null && ready.toCommit().stream().anyMatch(matches);
+    return ready != null && (!ready.jobs.isEmpty() || ready.toCommit().stream().anyMatch(matches));
   }
 
   private void append(TransactionId id, Event event) {
@@ -99,7 +125,8 @@ final class Transactions implements TransactionStore {
 
   @Override
   public void prepare(TransactionId id) throws IOException {
-    Prepared transaction = new Prepared((XATransactionId) id, take(id));
+    Open work = take(id);
+    Prepared transaction = new Prepared((XATransactionId) id, work.operations, work.jobs);
     site.committer().commit(transaction.toPrepare());
     prepared.put(id, transaction);
   }
@@ -110,17 +137,21 @@ final class Transactions implements TransactionStore {
     if (before != null) {
       before.run();
     }
+    Runnable committed = after == null ? () -> {} : after;
     Prepared transaction = prepared.get(id);
-    List<Operation> operations = transaction == null ? take(id) : transaction.toCommit();
-    if (!operations.isEmpty()) {
-      site.committer().commit(operations);
+    if (transaction == null) {
+      Open work = take(id);
+      jobs.commit(work.operations, work.jobs, committed);
+      return;
     }
-    if (after != null) {
-      after.run();
-    }
-    if (prepared.remove(id) != null) {
-      site.store.reveal(transaction.hidden, false);
-    }
+    jobs.commit(
+        transaction.toCommit(),
+        jobs.fromNow(transaction.jobs),
+        () -> {
+          committed.run();
+          prepared.remove(id);
+        });
+    site.store.reveal(transaction.hidden, false);
   }
 
   @Override
@@ -134,14 +165,55 @@ final class Transactions implements TransactionStore {
     }
   }
 
-  /** Called once, when the site opens: after a restart and after a promotion alike. */
+  /** Call once as the site opens, after a restart or a promotion, before a destination loads. */
+  void load() throws IOException {
+    for (Prepared transaction : Prepared.allIn(site.store)) {
+      prepared.put(transaction.id, transaction);
+      if (purge == Purge.NEVER) {
+        transaction.hideAcked(site.store);
+        recovered.add(transaction);
+        continue;
+      }
+      if (purge == Purge.COMMIT) {
+        commit(transaction.id, true, null, null);
+      } else {
+        rollback(transaction.id);
+      }
+      LOG.warn(
+          "mqtwin: {} of the recovered {}, as the store's settings ask", purge, transaction.id);
+    }
+  }
+
   @Override
   public void recover(TransactionRecoveryListener listener) throws IOException {
-    for (Store.Held note : site.store.page(Destinations.PREPARED, -1, Integer.MAX_VALUE)) {
-      Prepared transaction = Prepared.read(site.store.read(Destinations.PREPARED, note.key));
-      prepared.put(transaction.id, transaction);
-      transaction.recover(site.store, listener);
+    for (Prepared transaction : recovered) {
+      transaction.recover(listener);
     }
+    recovered.clear();
+  }
+
+  /** The open and the prepared ones, in any role, each with its adds and removes as KahaDB's. */
+  String describe() throws IOException {
+    List<String> lines = new ArrayList<>();
+    open.forEach(
+        (id, transaction) -> {
+          synchronized (transaction) {
+            lines.add(describe(id, transaction.operations));
+          }
+        });
+    Prepared.allIn(site.store).forEach(each -> lines.add(describe(each.id, each.operations())));
+    return lines.toString();
+  }
+
+  private static String describe(TransactionId id, List<Operation> operations) {
+    Map<String, int[]> counts = new TreeMap<>();
+    for (Operation operation : operations) {
+      int[] count = counts.computeIfAbsent(operation.peek().destination, unused -> new int[2]);
+      count[operation.peek().kind == Event.Kind.ADD ? 0 : 1]++;
+    }
+    StringBuilder line = new StringBuilder(id + ";\n");
+    counts.forEach((name, count) -> line.append(name + "+" + count[0] + ",-" + count[1] + ";"));
+    return line.toString();
   }
 
   @Override
@@ -150,13 +222,10 @@ final class Transactions implements TransactionStore {
   @Override
   public void stop() {}
 
-  private List<Operation> take(TransactionId id) {
-    Open transaction = open.remove(id);
-    if (transaction == null) {
-      return List.of();
-    }
+  private Open take(TransactionId id) {
+    Open transaction = Objects.requireNonNullElseGet(open.remove(id), Open::new);
     synchronized (transaction) {
-      return transaction.operations;
+      return transaction;
     }
   }
 }

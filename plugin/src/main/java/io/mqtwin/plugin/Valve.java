@@ -12,10 +12,16 @@ import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.ConsumerBrokerExchange;
 import org.apache.activemq.broker.ProducerBrokerExchange;
 import org.apache.activemq.broker.TransportConnection;
+import org.apache.activemq.broker.region.Subscription;
+import org.apache.activemq.command.ConnectionInfo;
+import org.apache.activemq.command.ConsumerInfo;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageAck;
 import org.apache.activemq.command.MessageDispatch;
+import org.apache.activemq.command.MessagePull;
 import org.apache.activemq.command.ProducerInfo;
+import org.apache.activemq.command.Response;
+import org.apache.activemq.command.SessionInfo;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.state.ProducerState;
 
@@ -37,6 +43,8 @@ final class Valve extends BrokerFilter {
   private final Site site;
   private final Lease lease;
   private final Synchrony synchrony;
+  private final UnansweredSends unanswered;
+  private final BridgeAnswers bridges;
   private final AtomicInteger working = new AtomicInteger();
   private final ThreadLocal<Boolean> inside = ThreadLocal.withInitial(() -> false);
   private volatile boolean shut;
@@ -45,8 +53,16 @@ final class Valve extends BrokerFilter {
   private long gapNanos;
   private long nextSendAt = System.nanoTime();
 
-  Valve(Broker next, Site site, Lease lease, Synchrony synchrony) {
+  Valve(
+      Broker next,
+      Site site,
+      Lease lease,
+      Synchrony synchrony,
+      UnansweredSends unanswered,
+      BridgeAnswers bridges) {
     super(next);
+    this.unanswered = unanswered;
+    this.bridges = bridges;
     this.site = site;
     this.lease = lease;
     this.synchrony = synchrony;
@@ -59,7 +75,7 @@ final class Valve extends BrokerFilter {
       return; // nothing may be answered
     }
     long deadline = System.nanoTime() + FINISH_NANOS;
-    while (working.get() > 0 && deadline - System.nanoTime() > 0) {
+    while ((working.get() > 0 || bridges.areWaiting()) && deadline - System.nanoTime() > 0) {
       Thread.sleep(1);
     }
     Thread.sleep(ANSWER_MILLIS);
@@ -105,6 +121,10 @@ final class Valve extends BrokerFilter {
     if ((blocking || isPacing()) && isReplicated(message)) {
       awaitTurn(context);
     }
+    if (!message.isPersistent() && message.getDestination().isQueue()) {
+      unanswered.settle(context); // or it would overtake them
+    }
+    bridges.expect(context, message);
     boolean answered = message.isResponseRequired();
     boolean isGuarded = site.recorder().rules().hasSynchronous();
     boolean mustWaitHere =
@@ -118,9 +138,53 @@ final class Valve extends BrokerFilter {
     pass(
         context,
         () -> {
-          synchrony.send(context, message, answered, work);
+          if (answered || message.isInTransaction()) {
+            synchrony.send(context, message, answered, work);
+          } else {
+            unanswered.send(context, work);
+          }
           return null;
         });
+  }
+
+  /** Records what a request has changed outside the store. If it cannot, its client is held. */
+  void record(ConnectionContext context, Commit.Task recording) throws Exception {
+    try {
+      recording.run();
+    } catch (IOException failure) {
+      while (isClients(context) && (isShut() || site.hasStopped())) {
+        pause(context);
+      }
+      throw failure;
+    }
+  }
+
+  @Override
+  public Subscription addConsumer(ConnectionContext context, ConsumerInfo info) throws Exception {
+    unanswered.settle(context);
+    return super.addConsumer(context, info);
+  }
+
+  @Override
+  public Response messagePull(ConnectionContext context, MessagePull pull) throws Exception {
+    unanswered.settle(context);
+    return super.messagePull(context, pull);
+  }
+
+  @Override
+  public void removeSession(ConnectionContext context, SessionInfo info) throws Exception {
+    unanswered.settle(context);
+    super.removeSession(context, info);
+  }
+
+  @Override
+  public void removeConnection(ConnectionContext context, ConnectionInfo info, Throwable error)
+      throws Exception {
+    try {
+      unanswered.settle(context);
+    } finally {
+      super.removeConnection(context, info, error);
+    }
   }
 
   /**

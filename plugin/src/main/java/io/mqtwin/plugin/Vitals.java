@@ -11,6 +11,8 @@ final class Vitals implements SiteMXBean {
   private final Gate gate;
   private final Valve valve;
   private final Synchrony synchrony;
+  private final BridgeAnswers bridges;
+  private final PolicyMirror policies;
   private final long minFreeBytes;
   private volatile long captureHeardAt = System.nanoTime();
   private volatile long replayHeardAt = System.nanoTime();
@@ -18,7 +20,16 @@ final class Vitals implements SiteMXBean {
   private String logMark = "";
   private long logMarkedAt = System.nanoTime();
 
-  Vitals(Site site, Gate gate, Valve valve, Synchrony synchrony, long minFreeBytes) {
+  Vitals(
+      Site site,
+      Gate gate,
+      Valve valve,
+      Synchrony synchrony,
+      BridgeAnswers bridges,
+      PolicyMirror policies,
+      long minFreeBytes) {
+    this.bridges = bridges;
+    this.policies = policies;
     this.valve = valve;
     this.synchrony = synchrony;
     this.minFreeBytes = minFreeBytes;
@@ -62,6 +73,8 @@ final class Vitals implements SiteMXBean {
         .with("paced", valve.isPacing())
         .with("blocking", valve.isBlocking())
         .with("stalled", isSynchronousStalled())
+        .with("bridge_wait_ms", bridges.waitMillis())
+        .with("policy_trouble", policies.trouble())
         .with("shortage", shortageOfDisk())
         .with("obstacle", gate.obstacle())
         .with("log_silent_ms", millisSince(logHeardAt));

@@ -5,10 +5,12 @@ import java.io.UncheckedIOException;
 import java.util.ArrayList;
 import java.util.List;
 import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.broker.region.Queue;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageAck;
 import org.apache.activemq.command.MessageId;
 import org.apache.activemq.command.SubscriptionInfo;
+import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.store.IndexListener;
 import org.apache.activemq.store.MessageStore;
 
@@ -21,28 +23,35 @@ final class Writes {
   private final Transactions transactions;
   private final Synchrony synchrony;
   private final Lease lease;
+  private final UnansweredSends unanswered;
   private final String destination;
   private final MessageStore plain;
   private volatile IndexListener listener;
-  private volatile Commit newestRemove;
+  private volatile UnansweredSends.Waiting waiting;
+
+  /** The newest write that a read must wait for. */
+  private volatile Commit newest;
 
   Writes(
       Site site,
       Transactions transactions,
       Synchrony synchrony,
       Lease lease,
+      UnansweredSends unanswered,
       String destination,
       MessageStore plain) {
     this.site = site;
     this.transactions = transactions;
     this.synchrony = synchrony;
     this.lease = lease;
+    this.unanswered = unanswered;
     this.destination = destination;
     this.plain = plain;
   }
 
   void tell(IndexListener queue) {
     listener = queue;
+    waiting = queue instanceof Queue ? unanswered.new Waiting((Queue) queue) : null;
   }
 
   void add(ConnectionContext context, Message message) throws IOException {
@@ -59,15 +68,31 @@ final class Writes {
           }
         };
     synchrony.storing(id, destination);
-    if (message.getTransactionId() == null) {
-      site.committer()
-          .commit(List.of(new Operation(event.with(OpenWire.marshal(message)), null, placed)));
+    TransactionId transaction = transactionOf(context, message);
+    if (transaction != null) {
+      transactions.add(transaction, event, message, placed);
+      return;
+    }
+    event = event.with(OpenWire.marshal(message));
+    if (unanswered.isSending() && event.isOnTopic()) {
+      site.refuseUnlessRoleServes();
+      synchronized (this) {
+        newest = site.committer().commitUnanswered(new Operation(event));
+      }
+    } else if (unanswered.isSending() && queue != null && waiting != null) {
+      site.refuseUnlessRoleServes();
+      waiting.add(new Operation(event, null, placed), message);
+    } else {
+      site.committer().commit(List.of(new Operation(event, null, placed)));
       if (message.isResponseRequired() && context != null && context.getConnection() != null) {
         lease.awaitHeld(); // a send that flow control has deferred is answered past the valve
       }
-    } else {
-      transactions.add(message.getTransactionId(), event, message, placed);
     }
+  }
+
+  private static TransactionId transactionOf(ConnectionContext context, Message message) {
+    boolean isFiring = context != null && context.getTransaction() instanceof Firings.Firing;
+    return isFiring ? context.getTransaction().getTransactionId() : message.getTransactionId();
   }
 
   /** {@code subscription} is empty in a queue, and {@code ack} may be null in a topic. */
@@ -109,7 +134,7 @@ final class Writes {
   private void removeSoon(Event event) throws IOException {
     site.refuseUnlessRoleServes();
     synchronized (this) {
-      newestRemove = site.committer().commitSoon(new Operation(event));
+      newest = site.committer().commitSoon(new Operation(event));
     }
   }
 
@@ -134,9 +159,9 @@ final class Writes {
     site.change(event);
   }
 
-  /** Call before a read, which must not meet a message that the broker has already removed. */
+  /** Call before a read, which must see all that the broker takes for written. */
   void settle() throws IOException {
-    site.committer().settle(newestRemove);
+    site.committer().settle(newest);
   }
 
   void settleUnchecked() {

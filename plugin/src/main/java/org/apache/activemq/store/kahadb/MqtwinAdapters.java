@@ -79,18 +79,24 @@ public final class MqtwinAdapters {
     return ((FilteredKahaDBPersistenceAdapter) filter).getPersistenceAdapter();
   }
 
-  /** The setting has one name in older versions, and another in newer ones. */
-  private static void refusePurging(PersistenceAdapter adapter) throws Refusal {
+  /**
+   * What a start is to do with prepared transactions: NEVER, COMMIT or ROLLBACK. Older versions
+   * have a flag in the place of that setting.
+   */
+  public static String purgeStrategyOf(PersistenceAdapter adapter) {
     Map<String, Object> settings = new HashMap<>();
     IntrospectionSupport.getProperties(adapter, settings, null);
-    for (Map.Entry<String, Object> each : settings.entrySet()) {
-      if (each.getKey().startsWith("purgeRecoveredXATransaction")
-          && !each.getValue().toString().matches("(?i)false|never")) {
-        throw new Refusal(
-            "mqtwin needs mKahaDB without "
-                + each.getKey()
-                + ": after a crash it could commit a transaction in only some journals");
-      }
+    boolean rollsBack = "true".equals(settings.get("purgeRecoveredXATransactions"));
+    return settings
+        .getOrDefault("purgeRecoveredXATransactionStrategy", rollsBack ? "ROLLBACK" : "NEVER")
+        .toString();
+  }
+
+  private static void refusePurging(PersistenceAdapter adapter) throws Refusal {
+    if (!purgeStrategyOf(adapter).equals("NEVER")) {
+      throw new Refusal(
+          "mqtwin needs mKahaDB without purgeRecoveredXATransactionStrategy: after a crash it"
+              + " could commit a transaction in only some journals");
     }
   }
 }

@@ -6,10 +6,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicBoolean;
-import org.apache.activemq.broker.scheduler.JobListener;
+import org.apache.activemq.broker.scheduler.JobScheduler;
 import org.apache.activemq.protobuf.Buffer;
 import org.apache.activemq.store.kahadb.JournalCommand;
 import org.apache.activemq.store.kahadb.data.KahaAddScheduledJobCommand;
@@ -18,52 +15,43 @@ import org.apache.activemq.store.kahadb.data.KahaRemoveScheduledJobsCommand;
 import org.apache.activemq.store.kahadb.data.KahaRescheduleJobCommand;
 import org.apache.activemq.store.kahadb.disk.journal.Location;
 import org.apache.activemq.util.ByteSequence;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
- * KahaDB's own job store, on its own files, which also tells of its changes. It lives in KahaDB's
- * package because the public scheduler neither gives nor takes a job's exact due time.
+ * KahaDB's own job store, on its own files, which leaves its changes to a watcher. It lives in
+ * KahaDB's package because the public scheduler neither gives nor takes a job's exact due time.
  */
 public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobStore {
-  private static final Logger LOG = LoggerFactory.getLogger(MqtwinJobStore.class);
   private static final String SCHEDULER = "JMS";
   private static final long MAX_STOP_MILLIS = 20_000;
 
-  private final JobListener firings = (id, payload) -> tellFired(id);
-
-  /** Jobs whose messages are stored, until the scheduler has moved or removed them. */
-  private final Set<String> sent = ConcurrentHashMap.newKeySet();
-
-  private final AtomicBoolean aborting;
+  private final ThreadLocal<List<Job>> withheld = new ThreadLocal<>();
   private volatile Watcher watcher;
   private volatile Thread firingThread;
   private volatile JobSchedulerImpl opened;
 
-  /** Setting {@code aborting} makes a send of the scheduler's give up its wait for space. */
-  public MqtwinJobStore(AtomicBoolean aborting) {
-    this.aborting = aborting;
-  }
+  public MqtwinJobStore() {}
 
   @Override
-  public void openScheduler() throws IOException {
-    scheduler();
-  }
-
-  @Override
-  public void watch(Watcher newWatcher) {
+  public JobScheduler watch(Watcher newWatcher) throws IOException {
     watcher = newWatcher;
+    scheduler()
+        .addListener(
+            (id, message) -> {
+              firingThread = Thread.currentThread();
+              newWatcher.fire(id, message);
+            });
+    return scheduler();
   }
 
   @Override
-  public void watchFirings() throws IOException {
-    scheduler().addListener(firings);
+  public void startFiring() throws Exception {
+    scheduler().startDispatching();
   }
 
   @Override
-  public void stopFiring() throws Exception {
+  public void stopFiring(Runnable abort) throws Exception {
     scheduler().stop(); // it goes on after stopDispatching(), and this waits 3 s at most
-    aborting.set(true);
+    abort.run();
     Thread thread = firingThread;
     if (thread != null) {
       thread.join(MAX_STOP_MILLIS);
@@ -71,32 +59,76 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
   }
 
   @Override
-  public synchronized Location store(JournalCommand<?> command) throws IOException {
-    String firedId = firedIdOf(command);
-    if (firedId != null && !sent.remove(firedId) && sendsMayFail()) {
-      return null; // the scheduler takes a failed send for done, and would lose the message
+  public Job withhold(Scheduling scheduling) throws Exception {
+    List<Job> caught = new ArrayList<>();
+    withheld.set(caught);
+    try {
+      scheduling.run();
+    } finally {
+      withheld.remove();
     }
-    boolean isSeries =
-        command instanceof KahaAddScheduledJobCommand && Thread.currentThread() == firingThread;
-    if (isSeries && sendsMayFail()) {
-      return null; // its cron job stays due, and would begin it a second time
+    return caught.get(0);
+  }
+
+  @Override
+  public Job fromNow(Job job) throws IOException {
+    ByteSequence message = new ByteSequence(job.payload.read());
+    try {
+      return withhold(
+          () -> scheduler().schedule(job.id, message, job.cron, job.delay, job.period, job.repeat));
+    } catch (Exception failure) {
+      throw new IOException("cannot schedule job " + job.id, failure);
     }
-    Location location = super.store(command);
-    Watcher watcher = this.watcher;
-    if (watcher == null) {
-      return location;
+  }
+
+  /** Every change that the scheduler makes comes through here. It ignores the result. */
+  @Override
+  public Location store(JournalCommand<?> command) throws IOException {
+    Watcher current = watcher;
+    if (current == null) {
+      return super.store(command);
     }
     if (command instanceof KahaAddScheduledJobCommand) {
-      watcher.added(jobOf((KahaAddScheduledJobCommand) command));
+      schedule(current, jobOf((KahaAddScheduledJobCommand) command));
     } else if (command instanceof KahaRescheduleJobCommand) {
       KahaRescheduleJobCommand move = (KahaRescheduleJobCommand) command;
-      watcher.moved(move.getJobId(), move.getNextExecutionTime());
+      current.advance(
+          move.getJobId(),
+          move.getNextExecutionTime(),
+          next -> super.store(move.setNextExecutionTime(next)));
     } else if (command instanceof KahaRemoveScheduledJobCommand) {
-      watcher.removed(((KahaRemoveScheduledJobCommand) command).getJobId());
+      KahaRemoveScheduledJobCommand remove = (KahaRemoveScheduledJobCommand) command;
+      if (remove.getNextExecutionTime() < 0) { // a cancellation names no time
+        cancel(current, remove);
+      } else {
+        current.advance(remove.getJobId(), ENDED, ended -> super.store(remove));
+      }
     } else if (command instanceof KahaRemoveScheduledJobsCommand) {
-      watcher.removedMany();
+      synchronized (this) {
+        super.store(command);
+        current.cancelledMany();
+      }
+    } else {
+      return super.store(command);
     }
-    return location;
+    return null;
+  }
+
+  private void schedule(Watcher current, Job job) throws IOException {
+    if (withheld.get() != null) {
+      withheld.get().add(job);
+    } else if (Thread.currentThread().getName().equals("JobScheduler:" + SCHEDULER)) {
+      firingThread = Thread.currentThread();
+      current.beginSeries(job);
+    } else {
+      current.schedule(job);
+    }
+  }
+
+  private synchronized void cancel(Watcher current, KahaRemoveScheduledJobCommand command)
+      throws IOException {
+    super.store(command);
+    current.cancelled(command.getJobId());
   }
 
   @Override
@@ -118,44 +150,13 @@ public final class MqtwinJobStore extends JobSchedulerStoreImpl implements JobSt
     KahaAddScheduledJobCommand command = new KahaAddScheduledJobCommand();
     command.setScheduler(SCHEDULER).setJobId(job.id).setStartTime(job.start);
     command.setCronEntry(job.cron).setDelay(job.delay).setPeriod(job.period).setRepeat(job.repeat);
-    store(command.setNextExecutionTime(job.next).setPayload(new Buffer(job.payload.read())));
+    super.store(command.setNextExecutionTime(job.next).setPayload(new Buffer(job.payload.read())));
   }
 
   @Override
   public void remove(Job job) throws IOException {
     KahaRemoveScheduledJobCommand command = new KahaRemoveScheduledJobCommand();
-    store(command.setScheduler(SCHEDULER).setJobId(job.id).setNextExecutionTime(job.next));
-  }
-
-  private void tellFired(String id) {
-    firingThread = Thread.currentThread();
-    if (sendsMayFail()) {
-      return;
-    }
-    sent.add(id);
-    Watcher current = watcher;
-    try {
-      if (current != null) {
-        current.fired(id);
-      }
-    } catch (IOException failure) {
-      LOG.warn("mqtwin: job {} may fire again after a failover: {}", id, failure.toString());
-    }
-  }
-
-  private boolean sendsMayFail() {
-    Watcher current = watcher;
-    return aborting.get() || (current != null && current.hasStopped());
-  }
-
-  /** The job that the scheduler moves or removes after its firing, or null. */
-  private static String firedIdOf(JournalCommand<?> command) {
-    if (command instanceof KahaRemoveScheduledJobCommand) {
-      KahaRemoveScheduledJobCommand remove = (KahaRemoveScheduledJobCommand) command;
-      return remove.getNextExecutionTime() < 0 ? null : remove.getJobId(); // a cancel has no time
-    }
-    boolean isMove = command instanceof KahaRescheduleJobCommand;
-    return isMove ? ((KahaRescheduleJobCommand) command).getJobId() : null;
+    super.store(command.setScheduler(SCHEDULER).setJobId(job.id).setNextExecutionTime(job.next));
   }
 
   /** Looked up once: that needs a lock which a job holds while its send waits for space. */
