@@ -1,0 +1,133 @@
+"""Runs one test class in a JVM with a network and a folder of its own."""
+
+import hashlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from mqtwin.connectors.jars import cache_folder, find_jars
+from mqtwin.connectors.java import build_jar, class_path, java_tool, plugin_jar
+from mqtwin.schemas.errors import MqtwinError
+from tests.upstream.lists import HERE, UpstreamClass
+from tests.upstream.outcomes import ClassOutcome, read_events
+
+_JAR_SETS = ["activemq", "upstream"]
+_OPTIONS = [
+    "-Xmx1g",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Djdk.net.hosts.file=hosts",
+    f"-Dlog4j2.configurationFile={HERE / 'log4j2.properties'}",
+    "-Dorg.apache.activemq.AutoFailTestSupport.disableSystemExit=true",
+    "-Dorg.apache.activemq.broker.jmx.createConnector=false",
+    "-Dorg.apache.activemq.default.directory.prefix=target/",
+]
+
+
+class Jvms:
+    """The output of a class with a failure is kept in `output`."""
+
+    def __init__(self, output: Path, timeout_seconds: float) -> None:
+        self._output = output
+        self._timeout_seconds = timeout_seconds
+        self._stopping = threading.Event()
+        self._isolated = _own_network()
+        # Some tests read the broker's log through Log4j.
+        jars = [jar for jar in find_jars(*_JAR_SETS) if not jar.name.startswith("slf4j-simple")]
+        self._jar_names = [jar.name for jar in jars]
+        self._jars = [build_jar("mqtwin-upstream", HERE / "java", 17, _JAR_SETS), *jars]
+        self._plugin = plugin_jar()
+        self._agent = _agent_jar()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def cached_stock(self, tested: UpstreamClass, *, fresh: bool) -> ClassOutcome:
+        """A run that was cut off is not cached."""
+        key = hashlib.sha256(repr([self._jar_names, tested.left_out]).encode()).hexdigest()[:16]
+        cached = cache_folder() / "upstream" / "stock" / f"{tested.name}-{key}.tsv"
+        if cached.exists() and not fresh:
+            return read_events(cached.read_text(encoding="utf-8"))
+        events = self._events_of(tested, "stock", [])
+        if "cut-off\t" not in events:
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            partial = cached.with_suffix(f".{os.getpid()}")
+            partial.write_text(events, encoding="utf-8")
+            partial.replace(cached)
+        return read_events(events)
+
+    def run(self, tested: UpstreamClass, arm: str, only: Sequence[str] = ()) -> ClassOutcome:
+        """`arm` is `stock` or `plugin`."""
+        return read_events(self._events_of(tested, arm, only))
+
+    def _events_of(self, tested: UpstreamClass, arm: str, only: Sequence[str]) -> str:
+        command = [*self._isolated, java_tool("java"), *_OPTIONS]
+        if arm == "plugin":
+            command += [f"-javaagent:{self._agent}", "-cp", class_path([self._plugin, *self._jars])]
+        else:
+            command += ["-cp", class_path(self._jars)]
+        command += ["io.mqtwin.upstream.Runner", f"org.apache.activemq.{tested.name}"]
+        with tempfile.TemporaryDirectory(prefix="mqtwin-upstream-") as name:
+            scratch = Path(name)
+            (scratch / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+            (scratch / "events.tsv").touch()
+            trouble = self._execute([*command, tested.left_out, *only], scratch)
+            events = (scratch / "events.tsv").read_text(encoding="utf-8")
+            events += f"cut-off\t\t{trouble}\n" if trouble else ""
+            if read_events(events).has_failure:
+                self._output.mkdir(parents=True, exist_ok=True)
+                kept = f"{tested.name}.{arm}{'.again' if only else ''}.log"
+                shutil.move(scratch / "output.log", self._output / kept)
+        return events
+
+    def _execute(self, command: Sequence[str], scratch: Path) -> str:
+        """Why the JVM did not get to the end of its tests, or nothing."""
+        deadline = time.monotonic() + self._timeout_seconds
+        with (scratch / "output.log").open("wb") as log:
+            jvm = subprocess.Popen(
+                command, cwd=scratch, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            while jvm.poll() is None:
+                if self._stopping.wait(0.1):
+                    raise InterruptedError
+                if time.monotonic() > deadline:
+                    jvm.send_signal(signal.SIGQUIT)  # its threads' stacks go to the output
+                    time.sleep(1)
+                    return f"the class took more than {self._timeout_seconds:g} seconds"
+            return f"the JVM exited with status {jvm.returncode}" if jvm.returncode else ""
+        finally:
+            jvm.kill()
+            jvm.wait()
+
+
+def _own_network() -> list[str]:
+    """The start of a command that has only a loopback. The tests bind ports on all interfaces."""
+    prefix = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    prefix += ["sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"]
+    try:
+        subprocess.run([*prefix, "true"], check=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise MqtwinError(
+            "cannot make a network namespace; this needs Linux, unshare, ip, "
+            "and root or user namespaces"
+        ) from None
+    return prefix
+
+
+def _agent_jar() -> Path:
+    """It only names the agent, whose classes are on the class path."""
+    jar = cache_folder() / "built" / "mqtwin-upstream-agent.jar"
+    partial = jar.with_suffix(f".{os.getpid()}")
+    with zipfile.ZipFile(partial, "w") as archive:
+        archive.writestr("META-INF/MANIFEST.MF", "Premain-Class: io.mqtwin.upstream.Agent\n")
+    return partial.replace(jar)

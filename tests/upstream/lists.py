@@ -1,0 +1,45 @@
+"""The two checked-in lists: the classes to run, and the differences that are accepted."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class UpstreamClass:
+    area: str
+    name: str
+    """Without `org.apache.activemq.`."""
+    left_out: str
+    """A pattern of the tests that are not run."""
+
+
+@dataclass(frozen=True)
+class Accepted:
+    class_name: str
+    tests: str
+    """A test's name, in which * stands for any text."""
+    reason: str
+
+    def covers(self, class_name: str, test: str) -> bool:
+        pattern = ".*".join(map(re.escape, self.tests.split("*")))
+        return class_name == self.class_name and re.fullmatch(pattern, test) is not None
+
+
+def read_classes() -> list[UpstreamClass]:
+    lines = (HERE / "classes.txt").read_text(encoding="utf-8").splitlines()
+    rows = [line.split() for line in lines if line and not line.startswith("#")]
+    other_stores = r"\bJDBC\b|\bMEM\b"
+    return [UpstreamClass(area, name, "|".join([other_stores, *out])) for area, name, *out in rows]
+
+
+def read_accepted() -> list[Accepted]:
+    listed = tomllib.loads((HERE / "accepted.toml").read_text(encoding="utf-8"))
+    return [
+        Accepted(entry["class"], tests, entry["reason"])
+        for entry in listed.get("difference", [])
+        for tests in entry["tests"]
+    ]
