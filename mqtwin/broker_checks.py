@@ -34,6 +34,12 @@ def _set_up(primary: str, theirs: Facts, name: str, own: Facts) -> Iterator[tupl
         values = f"{own.set_up.get(key)!r}, and {theirs.set_up.get(key)!r} on {primary}"
         is_fatal = key == "schedulerSupport" and theirs.set_up[key] == "true"
         yield Level.FAILED if is_fatal else Level.WARNING, f"{key} is {values}"
+    if own.has("auditsBridges"):
+        text = (
+            "auditNetworkProducers and checkDuplicateMessagesOnDuplex can take a bridge's message "
+            "for a repeat, and lose it; turn them off"
+        )
+        yield Level.WARNING, text
     their_name, own_name = theirs.traits.get("brokerName"), own.traits.get("brokerName")
     if (theirs.has("bridged") or own.has("bridged")) and own_name not in (their_name, None):
         text = (

@@ -27,8 +27,8 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     for name in settings.groups[group].sites:
         try:
             with Site(settings, group, name, LOOK_SECONDS) as site:
-                state = site.state()
-                facts[name], states[name] = site.facts(scope), state
+                # In this order: for its facts, a standby tries the group's policies.
+                facts[name], states[name] = site.facts(scope), (state := site.state())
         except MqtwinError as error:
             yield Finding(Level.FAILED, f"site {name}", str(error))
         else:

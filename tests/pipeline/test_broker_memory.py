@@ -18,7 +18,8 @@ HOUR_MS = 3_600_000
 ON_BOTH = """<policyEntry queue="slow.>">
   <slowConsumerStrategy><abortSlowAckConsumerStrategy/></slowConsumerStrategy>
 </policyEntry>"""
-ONLY_ON_THE_PRIMARY = f"""<policyEntry queue="fleeting.>"><messageInterceptorStrategy>
+ONLY_ON_THE_PRIMARY = f"""<policyEntry queue="fleeting.>" sendFailIfNoSpace="false">
+<messageInterceptorStrategy>
   <chainMessageInterceptorStrategy><messageStrategies>
     <headerMessageInterceptorStrategy forceExpiration="true" zeroExpirationOverride="{HOUR_MS}"/>
   </messageStrategies></chainMessageInterceptorStrategy>
@@ -131,6 +132,9 @@ def test_each_topic_keeps_its_last_retained_message(pair, jms, name):
     with mqtt_session(pair, f"{name}-publisher") as (client, _):
         for topic, payload, qos in [("b", b"cleared", 1), *published, ("d", b"last", 1)]:
             client.publish(f"{name}/{topic}", payload, qos, retain=True).wait_for_publish(30)
+    jms.subscribe(pair.url(), f"topic://{name}-other", name)
+    with jms.connect(pair.url(), client_id=name) as other:
+        other.call("unsubscribe", subscription=name)  # KahaDB forgets the other topics at this
     yield
     with mqtt_session(pair, name) as (client, inbox):
         client.subscribe(f"{name}/+", qos=0)
@@ -146,6 +150,9 @@ def test_settings_that_have_no_getter_are_inherited(pair, jms, name):
     jms.send(pair.url(), f"fleeting.{name}", 1)
     (found,) = jms.receive(pair.url(), f"fleeting.{name}", 1, detail="full")
     assert found["expiration"] == pytest.approx(time.time() * 1000 + HOUR_MS, abs=120_000)
+    with pair.site(pair.primary) as site:
+        in_force = site.facts(pair.settings.groups[GROUP].scope).group_policies
+    assert in_force["policy[queue://fleeting.>].sendFailIfNoSpace"] == "false"
 
 
 @story

@@ -234,6 +234,8 @@ def test_work_past_a_limit_is_refused_and_the_rest_is_untouched(pair, jms, queue
         jms.send(pair.url(), queue, 1, batch=0, size=200_000, original="elsewhere")
     with pytest.raises(JmsError, match=r"rolled back.*maxTransactionBytes"):
         jms.send(pair.url(), queue, 20, size=50_000)
+    with pytest.raises(JmsError, match=r"rolled back.*maxTransactionBytes"):
+        jms.send(pair.url(), queue, 20, size=50_000, properties={"AMQ_SCHEDULED_DELAY": 1})
     with pytest.raises(JmsError, match="maxDestinations"):
         jms.send(pair.url(), f"{queue}.more", 1, batch=0)
     sent += jms.send(pair.url(), queue, 5, size=50_000)

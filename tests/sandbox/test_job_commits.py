@@ -66,11 +66,11 @@ def test_jobs_that_fire_as_the_primary_is_killed_fire_once(tmp_path, jms):
     with broker.running(), site:
         reopen(site)
         eventually(lambda: jms.administer(broker.process, "", "scheduled") == [])
-        found = taken + jms.drain(broker.url, "due")
-        assert len(found) == len(set(found)) == 200 + 3 * 100
         firings = [
             each for each in commits_in_outbox(site, start) if ("add", "queue://due") in each
         ]
         assert {tuple(each[:2]) for each in firings} == {
             (("add", "queue://due"), ("remove", NOTES))
         }
+        found = taken + jms.drain(broker.url, "due")
+        assert len(found) == len(set(found)) == 200 + 3 * 100

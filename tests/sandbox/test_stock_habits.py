@@ -56,6 +56,34 @@ def test_recovered_transactions_are_purged_as_the_store_is_told(tmp_path, jms, s
         assert found == ([[], receipt["unconfirmed"]] if strategy == "COMMIT" else [order, []])
 
 
+def test_recovered_transactions_reach_cursors_that_do_not_read_the_store(tmp_path, jms):
+    policies = """
+      <policyEntry queue=">"><pendingQueuePolicy><fileQueueCursor/></pendingQueuePolicy>
+      </policyEntry>
+      <policyEntry topic="news"><pendingDurableSubscriberPolicy><vmDurableCursor/>
+      </pendingDurableSubscriberPolicy></policyEntry>"""
+    with lone_primary(tmp_path, lambda xml: with_policies(xml, policies)) as (broker, site):
+        jms.subscribe(broker.url, "topic://news", "reader")
+        expected = {name: jms.send(broker.url, name, 2) for name in ("orders", "topic://news")}
+        with jms.connect(f"{broker.url}?jms.prefetchPolicy.all=0", xa=True) as client:
+            client.call("xa", step="start", name="takes")
+            client.call("receive", destination="orders", count=1)
+            client.call("xa", step="prepare", name="takes")
+            client.call("xa", step="start", name="sends")
+            for name, ids in expected.items():
+                sending = client.begin("send", destination=name, count=1)
+                ids += sending.result(60)["unconfirmed"][-1:]
+            client.call("xa", step="prepare", name="sends")
+
+    with broker.running(), site:
+        reopen(site)
+        with jms.connect(broker.url, xa=True) as manager:
+            manager.call("xa", step="rollback", name="takes")
+            manager.call("xa", step="commit", name="sends")
+        assert sorted(jms.drain(broker.url, "orders")) == sorted(expected["orders"])
+        assert jms.rest(broker.url, "topic://news", "reader") == expected["topic://news"]
+
+
 def test_sends_that_ask_for_no_answer_share_syncs_and_keep_their_place(tmp_path, jms):
     def edit(xml):
         xml = xml.replace("<systemUsage>\n        <m", '<systemUsage sendFailIfNoSpace="true"><m')

@@ -4,12 +4,16 @@ import java.util.Collections;
 import java.util.Map;
 import java.util.WeakHashMap;
 import org.apache.activemq.broker.region.Destination;
+import org.apache.activemq.usage.MemoryUsage;
 import org.apache.activemq.util.IntrospectionSupport;
 
 /** What an operator has set on single destinations through JMX, as a flat map of text. */
 final class Adjustments {
   private static final String ADJUSTED = "destination[";
   private static final String MEMORY_LIMIT = "memoryLimit";
+
+  /** The limit of a destination that has none of its own, and follows the broker's. */
+  private static final Object BROKERS_LIMIT = new Object();
 
   private final Loaded loaded;
   private final Map<Destination, Map<String, Object>> asCreated =
@@ -34,7 +38,7 @@ final class Adjustments {
       attributes(destination)
           .forEach(
               (name, value) -> {
-                if (!value.equals(first.get(name))) {
+                if (!value.equals(first.get(name)) && value != BROKERS_LIMIT) {
                   out.put(pathOf(destination, name), value.toString());
                 }
               });
@@ -56,9 +60,10 @@ final class Adjustments {
   }
 
   private static Map<String, Object> attributes(Destination destination) {
+    MemoryUsage memory = destination.getMemoryUsage();
     return Map.of(
         MEMORY_LIMIT,
-        destination.getMemoryUsage().getLimit(),
+        memory.getUsagePortion() == 1 ? BROKERS_LIMIT : memory.getLimit(),
         "alwaysRetroactive",
         destination.isAlwaysRetroactive(),
         "blockedProducerWarningInterval",

@@ -95,7 +95,8 @@ final class Beans {
       }
     } else if (!isPlain(property.getPropertyType())) {
       write(path, own, out, depth + 1);
-    } else if (!own.equals(usual) && !own.toString().endsWith("@" + bean.hashCode())) {
+    } else if ((!own.equals(usual) || Hooks.isSetBehind(property, bean, defaultOf(bean.getClass())))
+        && !own.toString().endsWith("@" + bean.hashCode())) {
       out.put(path, own instanceof Enum ? ((Enum<?>) own).name() : own.toString());
     }
   }

@@ -8,6 +8,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.TransportConnection;
+import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.Response;
 import org.apache.activemq.transport.Transport;
@@ -31,8 +32,10 @@ final class BridgeAnswers {
     final ConnectionContext context;
     final Response response;
     final Position goal;
+    final Map<Integer, ?> owed;
 
-    Answer(ConnectionContext context, Response response, Position goal) {
+    Answer(ConnectionContext context, Response response, Position goal, Map<Integer, ?> owed) {
+      this.owed = owed;
       this.context = context;
       this.response = response;
       this.goal = goal;
@@ -49,14 +52,17 @@ final class BridgeAnswers {
     @Override
     public void oneway(Object command) throws IOException {
       Response response = command instanceof Response ? (Response) command : null;
-      ConnectionContext context =
-          response == null ? null : owed.remove(response.getCorrelationId());
+      ConnectionContext context = response == null ? null : owed.get(response.getCorrelationId());
       Outbox outbox = site.recorder().outbox();
-      if (context == null || response.isException() || outbox == null) {
-        super.oneway(command);
-      } else {
-        hold(new Answer(context, response, outbox.head().position));
+      if (context != null && !response.isException() && outbox != null) {
+        // It stays owed: each full queue that a send fans out to gives an answer of its own.
+        hold(new Answer(context, response, outbox.head().position, owed));
+        return;
       }
+      if (context != null) {
+        owed.remove(response.getCorrelationId());
+      }
+      super.oneway(command);
     }
   }
 
@@ -90,6 +96,26 @@ final class BridgeAnswers {
       Hooks.setTransport(connection, transport);
     }
     ((Holding) transport).owed.put(message.getCommandId(), context);
+  }
+
+  /**
+   * Where the broker audits a bridge's resends, it answers them before any plugin sees them. So
+   * such a bridge may begin only when Kafka has all that it sent over an earlier connection.
+   */
+  void awaitEarlier(ConnectionContext context) throws IOException, InterruptedException {
+    Outbox outbox = site.recorder().outbox();
+    boolean isAudited =
+        context.getConnector() instanceof TransportConnector
+            && ((TransportConnector) context.getConnector()).isAuditNetworkProducers();
+    if (outbox == null || !(isAudited || context.isReconnect())) {
+      return;
+    }
+    Position goal = outbox.head().position;
+    while (!isUnprotected() && !synchrony.awaitConfirmed(goal, SLICE_MILLIS)) {
+      if (context.getStopping().get()) {
+        throw site.closedToClients();
+      }
+    }
   }
 
   synchronized boolean areWaiting() {
@@ -145,6 +171,7 @@ final class BridgeAnswers {
       Thread.sleep(SLICE_MILLIS);
       return false;
     }
+    answer.owed.remove(answer.response.getCorrelationId());
     try {
       answer.context.getConnection().dispatchAsync(answer.response);
     } catch (RuntimeException closed) {

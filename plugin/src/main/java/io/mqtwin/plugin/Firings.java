@@ -175,12 +175,14 @@ final class Firings implements JobStore.Watcher {
     Job begun = next == JobStore.ENDED ? null : series.poll();
     Fired outcome = new Fired();
     List<Operation> change = new ArrayList<>();
-    Job noted = mirror.beginFiring(id);
-    if (noted != null) {
-      outcome.next = next == JobStore.ENDED ? null : noted.movedTo(next);
-      outcome.reminder = mirror.notes.writeAhead(change, id, outcome.next);
+    synchronized (store) { // or the note of a job that is cancelled meanwhile would come back
+      Job noted = mirror.beginFiring(id);
+      if (noted != null) {
+        outcome.next = next == JobStore.ENDED ? null : noted.movedTo(next);
+        outcome.reminder = mirror.notes.writeAhead(change, id, outcome.next);
+      }
+      mirror.commit(change, begun == null ? List.of() : List.of(begun), () -> {});
     }
-    mirror.commit(change, begun == null ? List.of() : List.of(begun), () -> {});
     return outcome;
   }
 

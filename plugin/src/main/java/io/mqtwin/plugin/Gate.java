@@ -36,6 +36,7 @@ final class Gate extends BrokerFilter {
   private static final Logger LOG = LoggerFactory.getLogger(Gate.class);
   private static final long CLOSE_MILLIS = 3000;
   private static final long POLL_MILLIS = 50;
+  private static final long PLUGIN_WAIT_NANOS = TimeUnit.SECONDS.toNanos(5);
 
   /** After a failed opening: time for a switchover to turn back, before a restart tries again. */
   private static final long RETRY_NANOS = TimeUnit.SECONDS.toNanos(30);
@@ -57,6 +58,7 @@ final class Gate extends BrokerFilter {
   private volatile PortCheck ports;
   private volatile boolean starting = true;
   private volatile boolean opened;
+  private volatile boolean prepared;
   private volatile boolean loaded;
   private volatile boolean serving;
   private volatile boolean closed;
@@ -197,6 +199,7 @@ final class Gate extends BrokerFilter {
     opened = true;
     try {
       mirrors.beforeOpen();
+      prepared = true;
       Hooks.startDestinations(getBrokerService());
       load();
       held.start();
@@ -318,7 +321,8 @@ final class Gate extends BrokerFilter {
 
   @Override
   public void addConnection(ConnectionContext context, ConnectionInfo info) throws Exception {
-    if (!opened
+    if (!loaded
+        && !opensAtStart()
         && context.getConnection() != null
         && HeldConnectors.isInProcess(context.getConnection())) {
       awaitOpening(context);
@@ -330,7 +334,9 @@ final class Gate extends BrokerFilter {
   /** A vm:// client has no other site to go to, and its failure could end the broker's process. */
   private void awaitOpening(ConnectionContext context) throws Exception {
     LOG.info("mqtwin: a vm:// client waits until site {} opens", site.name);
-    while (!loaded) {
+    boolean mayBeAPlugin = opened; // one that connects as it starts would hold up the opening
+    long deadline = System.nanoTime() + PLUGIN_WAIT_NANOS;
+    while (!loaded && !(mayBeAPlugin && prepared && System.nanoTime() - deadline > 0)) {
       if (closed || site.isStopping() || context.getStopping().get()) {
         throw site.closedToClients();
       }

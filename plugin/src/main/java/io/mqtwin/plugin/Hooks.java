@@ -67,6 +67,7 @@ public final class Hooks {
     field(TransportConnector.class, "server", TransportServer.class);
     field(Queue.class, "pagedInMessagesLock", ReadWriteLock.class);
     field(Queue.class, "pagedInMessages", PendingList.class);
+    field(Queue.class, "messagesLock", ReadWriteLock.class);
     field(StoreDurableSubscriberCursor.class, "storePrefetches", List.class);
     field(BrokerService.class, "slave", Object.class);
     field(BrokerService.class, "virtualConsumerDestinationFilter", Object.class);
@@ -170,6 +171,16 @@ public final class Hooks {
     call(method(Queue.class, "doPendingCursorAdditions"), queue);
   }
 
+  static void addToCursor(Queue queue, Message stored) throws Exception {
+    Lock lock = ((ReadWriteLock) get(Queue.class, "messagesLock", queue)).writeLock();
+    lock.lock();
+    try {
+      queue.getMessages().addMessageLast(stored);
+    } finally {
+      lock.unlock();
+    }
+  }
+
   static Transport transportOf(TransportConnection connection) throws Refusal {
     return (Transport) get(TransportConnection.class, "transport", connection);
   }
@@ -189,6 +200,19 @@ public final class Hooks {
       fitting.removeIf(each -> !each.getName().equals(property.getName()));
     }
     return fitting.isEmpty() || !fitting.get(0).trySetAccessible() ? null : fitting.get(0);
+  }
+
+  /** True if a flag is kept as a number, to tell "false" from "not set", and has been set. */
+  static boolean isSetBehind(PropertyDescriptor flag, Object bean, Object fresh) {
+    if (flag.getPropertyType() != boolean.class) {
+      return false;
+    }
+    try {
+      Field kept = field(flag.getWriteMethod().getDeclaringClass(), flag.getName(), Object.class);
+      return kept.getType() == int.class && kept.getInt(bean) != kept.getInt(fresh);
+    } catch (Refusal | IllegalAccessException noSuchField) {
+      return false;
+    }
   }
 
   /**

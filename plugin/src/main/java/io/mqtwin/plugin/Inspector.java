@@ -90,6 +90,7 @@ final class Inspector {
     Map<String, String> traits = new TreeMap<>();
     traits.put("brokerName", service.getBrokerName());
     traits.put("bridged", Boolean.toString(setUp.isBridged()));
+    traits.put("auditsBridges", Boolean.toString(setUp.auditsBridges()));
     traits.put("xmlIsNewer", Boolean.toString(mirrors.policies.isNewerThan(groups)));
     boolean isVolatile = service.isSchedulerSupport() && !mirrors.jobs.hasScheduler();
     traits.put("jobsInMemory", Boolean.toString(isVolatile));

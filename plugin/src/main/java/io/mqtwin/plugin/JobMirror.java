@@ -37,6 +37,9 @@ final class JobMirror {
   /** Jobs whose notes show a firing that the scheduler's store does not yet show. */
   private final Set<String> firing = ConcurrentHashMap.newKeySet();
 
+  /** Those of them that had no note when they should have been given one. */
+  private final Set<String> passedOver = ConcurrentHashMap.newKeySet();
+
   /** Null while no job is replicated. */
   private volatile Scope scope;
 
@@ -173,8 +176,13 @@ final class JobMirror {
     }
   }
 
-  void endFiring(String id) {
-    firing.remove(id);
+  void endFiring(String id) throws IOException {
+    synchronized (jobs) {
+      firing.remove(id);
+      if (passedOver.remove(id) && passedOver.isEmpty()) {
+        noteAll();
+      }
+    }
   }
 
   void cancelled(String id) throws IOException {
@@ -197,13 +205,12 @@ final class JobMirror {
       boolean isStale = (note == null || note.next != job.next) && !firing.contains(job.id);
       if (isStale || (note != null && !isReplicated(note))) {
         note(job);
+      } else if (note == null && isReplicated(job)) {
+        passedOver.add(job.id);
       }
     }
-    for (long number : noted) {
-      if (!live.contains(number)) {
-        notes.remove(number);
-      }
-    }
+    noted.removeAll(live);
+    notes.removeAll(noted);
   }
 
   private void note(Job job) throws IOException {

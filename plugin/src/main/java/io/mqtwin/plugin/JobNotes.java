@@ -62,6 +62,15 @@ final class JobNotes {
     site.removeNote(Destinations.SCHEDULED, number);
   }
 
+  /** In one commit, so that a failover finds all of them gone or none. */
+  void removeAll(List<Long> numbers) throws IOException {
+    List<Operation> removes = new ArrayList<>();
+    numbers.forEach(each -> removes.add(new Operation(Notes.remove(Destinations.SCHEDULED, each))));
+    if (!removes.isEmpty()) {
+      site.committer().commit(removes);
+    }
+  }
+
   /**
    * Adds to a commit a job's new note, or its end if {@code job} is null. Returns the reminder's
    * number.

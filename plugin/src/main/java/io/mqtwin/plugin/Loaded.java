@@ -41,6 +41,12 @@ final class Loaded {
     return found == null || found.getMessageStore() == null ? null : plain(found);
   }
 
+  /** Loads it if need be. */
+  Destination create(ActiveMQDestination name) throws Exception {
+    service.getDestination(name);
+    return find(name);
+  }
+
   RegionBroker region() {
     return (RegionBroker) service.getRegionBroker();
   }

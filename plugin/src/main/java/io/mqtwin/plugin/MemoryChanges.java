@@ -13,9 +13,11 @@ import org.apache.activemq.command.RemoveSubscriptionInfo;
 final class MemoryChanges extends BrokerFilter {
   private final Mirrors mirrors;
   private final Valve valve;
+  private final Synchrony synchrony;
 
-  MemoryChanges(Broker next, Mirrors mirrors, Valve valve) {
+  MemoryChanges(Broker next, Mirrors mirrors, Valve valve, Synchrony synchrony) {
     super(next);
+    this.synchrony = synchrony;
     this.mirrors = mirrors;
     this.valve = valve;
   }
@@ -54,7 +56,11 @@ final class MemoryChanges extends BrokerFilter {
     super.send(exchange, message);
     if (isOwed) {
       valve.record(
-          exchange.getConnectionContext(), () -> mirrors.retainedChanged(message.getDestination()));
+          exchange.getConnectionContext(),
+          () -> {
+            mirrors.retainedChanged(message.getDestination());
+            synchrony.awaitIfCovered(exchange.getConnectionContext(), message.getDestination());
+          });
     }
   }
 }

@@ -12,12 +12,15 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.function.Supplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * One kind of state that ActiveMQ keeps outside its store, as a replicated note for each name. A
  * primary keeps the notes equal to its memory, and any site takes them back as it opens.
  */
 abstract class MemoryMirror<T> {
+  private static final Logger LOG = LoggerFactory.getLogger(MemoryMirror.class);
   private static final int MAX_OPERATIONS = 1024;
 
   private final Site site;
@@ -39,9 +42,15 @@ abstract class MemoryMirror<T> {
   abstract void restore(String name, byte[] content) throws Exception;
 
   /** Call when the destinations are loaded. */
-  final synchronized void restoreAll() throws Exception {
+  final synchronized void restoreAll() throws IOException {
     for (Map.Entry<String, byte[]> note : readAll().entrySet()) {
-      restore(note.getKey(), note.getValue());
+      try {
+        restore(note.getKey(), note.getValue());
+      } catch (IOException failure) {
+        throw failure;
+      } catch (Exception refused) { // such as by rejectDurableConsumers
+        LOG.error("mqtwin: this broker does not take {} of {}", note.getKey(), queue, refused);
+      }
     }
   }
 

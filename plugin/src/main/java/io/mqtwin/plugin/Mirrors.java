@@ -74,13 +74,7 @@ final class Mirrors {
         new TimerTask() {
           @Override
           public void run() {
-            try {
-              compare();
-            } catch (IOException | RuntimeException failure) {
-              if (!site.isStopping()) {
-                LOG.warn("mqtwin: could not record the broker's memory: {}", failure.toString());
-              }
-            }
+            compareOrWarn();
           }
         };
     timer.schedule(compare, 0, COMPARE_MILLIS);
@@ -186,8 +180,23 @@ final class Mirrors {
     }
   }
 
-  void stop() {
+  /** Call before the broker unloads its destinations, which must not count as a change. */
+  synchronized void stop() {
     timer.cancel();
+    if (scope != null) {
+      compareOrWarn();
+    }
+    scope = null;
+  }
+
+  private void compareOrWarn() {
+    try {
+      compare();
+    } catch (IOException | RuntimeException failure) {
+      if (!site.isStopping()) {
+        LOG.warn("mqtwin: could not record the broker's memory: {}", failure.toString());
+      }
+    }
   }
 
   private boolean isFollowing() throws IOException {

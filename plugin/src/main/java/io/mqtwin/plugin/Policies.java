@@ -157,6 +157,16 @@ final class Policies {
     return part;
   }
 
+  /** Completes each entry or interceptor from a site's own, where that has all its settings. */
+  static void fillIn(Map<String, String> partial, Map<String, String> own) {
+    for (String path : List.copyOf(partial.keySet())) {
+      Map<String, String> whole = section(own, path);
+      if (whole.entrySet().containsAll(section(partial, path).entrySet())) {
+        whole.forEach((key, value) -> partial.put(path + key, value));
+      }
+    }
+  }
+
   /** One object's keys, without its path. */
   private static Map<String, String> section(Map<String, String> all, String path) {
     Map<String, String> section = new TreeMap<>();

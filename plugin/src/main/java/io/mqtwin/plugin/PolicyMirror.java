@@ -20,6 +20,9 @@ final class PolicyMirror {
   private static final Logger LOG = LoggerFactory.getLogger(PolicyMirror.class);
   private static final long NOTE = 1;
 
+  /** A note without this key lacks the settings that have no getter. */
+  private static final String WHOLE = "whole";
+
   // In a state that format 1 wrote: the hash of an XML that was overridden, and a due inheritance.
   private static final String OVERRIDDEN_XML = "overridden_xml";
   private static final String INHERIT_POLICIES = "inherit_policies";
@@ -70,11 +73,11 @@ final class PolicyMirror {
     if (state.role == Role.UNASSIGNED || state.text(State.XML_POLICIES).equals(ownHash())) {
       return;
     }
-    String before = state.text(state.has(State.XML_POLICIES) ? State.XML_POLICIES : OVERRIDDEN_XML);
     boolean isEdited =
-        before.isEmpty()
-            ? state.role != Role.STANDBY && !state.has(INHERIT_POLICIES)
-            : !before.equals(ownHash());
+        state.has(State.XML_POLICIES)
+            || !(state.role == Role.STANDBY
+                || state.has(INHERIT_POLICIES)
+                || state.has(OVERRIDDEN_XML));
     Map<String, String> groups = groups();
     site.remember(
         current -> {
@@ -94,6 +97,12 @@ final class PolicyMirror {
     if (isNewerThan(groups)) {
       trouble = "";
     } else {
+      if (site.recorder().state().has(State.EDITED_OVER) && !groups.equals(own)) {
+        LOG.warn(
+            "mqtwin: the group's policies changed after the XML of site {} was edited, and replace"
+                + " those in it; see `mqtwin check`",
+            site.name);
+      }
       forgetEdit();
       make(groups);
     }
@@ -139,7 +148,9 @@ final class PolicyMirror {
     adjustments.write(now);
     noted = noted == null ? readNote() : noted;
     if (!now.equals(noted)) {
-      site.putNote(Destinations.POLICIES, NOTE, new AvroWriter(1024).map(now).toBytes());
+      Map<String, String> marked = new TreeMap<>(now);
+      marked.put(WHOLE, "true");
+      site.putNote(Destinations.POLICIES, NOTE, new AvroWriter(1024).map(marked).toBytes());
       noted = now;
     }
     forgetEdit();
@@ -170,7 +181,14 @@ final class PolicyMirror {
 
   private Map<String, String> readNote() throws IOException {
     byte[] content = Notes.read(site.store, Destinations.POLICIES, NOTE);
-    return content == null ? null : new TreeMap<>(new AvroReader(content, 0).map());
+    if (content == null) {
+      return null;
+    }
+    Map<String, String> note = new TreeMap<>(new AvroReader(content, 0).map());
+    if (note.remove(WHOLE) == null) {
+      Policies.fillIn(note, own);
+    }
+    return note;
   }
 
   private static Map<String, String> configured(Map<String, String> note) {

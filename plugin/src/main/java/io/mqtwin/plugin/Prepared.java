@@ -3,6 +3,7 @@ package io.mqtwin.plugin;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.stream.Collectors;
 import org.apache.activemq.command.ConsumerId;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageAck;
@@ -22,6 +23,7 @@ final class Prepared {
 
   final List<JobStore.Job> jobs;
   private final List<Operation> operations;
+  private final List<Event> untold = new ArrayList<>();
 
   Prepared(XATransactionId id, List<Operation> operations, List<JobStore.Job> jobs) {
     this.id = id;
@@ -92,14 +94,25 @@ final class Prepared {
   }
 
   /** Tells the broker of the transaction, as KahaDB does of one of its own. */
-  void recover(TransactionRecoveryListener listener) throws IOException {
+  void recover(TransactionRecoveryListener listener, MemoryCursors cursors) throws IOException {
     List<Message> added = new ArrayList<>();
+    List<MessageAck> acks = new ArrayList<>();
     for (Operation operation : operations) {
-      if (operation.peek().kind == Event.Kind.ADD) {
-        added.add(OpenWire.unmarshal(operation.peek().body, Message.class));
+      Event event = operation.peek();
+      if (cursors.serve(event.destination)) {
+        untold.add(event);
+      } else if (event.kind == Event.Kind.ADD) {
+        added.add(OpenWire.unmarshal(event.body, Message.class));
+      } else {
+        acks.add(ackOf(event));
       }
     }
-    listener.recover(id, added.toArray(new Message[0]), hidden.toArray(new MessageAck[0]));
+    listener.recover(id, added.toArray(new Message[0]), acks.toArray(new MessageAck[0]));
+  }
+
+  /** Those of one kind that {@link #recover} has kept from the broker. */
+  List<Event> untold(Event.Kind kind) {
+    return untold.stream().filter(each -> each.kind == kind).collect(Collectors.toList());
   }
 
   private MessageAck ackOf(Event remove) {

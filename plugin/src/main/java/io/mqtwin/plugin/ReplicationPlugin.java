@@ -106,7 +106,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     JobStore jobStore = Hooks.watchJobs(next);
     JobMirror jobs = new JobMirror(here, jobStore);
     Transactions.Purge purge = Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
-    Transactions transactions = new Transactions(here, jobs, purge);
+    Transactions transactions = new Transactions(here, jobs, new MemoryCursors(service), purge);
     Synchrony synchrony = new Synchrony(here, transactions);
     Promises promises = new Promises(here);
     Lease lease = new Lease(here, promises);
@@ -126,7 +126,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     Valve valve = new Valve(filtered, here, lease, synchrony, unanswered, bridges);
     Broker plugins = installLaterPlugins(valve, service);
     Mirrors mirrors = new Mirrors(here, plugins, transactions, jobs, firings);
-    Broker noting = new MemoryChanges(plugins, mirrors, valve);
+    Broker noting = new MemoryChanges(plugins, mirrors, valve, synchrony);
     Gate gate = new Gate(noting, here, lease, valve, mirrors, transactions, connector);
     Vitals vitals =
         new Vitals(here, gate, valve, synchrony, bridges, mirrors.policies, minFreeBytes);

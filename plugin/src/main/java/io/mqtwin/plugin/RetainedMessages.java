@@ -53,9 +53,10 @@ final class RetainedMessages extends MemoryMirror<Message> {
     return OpenWire.marshal(retained.copy());
   }
 
+  /** At any unsubscribe, KahaDB forgets every topic that has no durable subscription. */
   @Override
-  void restore(String name, byte[] content) throws IOException {
-    Topic topic = (Topic) loaded.find(Destinations.parse(name));
+  void restore(String name, byte[] content) throws Exception {
+    Topic topic = (Topic) loaded.create(Destinations.parse(name));
     if (policyOf(topic) != null) {
       Message message = OpenWire.unmarshal(content, Message.class);
       message.setRegionDestination(topic);

@@ -5,8 +5,10 @@ import java.util.stream.Collectors;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFilter;
 import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.broker.ProducerBrokerExchange;
 import org.apache.activemq.broker.TransactionBroker;
 import org.apache.activemq.broker.scheduler.SchedulerBroker;
+import org.apache.activemq.command.Message;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.transaction.Synchronization;
 
@@ -15,6 +17,9 @@ import org.apache.activemq.transaction.Synchronization;
  * schedule them one by one after the commit, and has them only in memory until then.
  */
 final class ScheduledSends extends BrokerFilter {
+  private static final List<String> TIMINGS =
+      List.of("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_CRON");
+
   private final Transactions transactions;
   private final JobStore jobs;
   private final TransactionBroker open;
@@ -24,6 +29,18 @@ final class ScheduledSends extends BrokerFilter {
     this.transactions = transactions;
     this.jobs = jobs;
     open = (TransactionBroker) next.getAdaptor(TransactionBroker.class);
+  }
+
+  /** Such a message reaches no store yet, and must count towards its transaction's limit. */
+  @Override
+  public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
+    TransactionId id = message.getTransactionId();
+    boolean isScheduled =
+        id != null && TIMINGS.stream().anyMatch(message.getProperties()::containsKey);
+    super.send(exchange, message);
+    if (isScheduled) {
+      transactions.weigh(id, message.getSize());
+    }
   }
 
   @Override

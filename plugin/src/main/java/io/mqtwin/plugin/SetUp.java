@@ -17,11 +17,17 @@ final class SetUp {
   private final BrokerService service;
   private final Map<String, String> fixed = new TreeMap<>();
   private final int networkConnectors;
+  private final boolean auditsBridges;
 
   /** Call before the gate takes the connectors away. */
   SetUp(BrokerService service) {
     this.service = service;
     networkConnectors = service.getNetworkConnectors().size();
+    auditsBridges =
+        service.getTransportConnectors().stream()
+                .anyMatch(TransportConnector::isAuditNetworkProducers)
+            || service.getNetworkConnectors().stream()
+                .anyMatch(each -> each.isCheckDuplicateMessagesOnDuplex());
     Set<String> protocols = new TreeSet<>();
     for (TransportConnector each : service.getTransportConnectors()) {
       protocols.add(each.getUri() == null ? "unnamed" : each.getUri().getScheme());
@@ -50,6 +56,11 @@ final class SetUp {
   /** True if it has a network connector, or another broker has one to it. */
   boolean isBridged() {
     return networkConnectors() > 0 || service.getRegionBroker().getPeerBrokerInfos().length > 0;
+  }
+
+  /** True if it drops what a bridge sends by the producers' highest numbers. */
+  boolean auditsBridges() {
+    return auditsBridges;
   }
 
   private int networkConnectors() {

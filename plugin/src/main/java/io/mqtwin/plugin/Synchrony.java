@@ -101,6 +101,13 @@ final class Synchrony {
     return result;
   }
 
+  /** For what was recorded about a destination after its send. */
+  void awaitIfCovered(ConnectionContext context, ActiveMQDestination to) throws IOException {
+    if (rules().hasSynchronous() && covers(Destinations.nameOf(to))) {
+      await(context);
+    }
+  }
+
   /** Called for each copy of a message that is on its way into the store. */
   void storing(MessageId id, String destination) {
     AtomicBoolean owes = sending.isEmpty() ? null : sending.get(id);

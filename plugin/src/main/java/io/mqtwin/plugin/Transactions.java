@@ -43,12 +43,14 @@ final class Transactions implements TransactionStore {
 
   private final Site site;
   private final JobMirror jobs;
+  private final MemoryCursors cursors;
   private final Purge purge;
   private final List<Prepared> recovered = new ArrayList<>();
   private final Map<TransactionId, Open> open = new ConcurrentHashMap<>();
   private final Map<TransactionId, Prepared> prepared = new ConcurrentHashMap<>();
 
-  Transactions(Site site, JobMirror jobs, Purge purge) {
+  Transactions(Site site, JobMirror jobs, MemoryCursors cursors, Purge purge) {
+    this.cursors = cursors;
     this.jobs = jobs;
     this.purge = purge;
     this.site = site;
@@ -73,6 +75,13 @@ final class Transactions implements TransactionStore {
     Open transaction = open.computeIfAbsent(id, unused -> new Open());
     synchronized (transaction) {
       transaction.jobs.add(job);
+    }
+  }
+
+  void weigh(TransactionId id, long bytes) {
+    Open transaction = open.computeIfAbsent(id, unused -> new Open());
+    synchronized (transaction) {
+      transaction.bytes += bytes;
     }
   }
 
@@ -152,6 +161,7 @@ final class Transactions implements TransactionStore {
           prepared.remove(id);
         });
     site.store.reveal(transaction.hidden, false);
+    cursors.offer(transaction.untold(Event.Kind.ADD));
   }
 
   @Override
@@ -162,6 +172,7 @@ final class Transactions implements TransactionStore {
       site.committer().commit(transaction.toRollBack());
       prepared.remove(id);
       site.store.reveal(transaction.hidden, true);
+      cursors.offer(transaction.untold(Event.Kind.REMOVE));
     }
   }
 
@@ -187,7 +198,7 @@ final class Transactions implements TransactionStore {
   @Override
   public void recover(TransactionRecoveryListener listener) throws IOException {
     for (Prepared transaction : recovered) {
-      transaction.recover(listener);
+      transaction.recover(listener, cursors);
     }
     recovered.clear();
   }

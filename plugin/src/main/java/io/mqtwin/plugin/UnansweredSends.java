@@ -29,6 +29,8 @@ final class UnansweredSends {
   /** Past this share of a queue's memory a send waits, so that these alone never fill it. */
   private static final int MAX_MEMORY_PERCENT = 90;
 
+  private static final int MAX_IDLE_QUEUES = 256;
+
   /** One queue's messages on their way to the store. They count against its memory limit. */
   final class Waiting {
     private final Queue queue;
@@ -103,7 +105,12 @@ final class UnansweredSends {
   }
 
   void send(ConnectionContext context, Callable<?> work) throws Exception {
-    sender.set(byConnection.computeIfAbsent(context, unused -> ConcurrentHashMap.newKeySet()));
+    Set<Waiting> queues =
+        byConnection.computeIfAbsent(context, unused -> ConcurrentHashMap.newKeySet());
+    if (queues.size() > MAX_IDLE_QUEUES) {
+      queues.removeIf(each -> each.messages.isEmpty());
+    }
+    sender.set(queues);
     try {
       work.call();
     } finally {
@@ -116,13 +123,15 @@ final class UnansweredSends {
     return sender.get() != null;
   }
 
-  /** Returns when a connection's next request will find its earlier sends in their queues. */
+  /** Returns when a connection's earlier sends are durable, and in their queues. */
   void settle(ConnectionContext context) throws IOException {
     Set<Waiting> queues = context == null ? null : byConnection.remove(context);
+    if (queues == null) {
+      return;
+    }
     try {
-      for (Waiting each : queues == null ? Set.<Waiting>of() : queues) {
-        each.settle();
-      }
+      site.committer().settle();
+      queues.forEach(Waiting::dispatchStored);
     } catch (Refusal stopping) {
       LOG.debug("mqtwin: did not wait for a connection's sends", stopping);
     }

@@ -105,6 +105,9 @@ final class Valve extends BrokerFilter {
     if (isClients(context) && context.isReconnect()) {
       synchrony.reconnecting(context, info.getDestination());
     }
+    if (isClients(context) && context.isNetworkConnection()) {
+      bridges.awaitEarlier(context);
+    }
     super.addProducer(context, info);
   }
 
@@ -140,8 +143,13 @@ final class Valve extends BrokerFilter {
         () -> {
           if (answered || message.isInTransaction()) {
             synchrony.send(context, message, answered, work);
-          } else {
+            if (answered) {
+              unanswered.settle(context);
+            }
+          } else if (message.isPersistent()) {
             unanswered.send(context, work);
+          } else {
+            work.call();
           }
           return null;
         });
@@ -266,7 +274,11 @@ final class Valve extends BrokerFilter {
 
   private <T> T end(ConnectionContext context, TransactionId id, Callable<T> work)
       throws Exception {
-    return isClients(context) ? pass(context, () -> synchrony.end(context, id, work)) : work.call();
+    if (!isClients(context)) {
+      return work.call();
+    }
+    unanswered.settle(context);
+    return pass(context, () -> synchrony.end(context, id, work));
   }
 
   private <T> T pass(ConnectionContext context, Callable<T> work) throws Exception {

@@ -74,12 +74,14 @@ final class Writes {
       return;
     }
     event = event.with(OpenWire.marshal(message));
-    if (unanswered.isSending() && event.isOnTopic()) {
+    // The thread of such a send may also run others' sends, which flow control has deferred.
+    boolean isUnanswered = unanswered.isSending() && !message.isResponseRequired();
+    if (isUnanswered && event.isOnTopic()) {
       site.refuseUnlessRoleServes();
       synchronized (this) {
         newest = site.committer().commitUnanswered(new Operation(event));
       }
-    } else if (unanswered.isSending() && queue != null && waiting != null) {
+    } else if (isUnanswered && queue != null && waiting != null) {
       site.refuseUnlessRoleServes();
       waiting.add(new Operation(event, null, placed), message);
     } else {
