@@ -11,11 +11,11 @@ from benchmarks import (
     growth,
     history,
     idle,
+    long_run,
     memory,
     roles,
     seed,
     shapes,
-    small_batches,
     synchronous,
     unanswered,
 )
@@ -42,7 +42,8 @@ BENCHMARKS = {
     "synchronous": synchronous.measure,
     "unanswered": unanswered.measure,
     "history": history.measure,
-    "small-batches": small_batches.measure,
+    "long-run": long_run.measure,
+    "aged-table": long_run.measure_aged_table,
 }
 
 

@@ -6,9 +6,11 @@ A request that fails with UnavailableError may or may not have taken effect. Eac
 import base64
 import contextlib
 import hmac
+import itertools
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from typing import Any, Self
 
 import stomp.exception
@@ -20,10 +22,11 @@ from mqtwin.schemas.control import Bookmark, Control, Facts, SiteState, read_map
 from mqtwin.schemas.errors import RefusedError, SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.settings import Settings, refuse_plain_text
 from mqtwin.schemas.terms import Terms
 
 MAX_FETCH_BYTES = 2 << 20
+_PIECE_BYTES = 4 << 20
 _RESTART_SECONDS = 120
 _PEER_USER = b"mqtwin-peer"
 
@@ -50,6 +53,7 @@ class Site:
         self._endpoints = [endpoint] if endpoint else self._settings.endpoints
         self._group_settings = settings.groups[group]
         self._key = f"groups.{group}.sites.{name}"
+        refuse_plain_text(self._key, self._settings, self._endpoints)
         tls = self._settings.tls
         self._tls = client_context(tls, f"{self._key}.tls") if tls else None
         self._link: Link | None = None
@@ -88,8 +92,21 @@ class Site:
         return SiteState.of(reply.fields), counts
 
     def restore(self, queue_name: str, messages: Sequence[bytes]) -> None:
-        """Send stored messages to a queue, in one transaction. It skips those that it holds."""
-        self._request("restore", messages, queue=queue_name)
+        """Send stored messages to a queue, in order. It skips those that it holds."""
+        for is_big, run in itertools.groupby(messages, lambda each: len(each) > _PIECE_BYTES):
+            if not is_big:
+                self._request("restore", list(run), queue=queue_name)
+                continue
+            for message in run:  # whole, the broker would hold it many times over
+                whole = {"queue": queue_name, "token": uuid.uuid4().hex, "size": len(message)}
+                for offset in range(0, len(message), _PIECE_BYTES):
+                    piece = message[offset : offset + _PIECE_BYTES]
+                    self._request("restore-piece", [piece], 0, offset=offset, **whole)
+
+    @property
+    def certificate_expiry(self) -> datetime | None:
+        """Of the certificate that it has shown, if any."""
+        return None if self._link is None else self._link.certificate_expiry
 
     def scan(self, destination: str, after: int = -1) -> list[dict[str, Any]]:
         """The key, place and digest of some messages after a place. Subscriptions have place -1."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
+from mqtwin.connectors.local_log import LocalLog
 from mqtwin.connectors.storage import Folder, cause_of, storage_options
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import CannotTellError, IntegrityError, UnavailableError
@@ -74,6 +75,7 @@ class EventTable:
         self.location = settings.table_of(group)
         self._options = storage_options(settings)
         self._folder = Folder(settings, group)
+        self._retention = tables.retention(settings.maintain.keep_files)
         self._table: DeltaTable | None = None
         self._checkpoint = Checkpoint(0, Ledger(group))
         self._failure = ""
@@ -91,12 +93,26 @@ class EventTable:
             else:
                 version = self._table.version()
                 self._table.update_incremental()
-                if self._table.version() == version:
+                if self._table.version() == version and self._checkpoint.batch:
                     return self._checkpoint
         # If the batch that was newest is gone, the table has been restored to an older version.
         newest = self._newest_since(self._checkpoint.batch) or self._newest_since(0)
         self._checkpoint = newest or Checkpoint(0, Ledger(self.group))
         return self._checkpoint
+
+    def open_files(self) -> bool:
+        """Move to the newest version, and read none of its rows. False if there is no table."""
+        self._failure, self._table = "", None
+        self._checkpoint = Checkpoint(0, Ledger(self.group))
+        with self.trying("read"), contextlib.suppress(TableNotFoundError):
+            self._table = DeltaTable(self.location, storage_options=self._options)
+        return self._table is not None
+
+    def make_durable(self) -> None:
+        """Call before the version that was last seen is relied on."""
+        if self._table is not None and self._folder.local is not None:
+            with self.trying("sync"):
+                LocalLog(self._folder.local).sync(self._table.version())
 
     def existing(self) -> Self:
         """Refreshed, for a reader to whom a missing table is no answer."""
@@ -134,6 +150,11 @@ class EventTable:
 
     def is_claimed_by(self, writer: str) -> bool:
         return writer in self._properties().get(_CLAIM, "")
+
+    @property
+    def lacks_retention(self) -> dict[str, str]:
+        """The table's properties that `maintain.keep_files` asks for, and that it does not have."""
+        return dict(self._retention.items() - self._properties().items())
 
     def tampered(self, leg: Leg) -> IntegrityError:
         return IntegrityError(
@@ -181,7 +202,11 @@ class EventTable:
                     configuration=tables.PROPERTIES,
                 )
                 rule = f"batch <= {before.batch} or writer = '{writer}'"
-                table.alter.set_table_properties({_CLAIM: rule}, raise_if_not_exists=False)
+                must_shrink = before.batch and self.lacks_retention
+                changes = {_CLAIM: rule, **self._retention}
+                table.alter.set_table_properties(changes, raise_if_not_exists=False)
+                if must_shrink:  # Spark would first load every removed file of the last week
+                    DeltaTable(self.location, storage_options=self._options).create_checkpoint()
             self.reopen()
             if self.refresh() == before:
                 return writer, before

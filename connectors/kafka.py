@@ -31,12 +31,12 @@ from confluent_kafka.cimpl import NewTopic
 from mqtwin.connectors.kafka_security import for_librdkafka
 from mqtwin.schemas import records
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.schemas.errors import SettingsError, UnavailableError
+from mqtwin.schemas.errors import RefusedError, SettingsError, UnavailableError
 from mqtwin.schemas.ledger import Ledger, Verdict
 from mqtwin.schemas.records import Header, Unreadable, read_header
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.terms import Terms
-from mqtwin.schemas.topic import SAFE_TOPIC
+from mqtwin.schemas.topic import MANAGED, SAFE_TOPIC
 
 _CLIENT_LOG = logging.getLogger("librdkafka")
 _CLIENT_LOG.setLevel(logging.CRITICAL + 1)  # its failures are raised from here
@@ -47,6 +47,14 @@ _BETWEEN_LEADERS = {
     KafkaError.UNKNOWN_LEADER_EPOCH,
     KafkaError.OFFSET_NOT_AVAILABLE,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
+_NOT_FOR_TOPICS = {KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG}
+_RIGHTS = {
+    "create": "Create",
+    "read": "Read",
+    "read the settings of": "DescribeConfigs",
+    "trim": "Delete",
+    "write to": "Write",
 }
 
 
@@ -98,6 +106,8 @@ class Log:
         self._last_error = ""
         self._is_denied = False
         self._newest_append = -1
+        self._known = ""
+        """The mark of the record that was last read over these connections."""
         self._properties: dict[str, Any] = {
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,
@@ -115,6 +125,7 @@ class Log:
         self.close()
 
     def close(self) -> None:
+        self._known = ""
         if "_consumer" in vars(self):
             self._consumer.close()
         if "_producer" in vars(self):
@@ -131,17 +142,29 @@ class Log:
         with self._trying("look for"):
             return self.topic in self._admin.list_topics(timeout=self._timeout_seconds).topics
 
-    def create(self) -> bool:
+    def create(self, *, only_try: bool = False) -> bool:
         """Make the topic, as safe as the cluster allows. False if it exists."""
         with self._trying("create"):
             cluster = self._admin.list_topics(timeout=self._timeout_seconds)
             if self.topic in cluster.topics:
                 return False
+            if len(cluster.brokers) == 2:  # Kafka lists only the nodes that are up
+                raise RefusedError(
+                    f"only two of Kafka's nodes are up, and topic {self.topic} needs three "
+                    "replicas; start a third, or make the topic by hand"
+                )
             replicas = min(len(cluster.brokers), 3)
             config = {**SAFE_TOPIC, "min.insync.replicas": str(min(replicas, 2))}
-            topic = NewTopic(self.topic, 1, replicas, config=config)
-            made = self._admin.create_topics([topic], request_timeout=self._timeout_seconds)
-            made[self.topic].result()
+            try:
+                self._make(replicas, config, only_try)
+            except KafkaException as failure:
+                if failure.args[0].code() not in _NOT_FOR_TOPICS:
+                    raise
+                self._make(
+                    replicas, {k: v for k, v in config.items() if k not in MANAGED}, only_try
+                )
+            if only_try:
+                return True
             deadline = time.monotonic() + self._timeout_seconds
             while not self._has_leader():
                 if time.monotonic() > deadline:
@@ -149,12 +172,18 @@ class Log:
                 time.sleep(0.05)
         return True
 
+    def _make(self, replicas: int, config: dict[str, str], only_try: bool) -> None:
+        topic = NewTopic(self.topic, 1, replicas, config=config)
+        self._admin.create_topics(
+            [topic], request_timeout=self._timeout_seconds, validate_only=only_try
+        )[self.topic].result()
+
     def configuration(self) -> tuple[dict[str, str], int]:
         """The topic's settings in force, and its number of replicas."""
-        with self._trying("describe"):
+        with self._trying("read the settings of"):
             resource = ConfigResource("topic", self.topic)
             asked = self._admin.describe_configs([resource], request_timeout=self._timeout_seconds)
-            config = {name: str(entry.value) for name, entry in asked[resource].result().items()}
+            config = {name: str(e.value) for name, e in asked[resource].result().items() if e.value}
             topic = self._admin.list_topics(timeout=self._timeout_seconds).topics[self.topic]
             return config, len(topic.partitions[0].replicas)
 
@@ -239,9 +268,7 @@ class Log:
         with self._trying("read"):
             self._consumer.assign([TopicPartition(self.topic, 0, start)])
             while start < end:
-                message = self._consumer.poll(self._timeout_seconds)
-                if message is None:
-                    raise TimeoutError
+                message = self._poll()
                 if error := message.error():
                     if error.code() == KafkaError._PARTITION_EOF and (message.offset() or 0) >= end:
                         break  # the last offsets were transaction markers
@@ -252,13 +279,42 @@ class Log:
                 start = offset + 1
             self._consumer.unassign()
 
+    def try_read(self) -> None:
+        end = self.extent().high
+        with self._trying("read"):
+            self._consumer.assign([TopicPartition(self.topic, 0, end)])
+            error = self._poll().error()
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            self._consumer.unassign()
+
+    def _poll(self) -> Message:
+        """librdkafka asks about a group that it never joins, and may be denied."""
+        deadline = time.monotonic() + self._timeout_seconds
+        while (message := self._consumer.poll(max(deadline - time.monotonic(), 0))) is not None:
+            error = message.error()
+            if error is None or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+                return message
+        raise TimeoutError
+
+    def align(self, ledger: Ledger) -> Extent:
+        """Also notices a log that was cut short, and has grown past the ledger again."""
+        extent = self.extent()
+        offset, is_same = ledger.last_offset, True
+        if ledger.last_read != self._known and extent.low <= offset < extent.high - 1:
+            found = [entry.header for entry in self.read(offset, offset + 1)]
+            is_same = [Ledger.mark_of(offset, each) for each in found] == [ledger.last_read]
+        ledger.align(extent.topic_id, extent.low, extent.high, is_rewritten=not is_same)
+        return extent
+
     def follow(self, ledger: Ledger) -> Generator[tuple[Verdict, Entry]]:
         """Bring a ledger up to the log's present end, giving each record's verdict."""
-        extent = self.extent()
-        ledger.align(extent.topic_id, extent.low, extent.high)
+        extent = self.align(ledger)
         while ledger.offset < extent.high:
             for entry in self.read(ledger.offset, extent.high):
-                yield ledger.admit(entry.offset, entry.header), entry
+                verdict = ledger.admit(entry.offset, entry.header)
+                self._known = ledger.last_read
+                yield verdict, entry
                 if ledger.offset <= entry.offset:
                     break  # a hole was filled, and what it held back is read again
             else:
@@ -281,9 +337,12 @@ class Log:
         seeded: bool,
         scope: str,
         cut: int = 0,
+        drained: bool = False,
     ) -> Ledger:
         """Append a seal, and read up to it. The result's epoch says whether it won."""
-        seal = records.seal(self.group, ended, to, seeded=seeded, scope=scope, cut=cut, terms=terms)
+        seal = records.seal(
+            self.group, ended, to, seeded=seeded, scope=scope, cut=cut, terms=terms, drained=drained
+        )
         self.append([seal])
         return self.advance(ledger)
 
@@ -303,10 +362,18 @@ class Log:
     def trim(self, ledger: Ledger) -> None:
         """Delete what a ledger has read. The ledger and its newest seal go to the log's end."""
         epoch = ledger.epoch
+        self.try_trim()  # or each refusal would leave one more seal
         self.append(
             [records.restated_seal(self.group, epoch.number - 1, epoch.site, ledger.to_json())]
         )
-        before = TopicPartition(self.topic, 0, ledger.offset)
+        self._delete_before(ledger.offset)
+
+    def try_trim(self) -> None:
+        """Asks Kafka to delete nothing."""
+        self._delete_before(0)
+
+    def _delete_before(self, offset: int) -> None:
+        before = TopicPartition(self.topic, 0, offset)
         with self._trying("trim"):
             asked = self._admin.delete_records([before], request_timeout=self._timeout_seconds)
             asked[before].result()
@@ -372,6 +439,11 @@ class Log:
             yield
         except (KafkaException, TimeoutError, BufferError) as failure:
             error = failure.args[0] if isinstance(failure, KafkaException) else None
+            if error is not None and "provider for SASL mechanism GSSAPI" in error.str():
+                raise SettingsError(
+                    "this confluent-kafka was built without Kerberos; install conda-forge's "
+                    "python-confluent-kafka, or build it against a librdkafka that has Cyrus SASL"
+                ) from None
             if error is not None and error.code() == KafkaError._INVALID_ARG:
                 raise SettingsError(f"kafka.properties: {error.str()}") from None
             if "_admin" in vars(self):
@@ -385,7 +457,10 @@ class Log:
                 raise SettingsError(
                     f"Kafka refused the login ({cause}); correct kafka.sasl"
                 ) from None
+            advice = "check that Kafka runs and has the topic"
+            if error is not None and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                advice = f"grant mqtwin's user {_RIGHTS.get(action, 'Describe')} on the topic"
             raise UnavailableError(
                 f"cannot {action} topic {self.topic} in Kafka at {self._bootstrap} ({cause}); "
-                "check that Kafka runs and has the topic"
+                f"{advice}"
             ) from None

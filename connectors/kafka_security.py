@@ -1,12 +1,19 @@
 """`kafka.tls` and `kafka.sasl` as properties of librdkafka, and of Spark's Java client."""
 
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
 from mqtwin.connectors import tls
 from mqtwin.connectors.settings_file import password_of
-from mqtwin.schemas.settings import KafkaSettings
+from mqtwin.schemas.errors import SettingsError
+from mqtwin.schemas.settings import KafkaSettings, SaslSettings, refuse_plain_text
+
+_JAVA = "org.apache.kafka.common.security"
 
 
-def for_librdkafka(kafka: KafkaSettings) -> dict[str, str]:
-    found = _protocol(kafka)
+def for_librdkafka(kafka: KafkaSettings) -> dict[str, Any]:
+    found: dict[str, Any] = _protocol(kafka)
     if kafka.tls is not None:
         tls.client_context(kafka.tls, "kafka.tls")  # which names a bad file more plainly
         secret = kafka.tls.key_password
@@ -18,9 +25,36 @@ def for_librdkafka(kafka: KafkaSettings) -> dict[str, str]:
         }
         found |= {name: value for name, value in files.items() if value is not None}
     if kafka.sasl is not None:
-        found["sasl.username"] = kafka.sasl.user
-        found["sasl.password"] = password_of("sasl", kafka.sasl, "kafka")
+        found |= {key: value for key, value in _native_login(kafka.sasl).items() if value}
     return found
+
+
+def _native_login(sasl: SaslSettings) -> dict[str, Any]:
+    if sasl.token_callback is not None:
+        return {"oauth_cb": _token_source(sasl.token_callback)}
+    if sasl.mechanism == "GSSAPI":
+        return {
+            "sasl.kerberos.service.name": sasl.service,
+            "sasl.kerberos.principal": sasl.user,
+            "sasl.kerberos.keytab": sasl.keytab,
+            "sasl.kerberos.min.time.before.relogin": None if sasl.keytab else "0",
+        }
+    password = password_of("sasl", sasl, "kafka")
+    if sasl.token_url is None:
+        return {"sasl.username": sasl.user, "sasl.password": password}
+    oidc = {"method": "oidc", "token.endpoint.url": sasl.token_url, "scope": sasl.scope}
+    oidc |= {"client.id": sasl.user, "client.secret": password}
+    return {f"sasl.oauthbearer.{key}": value for key, value in oidc.items()}
+
+
+def _token_source(name: str) -> Callable[[object], object]:
+    try:
+        function = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as absent:
+        raise SettingsError(
+            f"kafka.sasl.token_callback: {absent}; install its module beside mqtwin"
+        ) from None
+    return lambda _: function()
 
 
 def for_java(kafka: KafkaSettings) -> dict[str, str]:
@@ -28,16 +62,41 @@ def for_java(kafka: KafkaSettings) -> dict[str, str]:
     if kafka.tls is not None:
         found |= tls.java_properties(kafka.tls, "kafka.tls")
     if kafka.sasl is not None:
-        kind = "plain.Plain" if kafka.sasl.mechanism == "PLAIN" else "scram.Scram"
-        user, password = kafka.sasl.user, password_of("sasl", kafka.sasl, "kafka")
-        found["sasl.jaas.config"] = (
-            f"org.apache.kafka.common.security.{kind}LoginModule required "
-            f"username={_quoted(user)} password={_quoted(password)};"
-        )
+        found |= _java_login(kafka.sasl)
     return found
 
 
+def _java_login(sasl: SaslSettings) -> dict[str, str]:
+    """A callback is Python's, so for that `compact.kafka` must name Java's own login."""
+    if sasl.token_callback is not None:
+        return {}
+    if sasl.mechanism == "GSSAPI":
+        source = {"useTicketCache": "true"}
+        if sasl.keytab is not None:
+            source = {"useKeyTab": "true", "storeKey": "true", "keyTab": sasl.keytab}
+        module = "com.sun.security.auth.module.Krb5"
+        login = _jaas(module, principal=sasl.user, **source)
+        return {**login, "sasl.kerberos.service.name": sasl.service}
+    password = password_of("sasl", sasl, "kafka")
+    if sasl.token_url is None:
+        kind = "plain.Plain" if sasl.mechanism == "PLAIN" else "scram.Scram"
+        return _jaas(f"{_JAVA}.{kind}", username=sasl.user, password=password)
+    oauth, scope = f"{_JAVA}.oauthbearer.OAuthBearer", {"scope": sasl.scope} if sasl.scope else {}
+    return {
+        **_jaas(oauth, clientId=sasl.user, clientSecret=password, **scope),
+        "sasl.login.callback.handler.class": f"{oauth}LoginCallbackHandler",
+        "sasl.oauthbearer.token.endpoint.url": sasl.token_url,
+    }
+
+
+def _jaas(module: str, **options: str) -> dict[str, str]:
+    pairs = " ".join(f"{key}={_quoted(value)}" for key, value in options.items())
+    return {"sasl.jaas.config": f"{module}LoginModule required {pairs};"}
+
+
 def _protocol(kafka: KafkaSettings) -> dict[str, str]:
+    if "security.protocol" not in kafka.properties:
+        refuse_plain_text("kafka", kafka, kafka.bootstrap)
     transport = "SSL" if kafka.tls else "PLAINTEXT"
     if kafka.sasl is not None:
         return {"security.protocol": f"SASL_{transport}", "sasl.mechanism": kafka.sasl.mechanism}

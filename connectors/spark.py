@@ -5,12 +5,14 @@ import json
 import os
 import re
 import shutil
+import socket
 import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+import pyspark
+from delta.exceptions import DeltaConcurrentModificationException
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import DataFrame, SparkSession
@@ -18,6 +20,9 @@ from pyspark.sql import DataFrame, SparkSession
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import java_tool
 from mqtwin.connectors.kafka_security import for_java
+from mqtwin.connectors.spark_home import find_spark
+from mqtwin.connectors.storage import local_path
+from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.settings import Settings
 
 _SECRET = "(?i)secret|password|token|access[.]?key|account[.]key|jaas|keystore[.]key"
@@ -48,6 +53,17 @@ _TUNED = {
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.debug.maxToStringFields": "100",
     "spark.log.level": "WARN",
+    "spark.ui.enabled": "false",
+    "spark.hadoop.delta.enableFastS3AListFrom": "true",  # or each look lists the whole log
+    # The chain that deltalake uses. S3A's own knows neither web identities nor profiles.
+    "spark.hadoop.fs.s3a.aws.credentials.provider": (
+        "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+    ),
+}
+# With both, S3A creates each of Delta's log entries with If-None-Match.
+_CONDITIONAL_WRITES = {
+    "spark.hadoop.fs.s3a.create.conditional.enabled": "true",
+    "spark.hadoop.fs.s3a.create.performance": "true",
 }
 _CLASSES = {
     "spark": (
@@ -64,9 +80,14 @@ def is_secret(key: str, value: str) -> bool:
     return re.search(_SECRET, f"{key}={value}") is not None
 
 
-def jar_sets(settings: Settings) -> list[str]:
+def jar_sets(settings: Settings) -> dict[str, list[str]]:
+    """For the Spark that will run, by the kind of connector."""
+    return find_spark().jar_sets(s3=_uses_s3(settings))
+
+
+def _uses_s3(settings: Settings) -> bool:
     places = (settings.storage, settings.compact.checkpoints or "")
-    return ["spark", *["s3"] * any(_for_hadoop(place).startswith("s3a://") for place in places)]
+    return any(_for_hadoop(place).startswith("s3a://") for place in places)
 
 
 def properties(settings: Settings) -> dict[str, str]:
@@ -78,13 +99,23 @@ def properties(settings: Settings) -> dict[str, str]:
         s3["endpoint.region"] = settings.s3.region
     hadoop = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3.items()}
     own = settings.compact.spark
-    if "s3" in jar_sets(settings):  # S3A cannot buffer on the sandbox's quick local file system
-        own = {key: value for key, value in own.items() if not value.endswith("RawLocalFileSystem")}
-    return {**hadoop, **own}
+    if not _uses_s3(settings):
+        return own
+    # S3A cannot buffer on the sandbox's quick local file system.
+    own = {key: value for key, value in own.items() if not value.endswith("RawLocalFileSystem")}
+    return {**hadoop, **own, **_CONDITIONAL_WRITES}
 
 
-def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",)) -> SparkSession:
+def start_session(
+    overrides: Mapping[str, str], needs: Mapping[str, Sequence[str]] | None = None
+) -> SparkSession:
     """Join spark-submit's JVM, or start one. Connectors that it lacks come from the cache."""
+    home = find_spark()
+    if not pyspark.__version__.startswith(f"{home.version}."):
+        raise SettingsError(
+            f"SPARK_HOME has Spark {home.version}, and this Python has PySpark "
+            f"{pyspark.__version__}; unset it, or run the command of `mqtwin submit-line`"
+        )
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         java_tool("java")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -93,14 +124,15 @@ def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",
     conf = SparkConf()
     for key, value in {**_TUNED, **REQUIRED, **overrides}.items():
         conf.setIfMissing(key, value)
+    for key, value in _for_master(conf.get("spark.master", "local")).items():
+        conf.setIfMissing(key, value)
     jvm: Any = SparkContext._jvm
     loader = jvm.Thread.currentThread().getContextClassLoader()
     lacking = [
         jar_set
-        for jar_set in needs
-        if not all(
-            loader.getResource(f"{name.replace('.', '/')}.class") for name in _CLASSES[jar_set]
-        )
+        for kind, own_sets in (needs or home.jar_sets(s3=False)).items()
+        if not all(loader.getResource(f"{name.replace('.', '/')}.class") for name in _CLASSES[kind])
+        for jar_set in own_sets
     ]
     if lacking:
         jars = [jar.as_uri() for jar in find_jars(*lacking)]
@@ -120,6 +152,16 @@ def start_session(overrides: Mapping[str, str], needs: Sequence[str] = ("spark",
     return spark
 
 
+def _for_master(master: str) -> dict[str, str]:
+    if master.startswith("local"):  # nothing connects to the driver's ports from outside
+        return {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    if master.startswith("k8s") and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return {
+            "spark.kubernetes.driver.pod.name": socket.gethostname()
+        }  # its executors go with it
+    return {}
+
+
 def _use_plain_avro_reader(jvm: Any, conf: SparkConf) -> None:
     """Avro's fast reader keeps each task's copy of the schema for ever (AVRO-4253)."""
     jvm.org.apache.avro.generic.GenericData.get().setFastReaderEnabled(False)
@@ -135,7 +177,11 @@ def is_alive(spark: SparkSession) -> bool:
 
 
 def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -> DataFrame:
-    topic = settings.groups[group].topic
+    topic, sasl = settings.groups[group].topic, settings.kafka.sasl
+    if sasl and sasl.token_callback and "sasl.jaas.config" not in settings.compact.kafka:
+        raise SettingsError(
+            "Spark cannot call kafka.sasl.token_callback; name a Java login in compact.kafka"
+        )
     client = {
         "fetch.max.wait.ms": "5",  # or a fetch ahead, left waiting, delays the next batch
         "max.poll.records": "256",  # at most 128 MiB, however well the frames compress
@@ -170,6 +216,14 @@ def append(rows: DataFrame, location: str) -> None:
     rows.write.format("delta").mode("append").save(_for_hadoop(location))
 
 
+def is_conflict(failure: Exception) -> bool:
+    """True if an append certainly did not commit, as another commit came first."""
+    # S3A reports a conditional write that was refused as a plain failure of input or output.
+    return isinstance(failure, DeltaConcurrentModificationException) or any(
+        sign in str(failure) for sign in ("DELTA_METADATA_CHANGED", "RemoteFileChangedException")
+    )
+
+
 def new_checkpoint(spark: SparkSession, folder: str) -> str:
     """Delete a folder's checkpoints, and name one for the next stream."""
     clear_folder(spark, folder)
@@ -177,12 +231,14 @@ def new_checkpoint(spark: SparkSession, folder: str) -> str:
 
 
 def _for_hadoop(location: str) -> str:
-    return re.sub("^s3://", "s3a://", location)
+    """Without a scheme, Hadoop would look for a folder in its default file system, such as HDFS."""
+    folder = local_path(location)
+    return re.sub("^s3://", "s3a://", location) if folder is None else f"file://{folder}"
 
 
 def clear_folder(spark: SparkSession, location: str) -> None:
-    if "://" not in location:
-        shutil.rmtree(Path(location), ignore_errors=True)
+    if folder := local_path(location):
+        shutil.rmtree(folder, ignore_errors=True)
         return
     jvm: Any = spark.sparkContext._jvm
     path = jvm.org.apache.hadoop.fs.Path(_for_hadoop(location))

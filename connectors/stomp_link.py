@@ -7,10 +7,14 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 import stomp
 import stomp.exception
+from stomp.connect import BaseConnection
+from stomp.protocol import Protocol12
+from stomp.transport import Transport
 
 from mqtwin.connectors.tls import SharedSocket
 from mqtwin.schemas.durations import describe_seconds
@@ -31,14 +35,11 @@ def _write(command: Callable[..., object], *arguments: object) -> None:
         raise ConnectionError("it closed the connection") from None
 
 
-class Link:
-    """stomp.py has no deadline for a login, a send or a reply; this adds them."""
+class _Connection(stomp.Connection12):  # type: ignore[misc]
+    """Its reader copies all that it has after each read, so small reads make big replies slow."""
 
     def __init__(self, endpoint: str, timeout_seconds: float) -> None:
-        self.endpoint = endpoint
-        self._timeout_seconds = timeout_seconds
-        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._connection = stomp.Connection12(
+        transport = Transport(
             [split_address(endpoint)],
             prefer_localhost=False,
             try_loopback_connect=False,
@@ -46,9 +47,26 @@ class Link:
             reconnect_sleep_initial=0,
             timeout=timeout_seconds,
             auto_decode=False,
+            recv_bytes=_READ_BYTES,
         )
-        # Its reader copies all that it has after each read, so small reads make big replies slow.
-        self._connection.transport._Transport__recv_bytes = _READ_BYTES
+        BaseConnection.__init__(self, transport)
+        Protocol12.__init__(self, transport)
+
+
+def _escaped(text: str) -> str:
+    """stomp.py leaves a login's headers as they are, and ActiveMQ unescapes them."""
+    return text.replace("\\", "\\\\").replace("\n", "\\n")
+
+
+class Link:
+    """stomp.py has no deadline for a login, a send or a reply; this adds them."""
+
+    def __init__(self, endpoint: str, timeout_seconds: float) -> None:
+        self.endpoint = endpoint
+        self._timeout_seconds = timeout_seconds
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._connection = _Connection(endpoint, timeout_seconds)
+        self.certificate_expiry: datetime | None = None
         self._connection.set_listener("mqtwin", self)
 
     def on_connected(self, frame: Any) -> None:
@@ -71,7 +89,7 @@ class Link:
         transport.socket = opened = self._open(tls)  # given one, stomp.py opens none
         transport.current_host_and_port = split_address(self.endpoint)
         try:
-            _write(self._connection.connect, user, password)
+            _write(self._connection.connect, _escaped(user), _escaped(password))
             self._receive(self._timeout_seconds)
         except (OSError, stomp.exception.StompException) as failure:
             if isinstance(opened, SharedSocket) and "password" not in str(failure):
@@ -87,7 +105,10 @@ class Link:
             plain = socket.create_connection((host, port), self._timeout_seconds)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if tls is not None:
-                return SharedSocket(tls.wrap_socket(plain, server_hostname=host))
+                secured = tls.wrap_socket(plain, server_hostname=host)
+                end = ssl.cert_time_to_seconds(str((secured.getpeercert() or {})["notAfter"]))
+                self.certificate_expiry = datetime.fromtimestamp(end, UTC)
+                return SharedSocket(secured)
         except ConnectionRefusedError:
             raise ConnectionError("nothing accepts a connection there") from None
         except TimeoutError:

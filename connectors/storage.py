@@ -8,11 +8,8 @@ import uuid
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
-
-from deltalake._internal import DeltaFileSystemHandler
-from deltalake.exceptions import DeltaError
 
 from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.settings import Settings
@@ -28,10 +25,10 @@ def local_path(location: str) -> Path | None:
 
 
 def storage_options(settings: Settings) -> dict[str, str] | None:
-    """For deltalake. Credentials come from the environment or from the machine's role."""
+    """For deltalake. Credentials come from the AWS SDK's default chain."""
     if local_path(settings.storage):
         return None
-    options = {"max_retries": "2", "retry_timeout": "20s"}
+    options = {"max_retries": "2", "retry_timeout": "20s", "conditional_put": "etag"}
     if settings.s3.region:
         options["aws_region"] = settings.s3.region
     if settings.s3.endpoint:
@@ -45,69 +42,79 @@ def cause_of(failure: Exception) -> str:
     return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(failure)).split())[-400:]
 
 
+class Listed(NamedTuple):
+    size: int
+    time: float
+
+
 class Folder:
-    """Names are relative, with `/`. A file appears whole or not at all."""
+    """Names are relative, with `/`. A file appears whole or not at all.
+
+    It is `pyarrow.fs`, but for writes to a disk, which that neither syncs nor makes atomic.
+    """
 
     def __init__(self, settings: Settings, group: str) -> None:
         self.location = settings.folder_of(group)
         self.local = local_path(self.location)
-        self._options = storage_options(settings)
+        self._s3 = settings.s3
 
     def read(self, name: str) -> bytes | None:
         absent = contextlib.suppress(FileNotFoundError)
-        with self._trying("read", name), absent, self._reading(name) as file:
+        with self._trying("read", name), absent, self._files.open_input_file(name) as file:
             return bytes(file.read())
         return None
+
+    def read_end(self, name: str, count: int) -> bytes:
+        with self._trying("read", name), self._files.open_input_file(name) as file:
+            return bytes(file.read_at(count, max(file.size() - count, 0)))
 
     def write(self, name: str, content: bytes) -> None:
         with self._trying("write", name), self._writing(name) as file:
             file.write(content)
 
     def download(self, name: str, target: Path) -> None:
-        with self._trying("read", name), self._reading(name) as source, target.open("wb") as file:
-            shutil.copyfileobj(source, file, _COPY_BYTES)
+        with self._trying("read", name), self._files.open_input_file(name) as source:
+            source.download(str(target), _COPY_BYTES)
 
     def upload(self, source: Path, name: str) -> None:
         with self._trying("write", name), source.open("rb") as file, self._writing(name) as target:
             shutil.copyfileobj(file, target, _COPY_BYTES)
 
-    def times(self, folder: str) -> dict[str, float]:
-        """When each file of a folder was written, by its own name."""
+    def listing(self, folder: str) -> dict[str, Listed]:
+        """The files in a folder, by their own names."""
         from pyarrow import fs
 
         with self._trying("list", folder):
-            if self.local is None:
-                listed = self._remote.get_file_info_selector(folder, True, False)
-            else:
-                selector = fs.FileSelector(str(self.local / folder), allow_not_found=True)
-                listed = fs.LocalFileSystem().get_file_info(selector)
-        return {each.base_name: each.mtime.timestamp() for each in listed if each.is_file}
+            listed = self._files.get_file_info(fs.FileSelector(folder, allow_not_found=True))
+        files = (each for each in listed if each.is_file)
+        return {each.base_name: Listed(each.size, each.mtime.timestamp()) for each in files}
 
     def delete(self, name: str) -> None:
         with self._trying("delete", name), contextlib.suppress(FileNotFoundError):
-            if self.local is None:
-                self._remote.delete_file(name)
-            else:
-                path = self.local / name
-                path.with_name(f".{path.name}.crc").unlink(missing_ok=True)  # Hadoop's
-                path.unlink()
+            self._files.delete_file(name)
 
     @cached_property
-    def _remote(self) -> Any:
-        """deltalake's own client, as its wrapper for pyarrow cannot write."""
-        return DeltaFileSystemHandler(self.location, self._options)
+    def _files(self) -> Any:
+        from pyarrow import fs
 
-    def _reading(self, name: str) -> Any:
-        if self.local is None:
-            return contextlib.closing(self._remote.open_input_file(name))
-        return (self.local / name).open("rb")
+        if self.local is not None:
+            return fs.SubTreeFileSystem(str(self.local), fs.LocalFileSystem())
+        scheme, _, path = self.location.partition("://")
+        if scheme not in ("s3", "s3a"):
+            other, path = fs.FileSystem.from_uri(self.location)
+            return fs.SubTreeFileSystem(path, other)
+        s3 = fs.S3FileSystem(
+            region=self._s3.region,
+            endpoint_override=self._s3.endpoint or os.environ.get("AWS_ENDPOINT_URL"),
+            request_timeout=20,
+        )
+        return fs.SubTreeFileSystem(path, s3)
 
     @contextlib.contextmanager
     def _writing(self, name: str) -> Iterator[Any]:
         if self.local is None:
-            stream = self._remote.open_output_stream(name)
-            yield stream
-            stream.close()  # which makes it appear
+            with self._files.open_output_stream(name, compression=None) as stream:
+                yield stream
             return
         path = self.local / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,7 +132,7 @@ class Folder:
     def _trying(self, action: str, name: str) -> Iterator[None]:
         try:
             yield
-        except (DeltaError, OSError) as failure:
+        except (OSError, ValueError) as failure:
             raise UnavailableError(
                 f"cannot {action} {self.location}/{name} ({cause_of(failure)}); check `storage`"
             ) from None

@@ -2,11 +2,13 @@
 
 A rewrite takes no lock. Its file is part of the table only from the commit that swaps it in, so a
 crash leaves an unused file, which a later vacuum deletes.
+
+deltalake says which files are unused, and cleans the log up. Its `optimize` cannot serve: it mixes
+the order of rows, by which replay prunes, and it would hold the writer's turn while it rewrites, as
+would its `vacuum` while it deletes. Its `delete` takes no list of positions.
 """
 
 import json
-import math
-import re
 import tempfile
 import time
 import uuid
@@ -22,6 +24,8 @@ from deltalake import PostCommitHookProperties
 from deltalake.transaction import AddAction, RemoveAction
 
 from mqtwin.connectors.delta import EventTable, arrow_schema, gathered
+from mqtwin.connectors.local_log import LocalLog, version_in
+from mqtwin.connectors.storage import Listed
 from mqtwin.connectors.writers import Writer
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import UnavailableError
@@ -31,6 +35,7 @@ from mqtwin.schemas.tables import Moment
 _STORED = arrow_schema(name for name in tables.COLUMNS if name != tables.PARTITION)
 _MEASURED = tables.PROPERTIES["delta.dataSkippingStatsColumns"].split(",")
 _ROW_GROUP_BYTES = 4 << 20  # replay reads a row group at a time
+_IN_FLIGHT_SECONDS = 600  # on S3, a younger file may be on its way into another process's commit
 _NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 
 Filter = Callable[[pa.RecordBatch], pa.RecordBatch]
@@ -67,6 +72,18 @@ class TableFiles:
         ]
         return sorted(found, key=lambda file: (file.first_batch, file.last_batch))
 
+    def damaged(self) -> list[DataFile]:
+        """Of that version: those that are missing, cut short, or on a disk, not filled."""
+        stored, live = self._stored(), self.live()
+
+        def is_whole(file: DataFile) -> bool:
+            if file.path not in stored or stored[file.path].size != file.size:
+                return False
+            name = f"events/{file.path}"
+            return self._folder.local is None or self._folder.read_end(name, 4) == b"PAR1"
+
+        return [file for file in live if not is_whole(file)]
+
     def rewrite(self, files: Sequence[DataFile], keep: Filter | None = None) -> list[AddAction]:
         """One file with the rows of some of one partition, in their order; none if it has none."""
         with tempfile.TemporaryDirectory(prefix="mqtwin-") as scratch:
@@ -92,7 +109,7 @@ class TableFiles:
     def swap(self, old: Sequence[DataFile], new: Sequence[AddAction], *, deletes: bool) -> None:
         """One commit. `deletes` tells readers of the table's changes that rows have gone."""
         with self._writer.turn():
-            self._table.refresh()
+            self._table.open_files()  # which works with a damaged file too
             if not {file.path for file in old} <= {file.path for file in self.live()}:
                 raise UnavailableError(f"{self._table.location} was changed meanwhile; try again")
             for add in new:
@@ -112,39 +129,52 @@ class TableFiles:
                 )
         self._table.reopen()
         self._table.refresh()
+        self._table.make_durable()
 
     def raise_floor(self, floor: Moment) -> None:
+        self._set_properties({tables.FLOOR_PROPERTY: str(floor)})
+
+    def vacuum(self) -> int:
+        """Delete the files and log entries that `keep_files` no longer keeps. Returns how many."""
+        if lacking := self._table.lacks_retention:
+            self._set_properties(lacking)
+        stored, entries = self._stored(), len(self._folder.listing("events/_delta_log"))
+        with self._writer.turn():  # so each of those is in a commit by now, or never will be
+            self._table.refresh()
+        self._table.make_durable()
+        with self._table.trying("clean up"):
+            if self._folder.local is not None:
+                LocalLog(self._folder.local).sync_checkpoints()
+            # It names each expired file that the log knows, also one that is long gone.
+            expired = set(self._table.version.vacuum(dry_run=True, full=True))
+            self._table.version.cleanup_metadata()
+        newest = time.time() - (0 if self._folder.local else _IN_FLIGHT_SECONDS)
+        gone = {path for path in expired & stored.keys() if stored[path].time <= newest}
+        # deltalake leaves Delta's and Hadoop's checksum files.
+        gone |= {path for path in stored if _checked_by(path) in gone}
+        log = {name: version_in(name) or 0 for name in self._folder.listing("events/_delta_log")}
+        first = min(log[name] for name in log if name.endswith(".json") and name[0].isdigit())
+        sums = {name for name in log if name.endswith(".crc") and name[1].isdigit()}
+        gone |= {f"_delta_log/{name}" for name in sums if log[name] < first}
+        for path in gone:
+            self._folder.delete(f"events/{path}")
+        return len(gone) + max(entries - len(log), 0)
+
+    def _set_properties(self, properties: dict[str, str]) -> None:
         with self._writer.turn():
             self._table.refresh()
             with self._table.trying("write"):
                 self._table.version.alter.set_table_properties(
-                    {tables.FLOOR_PROPERTY: str(floor)}, raise_if_not_exists=False
+                    properties, raise_if_not_exists=False
                 )
 
-    def vacuum(self, keep_seconds: float) -> int:
-        """Delete the files and log entries that have been unused for a time. Returns how many."""
-        with self._writer.turn():
-            self._table.refresh()
-            with self._table.trying("list"):
-                unused = self._table.version.vacuum(
-                    math.ceil(keep_seconds / 3600),
-                    dry_run=True,  # a real one commits twice
-                    enforce_retention_duration=False,
-                    full=True,
-                )
-        names = [*unused, *self._old_log_entries(time.time() - keep_seconds)]
-        for name in names:
-            self._folder.delete(f"events/{name}")
-        return len(names)
-
-    def _old_log_entries(self, before: float) -> list[str]:
-        written = self._folder.times("events/_delta_log")
-        versions = {name: int(name[:20]) for name in written if re.match(r"[0-9]{20}\.", name)}
-        checkpoints = sorted(name for name in versions if name[20:] == ".checkpoint.parquet")
-        # A reader may still be on the checkpoint before the newest.
-        old = [versions[name] for name in checkpoints[:-1] if written[name] < before]
-        first = max(old, default=0)
-        return [f"_delta_log/{name}" for name in sorted(versions) if versions[name] < first]
+    def _stored(self) -> dict[str, Listed]:
+        folders = [f"{tables.PARTITION}={fate}" for fate in tables.FATES]
+        return {
+            f"{folder}/{name}": listed
+            for folder in folders
+            for name, listed in self._folder.listing(f"events/{folder}").items()
+        }
 
     def _rows(
         self, files: Sequence[DataFile], copy: Path, keep: Filter | None
@@ -156,6 +186,11 @@ class TableFiles:
                     rows = parquet.read_row_group(group, _STORED.names, use_threads=False)
                     for batch in rows.cast(_STORED).to_batches():
                         yield batch if keep is None else keep(batch)
+
+
+def _checked_by(checksum: str) -> str:
+    folder, _, name = checksum.rpartition("/.")
+    return f"{folder}/{name.removesuffix('.crc')}"
 
 
 _Range = tuple[int, dict[str, tuple[int | None, int | None, int]]]

@@ -18,6 +18,7 @@ from mqtwin.connectors.scratch import scratch_database
 from mqtwin.connectors.storage import Folder
 from mqtwin.jobs import metrics
 from mqtwin.jobs.audit_frames import Frames
+from mqtwin.jobs.blanks import refuse_unless_known
 from mqtwin.jobs.lifecycle import Run, run_script, supervise
 from mqtwin.jobs.logs import log
 from mqtwin.schemas.control import Role
@@ -99,11 +100,14 @@ def _census(
     settings: Settings, table: EventTable, timeout_seconds: float
 ) -> tuple[Position, dict[str, int]]:
     """The primary's depths, and their position, once Delta has reached it."""
+    refuse_unless_known(settings, table, None)
     name = table.refresh().ledger.epoch.site
     if name not in settings.groups[table.group].sites:
         raise CannotTellError("the history names no primary; run `mqtwin enable`")
     with Site(settings, table.group, name) as site:
         state, depths = site.census(site.state().scope)
+    if state.broken:
+        raise CannotTellError(f"the history is not whole (site {name}: {state.broken})")
     if state.role != Role.PRIMARY or state.seeding:
         raise CannotTellError(f"site {name} is not a primary, or is in a seed; try again")
     late = f"Delta has not reached {state.position}, where site {name} is"

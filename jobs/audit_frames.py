@@ -20,6 +20,7 @@ from mqtwin.connectors.delta import EventTable, arrow_schema, quoted
 from mqtwin.connectors.scratch import load
 from mqtwin.connectors.storage import Folder
 from mqtwin.jobs import lifetimes
+from mqtwin.jobs.arrivals import load_arrivals
 from mqtwin.schemas import tables
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import PLACE, Position
@@ -117,7 +118,7 @@ class Frames:
 
     def _recall(self, floor: Position) -> Mark:
         """The last audit's mark, with its rows as `carried`; or a blank one if it does not fit."""
-        if Path(_MEMORY).name not in self._folder.times("audit"):
+        if Path(_MEMORY).name not in self._folder.listing("audit"):
             return Mark()
         with tempfile.TemporaryDirectory(prefix="mqtwin-") as scratch:
             path = Path(scratch, "memory.parquet")
@@ -151,11 +152,9 @@ class Frames:
         names = ("kind", "batch", "epoch", "sequence", "time", "note")
         rows = self._table.read(names, f"fate = 'aside' and kind in ('batch', 'applied') and {new}")
         load(self._database, "notes", arrow_schema(names), rows)
-        self._database.execute(f"""
+        load_arrivals(self._database, self._ledger)
+        self._database.execute("""
             create view batches as select batch, time from notes where kind = 'batch';
-            create view applied as
-                select note as site, {PLACE} as place, min(time) as time from notes
-                where kind = 'applied' group by all;
             create table cuts as select distinct
                 (note ->> '$.epochs[#-1].number')::bigint as epoch,
                 (note ->> '$.epochs[#-1].cut')::bigint as sequence

@@ -12,6 +12,7 @@ or the loss of a checkpoint, repeats work and changes no result.
 """
 
 import threading
+import time
 from functools import partial
 from typing import Any
 
@@ -22,8 +23,10 @@ from pyspark.sql import DataFrame, Row, SparkSession
 from mqtwin.connectors import spark as engine
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.table_files import TableFiles
 from mqtwin.connectors.writers import Writer
 from mqtwin.jobs import metrics, transforms
+from mqtwin.jobs.healing import heal
 from mqtwin.jobs.lifecycle import Run, run_script, supervise
 from mqtwin.jobs.logs import Reminder, log
 from mqtwin.jobs.maintain import maintaining
@@ -37,6 +40,8 @@ from mqtwin.schemas.records import Header
 # batch more than it saves.
 _LANE_BYTES = 32 << 20
 _WATCH_SECONDS = 1.0
+_INSPECT_SECONDS = 15.0
+_MAX_COMMITS = 5
 
 
 class ReplacedError(Exception):
@@ -60,12 +65,13 @@ class Compactor:
         self._is_stale = False
         self._failure: Exception | None = None
         kafka.extent()  # a job that cannot reach Kafka must not take the table
+        self._unhealed = heal(self._table, self._right, kafka)
+        self._inspected_at = time.monotonic()
         with self._right.turn():
             self._writer, checkpoint = self._table.claim()
-        extent = kafka.extent()  # the job before this one may have read on until the claim
         self._batch = checkpoint.batch
         self.ledger = checkpoint.ledger.copy()
-        self.ledger.align(extent.topic_id, extent.low, extent.high)
+        kafka.align(self.ledger)
         if self.ledger.fault != checkpoint.ledger.fault:
             notes = self._stamped([], self.ledger)
             self._commit(transforms.note_rows(spark, notes, self._writer), self.ledger)
@@ -95,6 +101,7 @@ class Compactor:
                     self._check_table()
                     self._report()
                     self._measure(self._kafka.extent().high - self.ledger.offset, None)
+                self._check_files()
         except PySparkException:
             with self._busy:
                 self._check_table()  # a job that takes it deletes this one's checkpoint
@@ -180,17 +187,35 @@ class Compactor:
         return [{**note, "batch": self._batch + 1} for note in [*notes, checkpoint]]
 
     def _commit(self, rows: DataFrame, ledger: Ledger) -> None:
-        try:
-            with self._right.turn():
+        """On S3 it can lose to another process's commit, and then tries again."""
+        with self._right.turn():
+            for tries_left in reversed(range(_MAX_COMMITS)):
                 if not self._check_table():
                     return
-                engine.append(rows, self._table.location)
-        except (PySparkException, Py4JError) as failure:
-            if "one_writer" in str(failure) or "DELTA_METADATA_CHANGED" in str(failure):
-                raise ReplacedError(self._table.location) from None
-            raise
+                if tries_left < _MAX_COMMITS - 1 and self._table.refresh().batch > self._batch:
+                    break  # the store took the last try, and refused its own client's repeat of it
+                try:
+                    engine.append(rows, self._table.location)
+                    break
+                except (PySparkException, Py4JError) as failure:
+                    if not (tries_left and engine.is_conflict(failure)):
+                        self._check_table()
+                        raise
+        self._table.refresh()
+        self._table.make_durable()
         self._batch, self.ledger = self._batch + 1, ledger
         self._report()
+
+    def _check_files(self) -> None:
+        """A new stream heals the table as it starts."""
+        if time.monotonic() - self._inspected_at < _INSPECT_SECONDS:
+            return
+        table = EventTable(self._run.settings, self.ledger.group)
+        files = TableFiles(table, self._right)
+        damaged = {file.path for file in files.damaged()} if table.open_files() else set()
+        if damaged != self._unhealed and table.open_files():
+            self._is_stale |= damaged <= {file.path for file in files.live()}  # not just merged
+        self._inspected_at = time.monotonic()
 
     def _check_topic(self) -> None:
         """Spark does not notice a topic that was made again and filled past its offset."""

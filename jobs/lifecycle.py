@@ -16,7 +16,7 @@ from functools import partial
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs import metrics
 from mqtwin.jobs.logs import LogFormat, Reminder, exit_with, log, log_to_stderr
-from mqtwin.schemas.errors import Exit, MqtwinError, SettingsError
+from mqtwin.schemas.errors import Exit, MqtwinError, SettingsError, StillBehindError
 from mqtwin.schemas.settings import Settings
 
 RUNNING = "is running"
@@ -82,6 +82,7 @@ def serve_sites(job: str, run: Run, serve: Callable[[Run, str, str], None]) -> N
 def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> None:
     """Run each worker in a thread until all have returned, or the job is told to stop."""
     failures: list[BaseException] = []
+    drained: list[str] = []
 
     def persist(name: str, worker: Callable[[], None]) -> None:
         reminder, pause = Reminder(f"{job} {name}"), 0.1
@@ -89,7 +90,10 @@ def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> 
         while not run.stopping.is_set():
             started = time.monotonic()
             try:
-                return worker()
+                worker()
+                if not run.stopping.is_set():
+                    drained.append(name)
+                return None
             except MqtwinError as error:
                 if run.once:
                     return failures.append(error)
@@ -119,8 +123,12 @@ def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> 
     if failures:
         raise failures[0]
     log.info("%s has stopped", job)
+    is_undrained = run.once and len(drained) < len(workers)
     if any(thread.is_alive() for thread in threads):
-        os._exit(Exit.DONE)  # as safe as a kill, and a call that hangs cannot hold up the exit
+        # As safe as a kill, and a call that hangs cannot hold up the exit.
+        os._exit(Exit.BEHIND if is_undrained else Exit.DONE)
+    if is_undrained:
+        raise StillBehindError(f"{job} was stopped before it had drained; run it again")
 
 
 def _stop_with_parent(stopping: threading.Event) -> None:

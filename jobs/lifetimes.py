@@ -47,13 +47,37 @@ _TOPIC_EVENTS = """
     where destination like 'topic://%' and place >= born and (kind = 'remove' or fresh)
     order by born, place
 """
-_SUBSCRIPTION_EVENTS = """
-    select destination, place, kind, subscription from chosen
-    where kind = 'unsubscribe' or (kind = 'subscribe' and retroactive) order by place
+# Only those that can change who holds a message. A broker unsubscribes from every topic at once.
+_CHANGES = """
+    create or replace table changes as
+    with gains as (
+        select destination, unnest(holders) as subscription, born
+        from unended join chosen using (destination, key)
+        where destination like 'topic://%' and kind = 'add' and place >= born
+        union all
+        select destination, subscription, oldest
+        from chosen join (select destination, min(born) as oldest from unended group by all)
+            using (destination)
+        where kind = 'subscribe' and retroactive
+    )
+    select destination, place, kind, subscription
+    from chosen join (select destination, subscription, min(born) as since from gains group by all)
+        using (destination, subscription)
+    where place > since and (kind = 'unsubscribe' or (kind = 'subscribe' and retroactive))
 """
 NEEDED = """
     select chosen.* from chosen left join living using (destination, key)
-    where key = '' or place >= born
+    where (key != '' and place >= born) or kind in ('seed', 'seeded')
+        or place in (select place from changes)
+        or place in (
+            select max(place) from chosen
+                left join (
+                    select destination, max(place) as deleted from chosen where kind = 'delete'
+                    group by all
+                ) using (destination)
+            where key = '' and place > coalesce(deleted, 0) group by destination, subscription
+            having arg_max(kind, place) in ('create', 'subscribe')
+        )
 """
 """After `settle`: the rows from which it finds the same again, whatever follows them."""
 
@@ -100,6 +124,7 @@ def settle(database: DuckDBPyConnection, events: str) -> None:
     """
     database.execute(f"create or replace view chosen as select *, {PLACE} as place from ({events})")
     database.execute(_UNENDED)
+    database.execute(_CHANGES)
     with database.cursor() as reader:
         load(database, "holdings", _HOLDINGS, _holdings(reader))
     database.execute("""
@@ -110,7 +135,7 @@ def settle(database: DuckDBPyConnection, events: str) -> None:
 
 def _holdings(reader: DuckDBPyConnection) -> Iterator[pa.RecordBatch]:
     changes: dict[str, list[tuple[int, str, str]]] = {}
-    for destination, *change in reader.execute(_SUBSCRIPTION_EVENTS).fetchall():
+    for destination, *change in reader.execute("from changes order by place").fetchall():
         changes.setdefault(destination, []).append(tuple(change))
     reader.execute(_TOPIC_EVENTS)
     rows = itertools.chain.from_iterable(iter(lambda: reader.fetchmany(_CHUNK_ROWS), []))

@@ -43,9 +43,15 @@ BATCHES = Histogram(
 
 REPLAY_EVENTS = Gauge("mqtwin_replay_lag_events", "Events in Delta and not on the standby", _SITE)
 REPLAY_SECONDS = Gauge("mqtwin_replay_lag_seconds", "The age of the oldest of them", _SITE)
+STANDBY_SECONDS = Gauge(
+    "mqtwin_standby_lag_seconds", "The age of the oldest event in Kafka and not on it", _SITE
+)
 _REPLAYED = Counter("mqtwin_replayed_events", "Events sent to a standby", [*_SITE, "destination"])
 
-MAINTAINED = Gauge("mqtwin_maintained_timestamp_seconds", "When maintenance last ended", _GROUP)
+MAINTAINED = Gauge("mqtwin_maintained_timestamp_seconds", "When it last succeeded", _GROUP)
+RESEED_DEADLINE = Gauge(
+    "mqtwin_reseed_deadline_timestamp_seconds", "When trimming stops waiting for a site", _SITE
+)
 FILES = Gauge("mqtwin_table_files", "The Delta table's files after it", _GROUP)
 AUDIT_FAILURES = Gauge("mqtwin_audit_failures", "Expectations that the last audit failed", _GROUP)
 

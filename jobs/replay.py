@@ -23,6 +23,7 @@ from mqtwin.jobs.logs import log
 from mqtwin.jobs.segments import Part, Planner
 from mqtwin.jobs.site_metrics import show_safety
 from mqtwin.jobs.succession import Succession
+from mqtwin.jobs.whole_lag import WholeLag
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role
 from mqtwin.schemas.errors import IntegrityError
@@ -34,7 +35,7 @@ _QUIET_POLL_SECONDS = 0.25
 _QUIET_SECONDS = 3.0
 _LOOK_SECONDS = 0.5
 _REOPEN_SECONDS = 10.0
-_GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS
+_GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS, metrics.STANDBY_SECONDS
 
 
 def send(
@@ -68,16 +69,22 @@ def replay_site(run: Run, group: str, name: str, successions: Mapping[str, Succe
         Site(run.settings, group, name, job="replay") as site,
         contextlib.closing(Planner()) as planner,
         Heartbeats(run.settings, group, name) as heartbeats,
+        WholeLag(run.settings, group) as lag,
     ):
         try:
-            _follow(run, site, planner, heartbeats, successions[group])
+            _follow(run, site, planner, heartbeats, lag, successions[group])
         finally:
             show_safety(group, name, None)
             metrics.forget(group, name, *_GAUGES)
 
 
 def _follow(
-    run: Run, site: Site, planner: Planner, heartbeats: Heartbeats, succession: Succession
+    run: Run,
+    site: Site,
+    planner: Planner,
+    heartbeats: Heartbeats,
+    lag: WholeLag,
+    succession: Succession,
 ) -> None:
     table = EventTable(run.settings, site.group)
     lookout = Lookout(Folder(run.settings, site.group), site.name)
@@ -89,7 +96,8 @@ def _follow(
             state, looked_at = site.state(log_mark), time.monotonic()
             show_safety(site.group, site.name, state)
             succession.check(site, state, table)
-            lookout.saw(state.role, state.position)
+            if not (state.broken and state.has_outbox):  # whose position no longer follows its work
+                lookout.saw(state.role, state.position)
             if state.role != Role.STANDBY:
                 applied = None
                 metrics.forget(site.group, site.name, *_GAUGES)
@@ -103,8 +111,9 @@ def _follow(
         # The standby times how long this has stood, which a failover need not wait again.
         log_mark = Bookmark(ledger.topic_id, ledger.epoch.renewed_offset)
         leg = next_leg(ledger, site.name, applied)
-        _measure(site, table, leg)
+        lag.note(ledger, _measure(site, table, leg, lag))
         if leg is not None:
+            table.make_durable()
             parts = takewhile(lambda _: not run.stopping.is_set(), planner.parts(table, leg))
             applied = send(site, applied, leg, parts, partial(_count, site))
             if applied is not None:
@@ -123,11 +132,14 @@ def _follow(
             run.stopping.wait(_QUIET_POLL_SECONDS if is_quiet else _POLL_SECONDS)
 
 
-def _measure(site: Site, table: EventTable, leg: Leg | None) -> None:
-    events, seconds = (gauge.labels(site.group, site.name) for gauge in _GAUGES)
+def _measure(site: Site, table: EventTable, leg: Leg | None, lag: WholeLag) -> int | None:
+    """Returns the time of the oldest event that Delta has for the standby."""
+    events, seconds, whole = (gauge.labels(site.group, site.name) for gauge in _GAUGES)
+    whole.set_function(lag.seconds)
     events.set(leg.until - leg.after if leg else 0)
     oldest = table.time_of(Position(leg.epoch, leg.after + 1)) if leg else None
     seconds.set_function(lambda: records.age_of(oldest) if oldest else 0)
+    return oldest
 
 
 def _count(site: Site, part: Part) -> None:

@@ -1,10 +1,12 @@
 """Retention: what may go from the log and from the history.
 
-Nothing goes that a site in the settings may need; one that does not answer counts as last seen.
+What a site in the settings may need stays for `maintain.wait_for_site`; one that does not answer
+counts as last seen.
 The log goes only below a ledger that Delta holds. The history keeps what is pending at its floor.
 The floor is raised first, and the rows go in one commit, so a crash changes no answer.
 """
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,7 +23,7 @@ from mqtwin.connectors.table_files import TableFiles
 from mqtwin.jobs import lifetimes
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import Role
-from mqtwin.schemas.errors import UnavailableError
+from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import PLACE, Position
 from mqtwin.schemas.roles import inherited
@@ -29,38 +31,73 @@ from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
 
 _HISTORY = tables.VIEWS["history"]
-_PROGRESS = ("batch", "applied")
+_LOOK_SECONDS = 5.0
 
 
-def needs(settings: Settings, group: str, ledger: Ledger) -> tuple[Position, Position]:
+@dataclass(frozen=True)
+class Needs:
+    in_log: Position
+    in_history: Position
+    holds: dict[str, int]
+    """Each site that holds trimming back, and the time at which it no longer will."""
+
+
+def is_due(settings: Settings, table: EventTable) -> bool:
+    """False while nothing is old enough to be trimmed, or to be told of."""
+    old = f"{tables.VIEWS['batches']} and time <= {_ago(_notice_seconds(settings))}"
+    return table.first(f"select batch from events where {old}") is not None
+
+
+def needs(settings: Settings, table: EventTable) -> Needs:
     """From where a standby needs the log; and a standby or an old primary the history."""
-    in_log, in_history = [ledger.cut], []
-    for name in settings.groups[group].sites:
-        role, position = _whereabouts(settings, group, name)
+    ledger, wait = table.refresh().ledger, settings.maintain.wait_for_site
+    in_log, in_history, holds = [ledger.cut], [ledger.cut], {}
+    for name in settings.groups[table.group].sites:
+        role, position = _whereabouts(settings, table.group, name)
         kept = inherited(ledger, name, position.epoch)
         if role == Role.STANDBY:
             in_log.append(position)
         elif kept is not None and position.epoch < ledger.epoch.number:
-            in_history.append(Position(position.epoch, kept))  # `rejoin` reads from there
-    return min(in_log), min(*in_log, *in_history, ledger.cut)
+            position = Position(position.epoch, kept)  # `rejoin` reads from there
+        else:
+            continue
+        in_history.append(position)
+        lacked = table.first(
+            f"select min(time) as time from events where {_HISTORY} and {tables.after(position)}"
+        )
+        since = lacked and lacked["time"]
+        if since and position >= table.floor.position and since <= _ago(_notice_seconds(settings)):
+            holds[name] = since + round(max(wait, settings.maintain.keep_history) * 1000)
+    expired = (lifetimes.last_commit(table, f"time <= {_ago(wait)}") or Moment()).position
+    expired = min(expired, ledger.cut)
+    return Needs(max(min(in_log), expired), max(min(in_history), expired), holds)
+
+
+def _notice_seconds(settings: Settings) -> float:
+    wanted = settings.maintain
+    return min(wanted.keep_log, wanted.keep_history, wanted.wait_for_site / 2)
+
+
+def _ago(seconds: float) -> int:
+    return records.now_ms() - round(seconds * 1000)
 
 
 def _whereabouts(settings: Settings, group: str, name: str) -> tuple[Role, Position]:
-    """Raises UnavailableError for a site that neither answers nor has been seen in a role."""
+    """A site that neither answers nor has been seen in a role may be a standby that lacks all."""
     try:
-        with Site(settings, group, name) as site:
+        with Site(settings, group, name, _LOOK_SECONDS) as site:
             state = site.state()
-    except UnavailableError:
+    except MqtwinError:
         seen = last_sighting(Folder(settings, group), name)
         if seen is None or seen.role == Role.UNASSIGNED:
-            raise
+            return Role.STANDBY, Position(0, 0)
         return seen.role, seen.position
     return state.role, state.position
 
 
 def trim_log(settings: Settings, table: EventTable, applied: Position) -> int:
     """Returns the number of records deleted."""
-    before = records.now_ms() - round(settings.maintain.keep_log * 1000)
+    before = _ago(settings.maintain.keep_log)
     owed = table.first(
         f"select min(batch) as batch from events where {_HISTORY} and {tables.after(applied)}"
     )
@@ -72,6 +109,7 @@ def trim_log(settings: Settings, table: EventTable, applied: Position) -> int:
     if row is None:
         return 0
     ledger = Ledger.from_json(row["note"])
+    table.make_durable()
     # Capture may still need the seal of an epoch that has no frame, to finish a reseed.
     if ledger.fault or not ledger.epoch.head:
         return 0
@@ -87,7 +125,7 @@ def trim_history(
     settings: Settings, table: EventTable, files: TableFiles, applied: Position
 ) -> int:
     """Returns the number of events deleted."""
-    before = records.now_ms() - round(settings.maintain.keep_history * 1000)
+    before = _ago(settings.maintain.keep_history)
     ledger = table.refresh().ledger
     found = lifetimes.last_commit(table, f"time <= {before} and {tables.up_to(applied)}")
     floor = max(found or Moment(), table.floor)
@@ -108,16 +146,13 @@ def trim_history(
         ((count, last_batch),) = database.execute(
             "select count(*), max(batch) from doomed"
         ).fetchall()
+        first_kept = _first_batch_to_keep(table, floor, before)
         old, new = [], []
         for file in files.live():
-            if file.first_batch > (last_batch or -1):
+            if file.first_batch > max(last_batch or -1, first_kept):
                 break
             if file.fate == "aside":
-                keep = (
-                    partial(_without_progress, last_batch)
-                    if file.first_batch < last_batch
-                    else None
-                )
+                keep = partial(_from_batch, first_kept) if file.first_batch < first_kept else None
             else:
                 found_rows: Any = database.sql(
                     "select place from doomed where fate = ? and batch between ? and ?",
@@ -137,6 +172,14 @@ def _without(places: pa.Array, rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows.filter(pc.invert(pc.is_in(places_of(rows), places)))
 
 
-def _without_progress(before_batch: int, rows: pa.RecordBatch) -> pa.RecordBatch:
-    is_progress = pc.is_in(rows["kind"], pa.array(_PROGRESS))
-    return rows.filter(pc.invert(pc.and_(is_progress, pc.less(rows["batch"], before_batch))))
+def _first_batch_to_keep(table: EventTable, floor: Moment, before: int) -> int:
+    """Of the rows that are no events. An idle group has them too, from its heartbeats."""
+    row = table.first(
+        f"select max(batch) as batch from events where {tables.VIEWS['batches']} "
+        f"and time <= {before} and {tables.up_to(floor.position)}"
+    )
+    return int((row and row["batch"]) or 0)
+
+
+def _from_batch(first: int, rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows.filter(pc.greater_equal(rows["batch"], first))

@@ -4,17 +4,17 @@ import itertools
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 
 from mqtwin.broker_checks import check_brokers
 from mqtwin.connectors.broker import Site
-from mqtwin.connectors.kafka import Log
 from mqtwin.findings import Finding, Level
 from mqtwin.jobs.impatient import ImpatientTable
+from mqtwin.link_checks import check_certificates, check_topic
 from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.settings import GroupSettings, Settings
-from mqtwin.schemas.topic import extra_partitions, weaknesses
 from mqtwin.schemas.versions import ActiveMq, is_tested
 from mqtwin.survey import LOOK_SECONDS, STORAGE_SECONDS
 from mqtwin.wait import wait
@@ -24,11 +24,14 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     scope = settings.groups[group].scope
     states: dict[str, SiteState] = {}
     facts: dict[str, Facts] = {}
+    served: dict[str, datetime] = {}
     for name in settings.groups[group].sites:
         try:
             with Site(settings, group, name, LOOK_SECONDS) as site:
                 # In this order: for its facts, a standby tries the group's policies.
                 facts[name], states[name] = site.facts(scope), (state := site.state())
+                if site.certificate_expiry is not None:
+                    served[name] = site.certificate_expiry
         except MqtwinError as error:
             yield Finding(Level.FAILED, f"site {name}", str(error))
         else:
@@ -43,8 +46,9 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     yield from _peer_links(settings, group, states)
     yield _lease(settings.groups[group])
     primary = next((name for name, state in states.items() if state.role == Role.PRIMARY), None)
-    links = [*_topic(settings, group, is_enabled=primary is not None), _storage(settings, group)]
+    links = [*check_topic(settings, group, primary is not None), _storage(settings, group)]
     yield from links
+    yield from check_certificates(settings, group, served)
     reference = primary or next(iter(facts), None)
     if reference is not None:
         yield from _terms(settings.groups[group], states[reference])
@@ -98,23 +102,6 @@ def _lease(wanted: GroupSettings) -> Finding:
         f"{describe_seconds(wanted.lease)}. If one region holds both Kafka and a standby, losing "
         "it stops the primary until `mqtwin open --alone`, so run Kafka in a third place",
     )
-
-
-def _topic(settings: Settings, group: str, is_enabled: bool) -> list[Finding]:
-    with Log(settings, group, LOOK_SECONDS) as kafka:
-        subject = f"topic {kafka.topic}"
-        try:
-            if not is_enabled and not kafka.exists():
-                return [Finding(Level.WARNING, subject, "absent; `mqtwin enable` makes it")]
-            kafka.extent()
-            found = weaknesses(*kafka.configuration())
-        except MqtwinError as error:
-            return [Finding(Level.FAILED, subject, str(error))]
-    level = Level.WARNING if settings.sandbox else Level.FAILED
-    weak = [Finding(level, subject, f"it can lose what it confirmed: {each}") for each in found]
-    if warning := extra_partitions(kafka.topic, kafka.partitions):
-        weak.append(Finding(Level.WARNING, subject, warning))
-    return weak or [Finding(Level.OK, subject, "keeps what it confirms")]
 
 
 def _storage(settings: Settings, group: str) -> Finding:

@@ -26,7 +26,8 @@ def _verbs(*functions: Callable[..., None]) -> typer.Typer:
 
 
 app = _verbs(
-    *(local.demo, starting.init, starting.plugin, looking.check, roles.enable, local.run),
+    *(local.demo, starting.init, starting.plugin, starting.preflight),
+    *(looking.check, roles.enable, local.run),
     *(looking.status, looking.wait, looking.verify, roles.reseed, roles.disable),
     *(promoting.switchover, promoting.failover, roles.rejoin, promoting.drill),
     *(roles.open_, roles.reconfigure, roles.purge_outbox),

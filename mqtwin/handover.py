@@ -11,7 +11,7 @@ from mqtwin.jobs.catch_up import BeyondTheLogError, catch_up
 from mqtwin.jobs.impatient import ImpatientTable
 from mqtwin.jobs.logs import log
 from mqtwin.jobs.shipment import Shipment
-from mqtwin.schemas import rivals, roles
+from mqtwin.schemas import records, rivals, roles
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError, RefusedError, SettingsError, UnavailableError
@@ -89,6 +89,7 @@ class Handover:
                 if name == intent.to:
                     raise
                 seen.count_as_silent(name, error)
+        self._arrivals: list[tuple[Position, int]] = []
         self.taken: list[Step] = []
         self.last_states = dict(seen.sites)
         """Each site while it last had an outbox."""
@@ -108,6 +109,10 @@ class Handover:
             if step.site in self._sites:
                 self._try(step)
             self._look()
+        if self._arrivals:  # as replay would tell, for the lag in the history
+            with contextlib.suppress(MqtwinError):
+                told = records.heartbeat(self._seen.group, self._intent.to, self._arrivals)
+                self._kafka.append([told])
         return self._view
 
     def _try(self, step: Step) -> None:
@@ -216,13 +221,15 @@ class Handover:
         table = self._seen.table if self._seen.stored is not None else None
         site, ledger = self._sites[self._intent.to], self._view.ledger
         try:
-            return catch_up(site, self._kafka, table, ledger)
+            reached = catch_up(site, self._kafka, table, ledger)
         except BeyondTheLogError:
             log.warning(
                 "Kafka no longer has all that site %s needs; waiting for storage", site.name
             )
             table = ImpatientTable(self._settings, site.group, _LAST_RESORT_SECONDS)
-            return catch_up(site, self._kafka, table, ledger)
+            reached = catch_up(site, self._kafka, table, ledger)
+        self._arrivals.append((reached, records.now_ms()))
+        return reached
 
     def _seal(self, to: str, state: SiteState) -> None:
         view, ledger = self._view, self._view.ledger
@@ -240,4 +247,9 @@ class Handover:
         rules = strongest(in_force, wanted.rules)
         terms = Terms(wanted.lease_ms, roles.next_members(view, to), rules)
         log.info("sealing epoch %d at %s", ended, ledger.cut)
-        self._kafka.seal(ledger, ended, to, terms, seeded=seeded, scope=state.scope, cut=cut)
+        drained = bool(
+            old and old.role == Role.FENCED and old.position == ledger.cut and not old.broken
+        )
+        self._kafka.seal(
+            ledger, ended, to, terms, seeded=seeded, scope=state.scope, cut=cut, drained=drained
+        )

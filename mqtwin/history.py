@@ -13,6 +13,8 @@ import pandas as pd
 from mqtwin.connectors.delta import EventTable, arrow_schema
 from mqtwin.connectors.scratch import load, scratch_database
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.jobs.arrivals import load_arrivals
+from mqtwin.jobs.blanks import refuse_losses, whole_since
 from mqtwin.past import state_at
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL
@@ -29,13 +31,9 @@ _DESCRIBED = ("time", "message_id", "correlation_id", "priority", "expiry", "siz
 
 _PROGRESS = f"""
     with timed as (
-        select destination, {PLACE} as place, e.time as committed, log_time as logged,
+        select destination, epoch, {PLACE} as place, e.time as committed, log_time as logged,
             b.time as stored
         from events e join (select batch, time from notes where kind = 'batch') b using (batch)
-    ),
-    applied as (
-        select note as site, {PLACE} as place, min(time) as time from notes
-        where kind = 'applied' group by all
     ),
     delays as (
         select committed, destination, 'capture' as stage, null as site, logged - committed as delay
@@ -45,6 +43,7 @@ _PROGRESS = f"""
         union all
         select committed, destination, 'replay', standbys.site, applied.time - stored
         from timed cross join (select distinct site from applied) standbys
+        anti join leaders on leaders.epoch = timed.epoch and leaders.site = standbys.site
         asof join applied on applied.site = standbys.site and timed.place <= applied.place
     )
     select committed // $step * $step as time, stage, site, destination, count(*) as events,
@@ -59,12 +58,14 @@ class History:
         """`config` is a settings file or a sandbox's folder; by default, as for the commands."""
         is_folder = config is not None and Path(config).is_dir()
         settings = load_settings(Path(config or "", "mqtwin.yaml") if is_folder else config)
+        self._settings = settings
         self.group = settings.choose_group(group)
         self._table = EventTable(settings, self.group).existing()
 
-    def progress(self, since: Time = "1h ago", every: str = "10s") -> pd.DataFrame:
+    def progress(self, since: Time | None = None, every: str = "10s") -> pd.DataFrame:
         """How long events spent in each stage, by the interval in which they were committed."""
         step, start = _step(every), self._start(since)
+        ledger = self._table.refresh().ledger
         events = ("batch", "epoch", "sequence", "destination", "time", "log_time")
         notes = ("kind", "batch", "epoch", "sequence", "time", "note")
         wanted = f"fate = 'aside' and kind in ('batch', 'applied') and time >= {start:d}"
@@ -78,9 +79,10 @@ class History:
             load(
                 database, "notes", schema, (b.cast(schema) for b in self._table.scan(slim, wanted))
             )
+            load_arrivals(database, ledger)
             return _timed(database.execute(_PROGRESS, {"step": step}).df(), "time")
 
-    def savings(self, since: Time = "1h ago", every: str = "10s") -> pd.DataFrame:
+    def savings(self, since: Time | None = None, every: str = "10s") -> pd.DataFrame:
         """The events and bytes of each interval and destination, and how many Spark dropped."""
         step, start = _step(every), self._start(since)
         size = "case when piece = 0 then size else 0 end"
@@ -94,7 +96,7 @@ class History:
 
     def depths(self, at: Time | None = None) -> pd.DataFrame:
         """The number of messages that waited in each queue and subscription."""
-        with state_at(self._table, _optional(at)) as (_, database):
+        with state_at(self._settings, self._table, _optional(at)) as (_, database):
             return database.execute(f"""
                 select destination, subscription, count(*) as messages
                 from living left join holdings using (born)
@@ -103,7 +105,10 @@ class History:
 
     def pending(self, destination: str, at: Time | None = None) -> pd.DataFrame:
         """The messages that waited in a destination, oldest first; in a topic, for each holder."""
-        with state_at(self._table, _optional(at), destination) as (moment, database):
+        with state_at(self._settings, self._table, _optional(at), destination) as (
+            moment,
+            database,
+        ):
             names = ("epoch", "sequence", *_DESCRIBED)
             ((name, first),) = database.execute(
                 "select any_value(destination), min(born) from living"
@@ -129,7 +134,7 @@ class History:
         frame = pd.DataFrame(map(asdict, trace(self._table.existing(), identifier)))
         return frame.assign(time=pd.to_datetime(frame["time"], utc=True))
 
-    def events(self, since: Time = "1h ago", limit: int = 1000) -> pd.DataFrame:
+    def events(self, since: Time | None = None, limit: int = 1000) -> pd.DataFrame:
         """The newest events, without their bodies, in order."""
         names = ["epoch", "sequence", "kind", "destination", "subscription", "fate", *_DESCRIBED]
         frame = self._frame(
@@ -149,8 +154,13 @@ class History:
         )
         return _timed(frame, "time")
 
-    def _start(self, since: Time) -> int:
-        return max(_time(since), self._table.existing().floor.time)
+    def _start(self, since: Time | None) -> int:
+        """By default an hour ago, or the end of the last time for which events are missing."""
+        start = max(_time(since or "1h ago"), self._table.existing().floor.time)
+        if since is None:
+            return whole_since(self._table, start)
+        refuse_losses(self._table, start)
+        return start
 
     def _frame(self, sql: str, names: list[str]) -> pd.DataFrame:
         rows = [

@@ -8,9 +8,12 @@ from duckdb import DuckDBPyConnection
 from mqtwin.connectors.delta import EventTable
 from mqtwin.connectors.scratch import scratch_database
 from mqtwin.jobs import lifetimes
+from mqtwin.jobs.blanks import refuse_unless_known
 from mqtwin.schemas import tables
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import CannotTellError, SettingsError
+from mqtwin.schemas.records import now_ms
+from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
 
 
@@ -22,9 +25,14 @@ def qualified(destination: str) -> str:
 
 @contextlib.contextmanager
 def state_at(
-    table: EventTable, time_ms: int | None, destination: str | None = None
+    settings: Settings, table: EventTable, time_ms: int | None, destination: str | None = None
 ) -> Iterator[tuple[Moment, DuckDBPyConnection]]:
     """The last commit up to a time, and a database with its `living` and `holdings`."""
+    if time_ms is not None and time_ms > now_ms():
+        raise SettingsError(f"{describe_time(time_ms)} is still to come; choose a past time")
+    table.refresh()
+    if time_ms is None or time_ms >= table.floor.time:
+        refuse_unless_known(settings, table, time_ms)
     ledger, floor = table.refresh().ledger, table.floor
     if time_ms is not None and time_ms < floor.time:
         raise SettingsError(

@@ -21,13 +21,11 @@ from mqtwin.schemas.control import INTERNAL, Role
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import CannotTellError, IntegrityError, RefusedError, SettingsError
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.records import now_ms
 from mqtwin.schemas.settings import Settings, nearest
 from mqtwin.survey import survey
 
 _REQUEST_BYTES = 4 << 20
 _PAGE_MESSAGES = 2000
-_CATCH_UP_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def restore(
     resume: bool = False,
 ) -> Restored:
     source, target = qualified(destination), qualified(into)
-    _check_request(source, target, time_ms, subscription)
+    _check_request(source, target, subscription)
     table, seen = EventTable(settings, group).existing(), survey(settings, group)
     name = seen.primary or ""
     if name in seen.silent:
@@ -58,13 +56,12 @@ def restore(
     if name not in seen.sites or seen.sites[name].role != Role.PRIMARY:
         raise RefusedError(f"group {group} has no primary to restore to; see `mqtwin status`")
     with Site(settings, group, name) as site:
-        state, depths = site.census()
+        _, depths = site.census()
         if depths.get(target) and not resume:
             raise RefusedError(
                 f"{target} holds messages; name a new queue, or add --resume to finish a restore"
             )
-        _await_history(table, state.position, time_ms)
-        with state_at(table, time_ms, source) as (moment, database):
+        with state_at(settings, table, time_ms, source) as (moment, database):
             if not database.execute("from chosen limit 1").fetchall():
                 raise SettingsError(f"the history has no {source} at that time; check its name")
             _check_subscription(database, subscription)
@@ -75,9 +72,7 @@ def restore(
     return Restored(count, target, str(moment.position), describe_time(moment.time))
 
 
-def _check_request(source: str, target: str, time_ms: int, subscription: str | None) -> None:
-    if time_ms > now_ms():
-        raise SettingsError(f"{describe_time(time_ms)} is still to come; choose a past time")
+def _check_request(source: str, target: str, subscription: str | None) -> None:
     if target.startswith("topic://") or target in (source, "queue://"):
         raise SettingsError("--into must name another queue")
     if source.startswith(INTERNAL) or target.startswith(INTERNAL):
@@ -93,16 +88,6 @@ def _check_subscription(database: DuckDBPyConnection, subscription: str | None) 
         raise SettingsError(
             f"the topic had no subscription {subscription!r}; {nearest(subscription, known)}"
         )
-
-
-def _await_history(table: EventTable, committed: Position, time_ms: int) -> None:
-    """Until Delta has all that the primary had committed by that time."""
-    later = f"select time from events where {tables.VIEWS['history']} and time > {time_ms:d}"
-    table.await_ledger(
-        lambda now: now.cut >= committed or table.first(later) is not None,
-        _CATCH_UP_SECONDS,
-        "Delta does not reach that time yet; `mqtwin status` shows why",
-    )
 
 
 def _messages(

@@ -2,8 +2,10 @@
 
 kafka:
   # Kafka belongs in a third place, apart from the primary's region and from the standby's.
-  bootstrap: kafka-1.example.com:9092,kafka-2.example.com:9092
-  # tls: {ca_file: ca.pem}
+  bootstrap: kafka-1.example.com:9093,kafka-2.example.com:9093
+  # `true` trusts the system's authorities. Write {ca_file: kafka-ca.pem} for your own, or `false`
+  # for plain text.
+  tls: true
   # sasl: {user: mqtwin, password_file: kafka.password}
 
 # The folder, or s3:// URL, of the Delta tables. Compact and replay must both see it.
@@ -19,10 +21,11 @@ groups:
       east:
         endpoints: [broker.east.example.com:61620]
         password_file: east.password
-        # tls: {ca_file: ca.pem, cert_file: mqtwin.pem, key_file: mqtwin.key}
+        tls: {ca_file: tls/ca.pem, cert_file: tls/mqtwin.pem, key_file: tls/mqtwin.key}
       west:
         endpoints: [broker.west.example.com:61620]
         password_file: west.password
+        tls: {ca_file: tls/ca.pem, cert_file: tls/mqtwin.pem, key_file: tls/mqtwin.key}
     # With no `include`, every destination is replicated. `exclude` wins.
     # include: ["orders.>", "queue://ActiveMQ.DLQ"]
     # exclude: ["orders.*.scratch"]
@@ -37,6 +40,5 @@ compact:
   trigger: 500ms
 
 maintain:
-  # Without this, schedule `mqtwin maintain`, or Kafka and the history grow for ever.
-  trim_in_compact: true
+  # How long a consumed message stays in the history.
   keep_history: 7d

@@ -3,6 +3,7 @@
 import itertools
 
 from mqtwin import gaps, role_checks
+from mqtwin.connectors.upkeep import Upkeep, describe_hold
 from mqtwin.gaps import Gap
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds, describe_time
@@ -12,7 +13,7 @@ from mqtwin.schemas.errors import (
     SettingsError,
     UnavailableError,
 )
-from mqtwin.schemas.records import age_of
+from mqtwin.schemas.records import age_of, now_ms
 from mqtwin.schemas.rivals import View
 from mqtwin.schemas.roles import Intent, check_promotable, check_rivals, known_loss
 from mqtwin.schemas.settings import Settings
@@ -66,6 +67,7 @@ def status(
         report.note(Health.BEHIND, f"the group has no standby; run `mqtwin {mend}`")
         report.verdict = Verdict.HALTED
     _note_counts(report)
+    _check_upkeep(settings, seen.upkeep, report)
     if warning := extra_partitions(settings.groups[group].topic, seen.partitions):
         report.note(Health.HEALTHY, warning)
     bound = settings.objective if max_lag_seconds is None else max_lag_seconds
@@ -243,6 +245,21 @@ def _note_counts(report: GroupStatus) -> None:
     if report.mixed_commits:
         mixed = f"{report.mixed_commits} transactions also touched excluded destinations"
         report.note(Health.HEALTHY, f"{mixed}; a standby has only part of each")
+
+
+def _check_upkeep(settings: Settings, upkeep: Upkeep, report: GroupStatus) -> None:
+    """A failure of maintenance counts once it has lasted, and a site's hold when half is gone."""
+    wanted = settings.maintain
+    if upkeep.damage:
+        report.note(Health.BEHIND, upkeep.damage)
+    elif upkeep.trouble and upkeep.time - upkeep.troubled_since >= wanted.every * 1000:
+        since = describe_time(upkeep.troubled_since)
+        report.note(Health.BEHIND, f"maintenance has failed since {since}: {upkeep.trouble}")
+    for name, deadline in upkeep.holds.items():
+        site = report.sites.get(name)
+        if site is not None and not (site.lag and site.lag.events == 0):
+            is_near = deadline - now_ms() < wanted.wait_for_site * 1000 / 2
+            report.note(Health.BEHIND if is_near else Health.HEALTHY, describe_hold(name, deadline))
 
 
 def _check_jobs(seen: Survey, report: GroupStatus, max_seconds: float) -> None:

@@ -1,7 +1,9 @@
 """The spark-submit command that runs a job. It holds no secret: the job reads the settings."""
 
 import hashlib
+import itertools
 import os
+import re
 import sys
 import tempfile
 import zipfile
@@ -51,16 +53,19 @@ def submission(
 ) -> Submission:
     """For client mode on this machine. A properties file comes before `compact.spark`."""
     settings = load_settings(config)
-    given = set() if properties_file is None else _keys_of(properties_file)
+    given = {} if properties_file is None else _read(properties_file)
     conf, jars = {"spark.pyspark.driver.python": sys.executable}, []
     if job == "compact":
         conf |= {**REQUIRED, **properties(settings)}
-        jars = find_jars(*jar_sets(settings))
+        jars = [jar.as_uri() for jar in find_jars(*itertools.chain(*jar_sets(settings).values()))]
+        # Given --jars, spark-submit would ignore these, such as a login module's.
+        own = conf.pop("spark.jars", "")
+        jars += filter(None, [given.get("spark.jars", own)])
     home = os.environ.get("SPARK_HOME") or str(files("pyspark"))
     return Submission(
         spark_binary=str(Path(home, "bin", "spark-submit")),
         name=f"mqtwin-{job}",
-        jars=",".join(jar.as_uri() for jar in jars) or None,
+        jars=",".join(jars) or None,
         py_files=_code().as_uri(),
         properties_file=str(properties_file.absolute()) if properties_file else None,
         conf={key: v for key, v in conf.items() if key not in given and not is_secret(key, v)},
@@ -69,12 +74,13 @@ def submission(
     )
 
 
-def _keys_of(path: Path) -> set[str]:
+def _read(path: Path) -> dict[str, str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as unreadable:
         raise SettingsError(f"--properties-file cannot be read: {unreadable}") from None
-    return {line.replace("=", " ").split()[0] for line in lines if line.strip("= \t")}
+    pairs = (re.match(r"\s*([^\s=]+)[\s=]*(.*)", line) for line in lines)
+    return {pair[1]: pair[2].strip() for pair in pairs if pair}
 
 
 def _code() -> Path:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.storage import Folder
+from mqtwin.connectors.upkeep import Upkeep, last_upkeep
 from mqtwin.connectors.writers import Beat, last_beat
 from mqtwin.jobs.background import in_background, within
 from mqtwin.schemas import records
@@ -59,6 +60,7 @@ class Survey:
     unread: int = 0
     """Records that a glance had no time for, and took on trust."""
     beat: Beat | None = None
+    upkeep: Upkeep = field(default_factory=Upkeep)
     partitions: int = 1
     ended_at: float = 0
     """By the monotonic clock."""
@@ -147,7 +149,7 @@ def survey(
             table = ImpatientTable(settings, group, storage_seconds)
         is_brief = glance_seconds is not None and folder.local is None
         opening = in_background(
-            lambda: _open(table, folder, patience if is_brief else storage_seconds)
+            lambda: _open(seen, table, folder, patience if is_brief else storage_seconds)
         )
         _record(seen, asking.result())
         seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
@@ -168,9 +170,9 @@ def survey(
     return seen
 
 
-def _open(table: "EventTable", folder: Folder, seconds: float | None) -> Beat | None:
+def _open(seen: Survey, table: "EventTable", folder: Folder, seconds: float | None) -> Beat | None:
     def read() -> Beat | None:
-        beat = last_beat(folder)
+        beat, seen.upkeep = last_beat(folder), last_upkeep(folder)
         table.refresh()
         return beat
 

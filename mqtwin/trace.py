@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from mqtwin.connectors.delta import EventTable
+from mqtwin.jobs.blanks import blanks
 from mqtwin.schemas import tables
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import MqtwinError, SettingsError
 from mqtwin.schemas.positions import Position
 
 MAX_MESSAGES = 1000
+UNKNOWN = "unknown"
+"""The event of a message that was pending where the history is not whole."""
 _SEARCHED_CHARS = 1024  # the plugin cuts an id there
 _HISTORY = tables.VIEWS["history"]
 _COLUMNS = (
@@ -35,6 +38,8 @@ def trace(table: EventTable, identifier: str) -> list[Step]:
     """Every event of the messages that have a message or correlation id, in order."""
     if not identifier:
         raise SettingsError("the id is empty; give a message id or a correlation id")
+    ledger = table.refresh().ledger
+    losses = [each for each in blanks(table, ledger, table.floor.time) if each.is_loss]
     wanted = tables.text(identifier[:_SEARCHED_CHARS])
     matches = f'message_id = {wanted} or correlation_id = {wanted} or "key" = {wanted}'
     found = table.query(
@@ -45,6 +50,7 @@ def trace(table: EventTable, identifier: str) -> list[Step]:
     if not keys:
         floor = table.floor
         since = f", which is trimmed up to {describe_time(floor.time)}" if floor.time else ""
+        since += f", and {losses[-1]}" if losses else ""
         raise MqtwinError(
             f"no message has the id or correlation id {identifier[:200]!r} in the history{since}; "
             "check the id, and that `mqtwin status` shows no lag"
@@ -59,6 +65,12 @@ def trace(table: EventTable, identifier: str) -> list[Step]:
         "(kind in ('delete', 'unsubscribe') or (kind = 'subscribe' and retroactive))",
     )
     rows += _rows(table, "fate = 'kept' and kind in ('seed', 'seeded')")
+    for epoch in ledger.epochs:
+        if (ledger.fault if epoch is ledger.epoch else epoch.fault) and (
+            times := [each.after for each in losses if each.after >= epoch.began]
+        ):
+            end = {"epoch": epoch.number, "sequence": epoch.head + 1, "time": times[0]}
+            rows.append({**dict.fromkeys(_COLUMNS), **end, "kind": "gap"})
     return _told(sorted(rows, key=lambda row: (row["epoch"], row["sequence"])))
 
 
@@ -88,8 +100,13 @@ def _told(rows: list[dict[str, Any]]) -> list[Step]:
 
     for row in rows:
         kind, where, name = row["kind"], (row["destination"], row["key"]), row["subscription"]
-        if kind in ("seed", "seeded"):
-            seed_epoch = row["epoch"] if kind == "seed" else None
+        if kind == "seed":
+            seed_epoch = row["epoch"]
+        elif kind in ("seeded", "gap"):
+            seed_epoch = None
+            for where, add in list(held.items()):
+                if kind == "gap" or add["epoch"] < row["epoch"]:  # the seed does not have it
+                    tell({**row, "destination": where[0]}, held.pop(where), UNKNOWN, [])
         elif kind == "add":
             held[where] = {**row, "holders": set(row["holders"])}
             tell(row, row, "in a seed" if row["epoch"] == seed_epoch else "stored", row["holders"])

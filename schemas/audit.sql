@@ -3,7 +3,8 @@
 -- `arrived` has the events that are new to the audit, and `carried` the older rows that were still
 -- needed. `spans` has the sequences (low, high] that each epoch must have gained, and the last
 -- that took `effect`: a failover can tear a commit. `cuts` has the cut
--- and `batches` the time of each new batch, and `applied` each position that a standby reached.
+-- and `batches` the time of each new batch, and `applied` each position that a site reached.
+-- `leaders` has the primary of each epoch.
 
 -- A row for each batch, and one for whatever is missing at the end of an epoch.
 create table events as
@@ -63,7 +64,7 @@ from faults group by all order by epoch, batch;
 -- A row for each batch and place: the age of its oldest event when it was in Delta, or on a standby.
 create table lag as
 with oldest as (
-    select batch, min(time) as committed, min({place}) as place from arrived
+    select batch, epoch, min(time) as committed, min({place}) as place from arrived
     where {place} > {floor} group by all
 )
 select batch, 'Delta' as reached, (time - committed) / 1000 as seconds
@@ -71,4 +72,5 @@ from oldest join batches using (batch)
 union all
 select oldest.batch, standbys.site, (applied.time - committed) / 1000
 from oldest cross join (select distinct site from applied) standbys
+anti join leaders on leaders.epoch = oldest.epoch and leaders.site = standbys.site
 asof join applied on applied.site = standbys.site and oldest.place <= applied.place;

@@ -20,7 +20,9 @@ FORMAT = 2
 MAX_EPOCHS = 64
 MAX_RECENT_FRAMES = 32
 # Each batch stores a ledger, and most of its epochs have these values.
-_LEFT_OUT: list[tuple[str, object]] = [("members", None), ("rules", {}), ("terms_version", 0)]
+_LEFT_OUT: list[tuple[str, object]] = [
+    *(("members", None), ("rules", {}), ("terms_version", 0), ("drained", False))
+]
 
 
 class Verdict(StrEnum):
@@ -60,6 +62,8 @@ class Epoch:
     """0 for the terms of its seal. Only a primary that has begun the epoch states later ones."""
     renewed_offset: int = -1
     """The newest record whose append may have renewed its primary's lease."""
+    drained: bool = False
+    """The primary before it was seen closed, with no commit beyond its cut."""
 
     @classmethod
     def begun_by(cls, seal: Header, offset: int) -> Self:
@@ -69,6 +73,7 @@ class Epoch:
             began=seal.time,
             base=seal.last,
             renewed_offset=offset,
+            drained="drained" in seal.attributes,
         )
         epoch.adopt(Terms.of(seal.attributes))
         return epoch
@@ -107,6 +112,16 @@ class Ledger:
     """A fork or a break. Only the next epoch ends it."""
     rejected: int = 0
     stranded: int = 0
+    last_read: str = ""
+    """The offset and the start of the hash of the furthest record, as `mark_of` gives them."""
+
+    @staticmethod
+    def mark_of(offset: int, record: Header | Unreadable) -> str:
+        return f"{offset}:{record.hash.hex()[:16] if isinstance(record, Header) else ''}"
+
+    @property
+    def last_offset(self) -> int:
+        return int(self.last_read.partition(":")[0] or -1)
 
     @property
     def epoch(self) -> Epoch:
@@ -146,11 +161,11 @@ class Ledger:
             f"{self.head}, as a restored store does"
         )
 
-    def align(self, topic_id: str, low: int, high: int) -> None:
+    def align(self, topic_id: str, low: int, high: int, *, is_rewritten: bool = False) -> None:
         """Move to where the topic can be read from, if it is no longer as it was left."""
-        if self.topic_id not in ("", topic_id) or self.seen > high:
+        if self.topic_id not in ("", topic_id) or self.seen > high or is_rewritten:
             self.lost = "the topic was made again or cut short"
-            self.offset = self.seen = low
+            self.offset, self.seen, self.last_read = low, low, ""
         elif self.offset < low:
             self.lost = f"records {self.offset} to {low - 1} were deleted before they were read"
             self.offset = low
@@ -162,6 +177,7 @@ class Ledger:
     def admit(self, offset: int, record: Header | Unreadable) -> Verdict:
         """Take the next record. The reader goes on from `self.offset`, wherever that is."""
         is_new = offset >= self.seen
+        self.last_read = self.mark_of(offset, record) if is_new else self.last_read
         self.offset = offset + 1
         self.seen = max(self.seen, offset + 1)
         if isinstance(record, Unreadable) or (record.kind != "seal" and record.epoch):

@@ -111,13 +111,14 @@ def seal(
     scope: str = "",
     cut: int = 0,
     terms: Terms = _NO_TERMS,
+    drained: bool = False,
 ) -> bytes:
     """The record that ends an epoch. No two are alike, so each begins a chain of its own.
 
     The successor has the epoch at least up to `cut`. A reader that comes less far has lost records.
     """
     attributes = {"seeded": str(seeded).lower(), "scope": scope, "token": uuid.uuid4().hex}
-    attributes |= terms.fields()
+    attributes |= terms.fields() | ({"drained": "true"} if drained else {})
     header = Header("seal", group, successor, epoch, last=cut, time=now_ms(), attributes=attributes)
     return encode(header)
 

@@ -1,6 +1,7 @@
 """The settings, as a model. docs/settings.md describes each key."""
 
 import difflib
+import ipaddress
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,14 @@ def split_address(text: str) -> tuple[str, int]:
     if match is None or not 0 < int(match[2]) < 65536:
         raise ValueError(f"{text!r} is not an address; write it as HOST:PORT")
     return match[1].strip("[]"), int(match[2])
+
+
+def is_loopback(host: str) -> bool:
+    """By its spelling, as other machines may resolve a name otherwise."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def nearest(wrong: str, known: list[str]) -> str:
@@ -161,17 +170,48 @@ class Login(Section):
     password: SecretStr | None = None
     password_file: Location | None = None
 
+    @property
+    def has_password(self) -> bool:
+        return True
+
     @model_validator(mode="after")
     def _need_one_password(self) -> Self:
-        if (self.password is None) == (self.password_file is None):
+        if self.has_password and (self.password is None) == (self.password_file is None):
             raise ValueError("give either 'password' or 'password_file'")
         return self
 
 
 class SaslSettings(Login):
     mechanism: Annotated[
-        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI"],
+        BeforeValidator(_upper),
     ] = "SCRAM-SHA-512"
+    token_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    token_callback: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    scope: str | None = None
+    keytab: Location | None = None
+    service: str = "kafka"
+
+    @property
+    def has_password(self) -> bool:
+        return self.mechanism != "GSSAPI" and self.token_callback is None
+
+    @model_validator(mode="after")
+    def _need_a_source_of_tokens(self) -> Self:
+        sources = (self.token_url is not None) + (self.token_callback is not None)
+        if sources != (self.mechanism == "OAUTHBEARER"):
+            raise ValueError("OAUTHBEARER, and only that, needs 'token_url' or 'token_callback'")
+        return self
+
+
+def refuse_plain_text(key: str, section: Section, addresses: list[str]) -> None:
+    """Unless all are on loopback, or the section says `tls: false`."""
+    remote = [each for each in addresses if not is_loopback(split_address(each)[0])]
+    if remote and "tls" not in section.model_fields_set:
+        raise SettingsError(
+            f"passwords and messages would cross to {remote[0]} in plain text; "
+            f"set {key}.tls, to false if you want that"
+        )
 
 
 class KafkaSettings(Section):
@@ -179,6 +219,12 @@ class KafkaSettings(Section):
     tls: Tls = None
     sasl: SaslSettings | None = None
     properties: Properties = Field(default={}, repr=False)
+
+    @model_validator(mode="after")
+    def _refuse_functions(self) -> Self:
+        if functions := [key for key in self.properties if key.endswith("_cb")]:
+            raise ValueError(f"{functions[0]} takes no text; for OAuth, use sasl.token_callback")
+        return self
 
 
 class SiteSettings(Login):
@@ -283,7 +329,7 @@ class MaintainSettings(Section):
     keep_history: Seconds = 7 * 86400.0
     keep_log: Seconds = 86400.0
     keep_files: Seconds = 3600.0
-    trim_in_compact: bool = False
+    wait_for_site: Seconds = 7 * 86400.0
 
 
 class S3Settings(Section):

@@ -4,6 +4,7 @@ Each micro-batch is one commit of three partitions. `kept` is what a standby mus
 is what compaction removed, and `aside` holds all that is no event, such as the batch's ledger.
 """
 
+import math
 from importlib.resources import files
 from typing import NamedTuple, Self
 
@@ -39,11 +40,14 @@ COLUMNS = {
     "note": "string",
 }
 PARTITION = "fate"
+FATES = ("kept", "dropped", "aside")
 PROPERTIES = {
     "delta.checkpointInterval": "100",
     "delta.dataSkippingStatsColumns": "batch,epoch,sequence,time,born,died",
     "delta.minWriterVersion": "3",
 }
+
+_MIN_LOG_SECONDS = 60  # a reader may still be on an older entry
 
 VIEWS = {
     "history": "fate in ('kept', 'dropped')",
@@ -70,6 +74,15 @@ class Moment(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.position}@{self.time}"
+
+
+def retention(keep_seconds: float) -> dict[str, str]:
+    """By default, Delta's state holds each removed file for a week, which fills a driver's heap."""
+    seconds = math.ceil(keep_seconds)
+    return {
+        "delta.deletedFileRetentionDuration": f"interval {seconds} seconds",
+        "delta.logRetentionDuration": f"interval {max(seconds, _MIN_LOG_SECONDS)} seconds",
+    }
 
 
 def text(value: str) -> str:

@@ -8,6 +8,8 @@ SAFE_TOPIC = {
     "retention.ms": "-1",
     "unclean.leader.election.enable": "false",
 }
+MANAGED = ("min.insync.replicas", "unclean.leader.election.enable")
+"""Some services fix these, and refuse a topic that sets them."""
 _RECORD_BYTES = 600_000  # a frame that does not compress, in its batch
 
 
@@ -23,14 +25,29 @@ def weaknesses(config: Mapping[str, str], replicas: int) -> list[str]:
     found = [
         f"{name} is {config.get(name)}; set it to {needed}"
         for name, needed in SAFE_TOPIC.items()
-        if config.get(name) != needed
+        if config.get(name, needed) != needed
     ]
-    in_sync = min(int(config["min.insync.replicas"]), replicas)
-    if in_sync < 2:
+    if min(int(config.get("min.insync.replicas", 2)), replicas) < 2:
         found.append(
-            f"min.insync.replicas is {config['min.insync.replicas']} with {replicas} replicas; "
+            f"min.insync.replicas is {config.get('min.insync.replicas')} with {replicas} replicas; "
             "set it to 2, with 3 replicas"
         )
-    if int(config["max.message.bytes"]) < _RECORD_BYTES:
+    if int(config.get("max.message.bytes", _RECORD_BYTES)) < _RECORD_BYTES:
         found.append(f"max.message.bytes is {config['max.message.bytes']}; set it to 1048588")
     return found
+
+
+def stiffness(config: Mapping[str, str], replicas: int) -> str:
+    """Why it takes no record while one node is down; or nothing."""
+    if int(config.get("min.insync.replicas", 0)) >= replicas > 1:
+        return (
+            f"min.insync.replicas is {config['min.insync.replicas']} with {replicas} replicas, so "
+            "one node's restart stops capture and bars a failover; set it to 2, with 3 replicas"
+        )
+    return ""
+
+
+def unreported(config: Mapping[str, str]) -> str:
+    """A warning, or nothing."""
+    names = sorted({*SAFE_TOPIC, *MANAGED, "max.message.bytes"} - config.keys())
+    return f"Kafka does not report {', '.join(names)}; ask its provider" if names else ""

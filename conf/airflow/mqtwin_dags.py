@@ -11,10 +11,10 @@ import subprocess
 from datetime import timedelta
 from typing import Any
 
-from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.sensors.bash import BashSensor
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, BaseOperator
 
 COMMAND = os.environ.get("MQTWIN_COMMAND", "mqtwin")
 MAX_LAG = os.environ.get("MQTWIN_MAX_LAG", "60s")
@@ -26,16 +26,25 @@ def mqtwin(task_id: str, *arguments: str) -> BashOperator:
     return BashOperator(task_id=task_id, bash_command=shlex.join([COMMAND, *arguments]))
 
 
-@task
-def plan_compact() -> list[dict[str, Any]]:
-    """The jars, code and properties, as the worker that submits them has them."""
-    asked = [COMMAND, "submit-line", "compact", "--once", "--json"]
-    return [json.loads(subprocess.run(asked, stdout=subprocess.PIPE, check=True).stdout)]
+class CompactOnce(BaseOperator):
+    """It plans where it submits, as the plan names files that only this worker has."""
+
+    hook: SparkSubmitHook | None = None
+
+    def execute(self, context: Any) -> None:
+        asked = [COMMAND, "submit-line", "compact", "--once", "--json"]
+        plan = json.loads(subprocess.run(asked, stdout=subprocess.PIPE, check=True).stdout)
+        application = plan.pop("application")
+        self.hook = SparkSubmitHook(conn_id="spark_default", **plan)
+        self.hook.submit(application)
+
+    def on_kill(self) -> None:
+        if self.hook is not None:
+            self.hook.on_kill()
 
 
 with DAG("mqtwin_catch_up", schedule=timedelta(minutes=5), **ONE_AT_A_TIME):
-    submit = SparkSubmitOperator.partial(task_id="compact", conn_id="spark_default", retries=1)
-    submit.expand_kwargs(plan_compact()) >> mqtwin("replay", "run", "replay", "--once")
+    CompactOnce(task_id="compact", retries=1) >> mqtwin("replay", "run", "replay", "--once")
 
 with DAG("mqtwin_maintain", schedule="@hourly", **ONE_AT_A_TIME):
     mqtwin("maintain", "maintain")

@@ -78,8 +78,29 @@ groups:
         annotations:
           summary: "Site {{ $labels.site }} is over a minute behind; read the log of replay"
 
+      - alert: MqtwinStandbyLag
+        expr: mqtwin_standby_lag_seconds > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} is over a minute behind Kafka; run `mqtwin status`"
+
+      - alert: MqtwinMaintenanceFails
+        expr: increase(mqtwin_errors_total{stage="maintain"}[30m]) > 10
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.worker }} is not trimmed; run `mqtwin status`"
+
+      - alert: MqtwinReseedNear
+        expr: mqtwin_reseed_deadline_timestamp_seconds - time() < 3 * 86400
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} needs a reseed unless it is back within three days"
+
       - alert: MqtwinErrors
-        expr: rate(mqtwin_errors_total[2m]) > 0
+        expr: rate(mqtwin_errors_total{stage!="maintain"}[2m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

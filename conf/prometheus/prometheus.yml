@@ -5,4 +5,7 @@ scrape_configs:
   - job_name: mqtwin
     scrape_interval: 10s
     static_configs:
-      - targets: ["127.0.0.1:9471", "127.0.0.1:9472", "127.0.0.1:9473"]
+      # Capture, beside each broker.
+      - targets: ["broker.east.example.com:9471", "broker.west.example.com:9471"]
+      # Compact, replay and audit.
+      - targets: ["jobs.example.com:9472", "jobs.example.com:9473", "jobs.example.com:9474"]

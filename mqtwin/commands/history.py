@@ -21,7 +21,7 @@ from mqtwin.commands.options import (
 )
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.schemas.durations import describe_time, parse_time
-from mqtwin.schemas.errors import Exit, SettingsError
+from mqtwin.schemas.errors import CannotTellError, Exit, SettingsError
 from mqtwin.schemas.records import now_ms
 
 
@@ -90,6 +90,7 @@ def trace(
     """Tell a message's life."""
     from mqtwin.connectors.delta import EventTable
     from mqtwin.terminal import cell, printable
+    from mqtwin.trace import UNKNOWN
     from mqtwin.trace import trace as trace_message
 
     if as_json and as_csv:
@@ -107,6 +108,8 @@ def trace(
             holders = f" for {', '.join(step.subscriptions)}" if step.subscriptions else ""
             where = f"{step.destination}{holders}  {step.message_id}"
             print(printable(f"{step.time}  {step.position}  {step.event:8} {where}"))
+    if any(step.event == UNKNOWN for step in steps):
+        raise CannotTellError("the history is not whole where a step is `unknown`; see the brokers")
 
 
 def restore(

@@ -34,7 +34,6 @@ SPARK_PROPERTIES = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.memory": "768m",
     "spark.driver.extraJavaOptions": "-XX:+UseSerialGC",
-    "spark.ui.enabled": "false",
     # These three are right for a local disk only.
     "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
     "spark.delta.logStore.file.impl": "io.delta.storage.LocalLogStore",

@@ -15,6 +15,7 @@ from mqtwin.connectors.broker import Site
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.java import class_path, java_tool, plugin_jar
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.connectors.spark_home import find_spark
 from mqtwin.jobs.lifecycle import RUNNING
 from mqtwin.jobs.logs import log
 from mqtwin.reseed import enable
@@ -63,7 +64,7 @@ class Sandbox:
             )
         java_tool("java")
         java_tool("javac")
-        find_jars("activemq", "jaas", "kafka", "spark")
+        find_jars("activemq", "jaas", "kafka", *find_spark().jar_sets(s3=False)["spark"])
         plugin_jar()
         if not self.layout.exists():
             self.layout.write(shape)

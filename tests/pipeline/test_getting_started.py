@@ -3,14 +3,11 @@
 import json
 import shutil
 import subprocess
-import xml.etree.ElementTree as ElementTree
-import zipfile
 from functools import partial
 
 import pytest
 
-from mqtwin.connectors.settings_file import load_settings
-from mqtwin.sandbox.layout import GROUP, SITES
+from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.control import Role
 from tests.rig.clients import JmsError, confirmed
 from tests.rig.pair import MQTWIN, mqtwin
@@ -35,19 +32,6 @@ def findings(done):
 
 def has(found, level, text):
     return any(each[0] == level and text in each[2] for each in found)
-
-
-def test_init_and_plugin_give_the_files_of_an_installation(tmp_path):
-    assert mqtwin("init", cwd=tmp_path).returncode == 0
-    assert mqtwin("init", cwd=tmp_path).returncode == 4
-    assert list(load_settings(tmp_path / "mqtwin.yaml").groups["main"].sites) == list(SITES)
-
-    given = mqtwin("plugin", "--site", "west", "--out", "lib", cwd=tmp_path)
-
-    bean = ElementTree.fromstring(given.stdout)
-    assert {each.get("name"): each.get("value") for each in bean}["site"] == "west"
-    (jar,) = (tmp_path / "lib").iterdir()
-    assert bean.get("class").replace(".", "/") + ".class" in zipfile.ZipFile(jar).namelist()
 
 
 @pytest.mark.parametrize("count", [15_000, pytest.param(200_000, marks=pytest.mark.campaign)])

@@ -1,5 +1,6 @@
 """The jobs as a data team runs them: on a Spark cluster, on S3, and under Airflow."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -12,12 +13,14 @@ import pytest
 import yaml
 
 from mqtwin.jobs.lifecycle import RUNNING
+from mqtwin.jobs.maintain import maintain_group
 from mqtwin.reseed import reseed
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
+from mqtwin.schemas.errors import UnavailableError
 from tests.rig.clients import confirmed
 from tests.rig.jvm import jvms, live_objects
-from tests.rig.platform import CONF, S3_LOGIN, program, running, s3_server, spark_cluster
+from tests.rig.platform import CONF, S3_LOGIN, LoopDisk, program, running, s3_server, spark_cluster
 from tests.rig.waiting import eventually
 
 pytestmark = [pytest.mark.platform, pytest.mark.timeout(1200)]
@@ -57,14 +60,16 @@ def test_on_a_cluster_it_survives_a_killed_executor_and_a_killed_driver(pair, jm
     assert jms.drain(pair.url(), queue) == sent
 
 
-def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypatch, request):
+def test_on_s3_a_second_process_maintains_beside_compact(
+    pair, jms, queue, tmp_path, monkeypatch, request
+):
     for name, value in S3_LOGIN.items():
         monkeypatch.setenv(name, value)
     nothing = {"keep_history": "0s", "keep_files": "0s"}
 
     def on_s3(text):
         sections = {"storage": "s3://lake/mqtwin", "s3": {"endpoint": endpoint, "region": "local"}}
-        maintain = {"every": "5s", "trim_in_compact": True, **nothing}
+        maintain = {"every": "5s", **nothing}
         values = yaml.safe_load(text) | sections | {"maintain": maintain, "objective": "10m"}
         return yaml.safe_dump(values)
 
@@ -84,8 +89,14 @@ def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypa
             assert list(tmp_path.glob("s3/data/lake/mqtwin/sandbox/checkpoints/*/commits"))
             assert pair.status()[1]["verdict"] == "replicating"
             assert pair.cli("audit").returncode == 0
-            refused = pair.cli("maintain")
-            assert (refused.returncode, "takes one writer" in refused.stderr) == (4, True)
+            with jms.connect(pair.url(), True) as producer:
+                sending = producer.begin("send", destination=queue, count=3000, batch=5, rate=100)
+                while not sending.done():
+                    with contextlib.suppress(UnavailableError):  # it has lost to compact's own
+                        maintain_group(pair.settings, GROUP)
+                sent += confirmed(sending)
+            pair.wait()
+            assert pair.cli("audit", "--full").returncode == 0
             assert S3_LOGIN["AWS_SECRET_ACCESS_KEY"] not in driver.output()
             driver.end()
         assert pair.cli("maintain").returncode == 0
@@ -94,6 +105,72 @@ def test_on_s3_one_job_writes_and_maintains(pair, jms, queue, tmp_path, monkeypa
         pair.wait()
         pair.disaster()
     assert jms.drain(pair.url(), queue) == sent[1000:]
+
+
+@pytest.mark.parametrize("home", os.environ.get("TEST_SPARK_HOMES", "").split(os.pathsep))
+def test_compact_runs_on_each_spark_where_hadoop_has_another_default(
+    pair, jms, queue, tmp_path, monkeypatch, home
+):
+    assert home, "scripts/test-platform names them in TEST_SPARK_HOMES"
+    elsewhere = {
+        "fs.defaultFS": "viewfs://x",
+        "fs.viewfs.mounttable.x.linkFallback": tmp_path.as_uri(),
+    }
+    properties = tmp_path / "spark.properties"
+    properties.write_text("".join(f"spark.hadoop.{k}={v}\n" for k, v in elsewhere.items()))
+    pair.kill("compact")
+    monkeypatch.setenv("SPARK_HOME", home)
+    assert "submit-line" in pair.cli("run", "compact", "--once").stderr
+
+    config = pair.settings_plus(compact={})  # none of the sandbox's tuning
+    line = pair.cli("submit-line", "compact", "--properties-file", properties, config=config).stdout
+    with running(tmp_path / "driver", shlex.split(line), f"compact {RUNNING}") as driver:
+        sent = jms.send(pair.url(), queue, 500)
+        jms.receive(pair.url(), queue, 200)
+        pair.wait()
+        sockets = [each for own in driver.family() for each in own.net_connections()]
+        listening = {each.laddr.ip for each in sockets if each.status == "LISTEN"}
+        assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
+        assert 4040 not in {each.laddr.port for each in sockets}
+    monkeypatch.delenv("SPARK_HOME")
+    pair.disaster()
+    assert jms.drain(pair.url(), queue) == sent[200:]
+
+
+def test_a_power_cut_loses_no_batch_that_kafka_was_trimmed_for(pair, jms, queue, tmp_path, request):
+    def on_that_disk(text):
+        brief = {"every": "2s", "keep_log": "0s", "keep_files": "0s"}
+        values = {"storage": str(disk.folder / "delta"), "maintain": brief, "objective": "1h"}
+        return yaml.safe_dump(yaml.safe_load(text) | values)
+
+    def kafka_start():
+        with pair.log() as log:
+            return log.extent().low
+
+    request.addfinalizer(partial(pair.kill, "compact", "replay"))
+    pair.kill("compact", "replay")
+    sent, disk = [], LoopDisk(tmp_path)
+    with (
+        disk,
+        pair.editing(".", "mqtwin.yaml", on_that_disk),
+        jms.connect(pair.url(), True) as client,
+    ):
+        pair.start("compact", "replay")
+        reseed(pair.settings, GROUP)
+        for _ in range(3):
+            sending = client.begin("send", destination=queue, count=1500, batch=5, rate=100)
+            low = kafka_start()
+            eventually(lambda low=low: kafka_start() > low + 50)
+            disk.cut_power()
+            pair.kill("compact", "replay")
+            disk.mount_again()
+            pair.start("compact", "replay")
+            sent += confirmed(sending)
+            pair.wait()
+        assert pair.cli("audit", "--full").returncode == 0
+        pair.kill("compact", "replay")
+        pair.disaster()
+    assert jms.drain(pair.url(), queue) == sent
 
 
 def test_airflow_runs_each_dag(pair, jms, queue, tmp_path):

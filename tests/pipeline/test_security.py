@@ -7,11 +7,13 @@ import pytest
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.jobs.maintain import maintain_group
+from mqtwin.link_checks import check_topic
 from mqtwin.sandbox.layout import GROUP, JOBS, PARTS
 from mqtwin.schemas.errors import MqtwinError
 from tests.rig.clients import JmsError
 from tests.rig.pair import fetch
-from tests.rig.secured import KAFKA_PASSWORD, LOGIN, Certificates, secured
+from tests.rig.secured import KAFKA_PASSWORD, LOGIN, RIGHTS, Certificates, grant, secured
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
 
@@ -88,6 +90,45 @@ def test_a_bad_password_or_certificate_is_named(pair, ports, certificates, tmp_p
     stale = Broker(tmp_path / "stale", edit=lambda xml: certificates.broker_xml(xml, "expired"))
     with stale.running():
         assert "certificate has expired" in site_error(endpoints=[stale.replication])
+
+
+def test_check_names_each_right_that_is_missing(pair):
+    settings = load_settings(pair.settings_with(topic="rights"))
+
+    def failures():
+        found = check_topic(settings, GROUP, is_enabled=False)
+        return [each.text.rpartition("; ")[2] for each in found if each.level == "failed"]
+
+    grant(pair, RIGHTS, "rights")
+    assert failures() == ["grant mqtwin's user Create on the topic"]
+    grant(pair, [*RIGHTS, "CREATE"], "rights")
+    with Log(settings, GROUP) as log:
+        assert log.create()
+    for right in ("Read", "Write", "Describe_Configs", "Delete"):
+        grant(pair, [each for each in RIGHTS if each != right.upper()], "rights")
+        assert failures() == [f"grant mqtwin's user {right.replace('_', '')} on the topic"]
+    grant(pair, RIGHTS, "rights")
+    assert failures() == []
+    for _ in range(20):  # each new consumer races with the refusal of its group
+        with Log(settings, GROUP) as log:
+            assert len(list(log.read(0, 1))) == 1
+
+
+def test_the_history_is_trimmed_though_kafka_refuses_to_delete(pair, jms, queue, request):
+    request.addfinalizer(lambda: grant(pair, RIGHTS))
+    grant(pair, [each for each in RIGHTS if each != "DELETE"])
+    jms.send(pair.url() + LOGIN, queue, 10)
+    jms.receive(pair.url() + LOGIN, queue, 10)
+    pair.wait()
+    nothing = {"keep_history": "0s", "keep_log": "0s"}
+
+    done = maintain_group(load_settings(pair.settings_plus(maintain=nothing)), GROUP)
+
+    assert "grant mqtwin's user Delete" in done.not_trimmed
+    assert (done.trimmed_records, done.trimmed_events >= 20) == (0, True)
+    with pair.log() as log:
+        entries = log.read(log.extent().low, log.extent().high)
+        assert not [each for each in entries if "ledger" in each.header.attributes]
 
 
 def test_promises_go_over_tls_to_a_peer_whose_name_is_checked(pair):

@@ -1,9 +1,12 @@
-"""A Spark cluster and an S3 server, on the loopback address."""
+"""A Spark cluster and an S3 server on the loopback address, and a disk that can lose power."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
+import struct
+import subprocess
 from importlib.resources import files
 from pathlib import Path
 
@@ -79,3 +82,34 @@ def s3_server(folder):
     command = [program("minio"), "server", "data", "--address", f"127.0.0.1:{port}"]
     with running(folder, command, "API:", **environment):
         yield f"http://127.0.0.1:{port}"
+
+
+class LoopDisk:
+    """An ext4 file system in a file. It needs root."""
+
+    _SHUT_DOWN, _WITHOUT_FLUSHING = 0x8004587D, 2
+
+    def __init__(self, folder):
+        self._image, self.folder = folder / "disk.img", folder / "disk"
+
+    def __enter__(self):
+        self.folder.mkdir()
+        subprocess.run([program("mkfs.ext4"), "-q", self._image, "512M"], check=True)
+        self._mount()
+        return self
+
+    def __exit__(self, *_):
+        subprocess.run(["umount", "--lazy", self.folder], check=True)
+
+    def cut_power(self):
+        """The kernel drops all that it has not written, and takes no more."""
+        handle = os.open(self.folder, os.O_RDONLY)
+        fcntl.ioctl(handle, self._SHUT_DOWN, struct.pack("I", self._WITHOUT_FLUSHING))
+        os.close(handle)
+
+    def mount_again(self):
+        eventually(lambda: subprocess.run(["umount", self.folder]).returncode == 0, 30)
+        self._mount()
+
+    def _mount(self):
+        subprocess.run(["mount", "-o", "loop", self._image, self.folder], check=True)

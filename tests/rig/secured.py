@@ -6,6 +6,12 @@ from datetime import UTC, datetime, timedelta
 import trustme
 import yaml
 from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
     ScramCredentialInfo,
     ScramMechanism,
     UserScramCredentialUpsertion,
@@ -15,8 +21,15 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 from mqtwin.sandbox.layout import GROUP, PARTS, SITES, free_ports
+from tests.rig.waiting import eventually
 
 KAFKA_PASSWORD = 'kafka "s3cret\\ word'
+AUTHORIZER = [
+    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "super.users=User:ANONYMOUS",  # the tests' own clients, on the plain listener
+]
+RIGHTS = ["READ", "WRITE", "DESCRIBE", "DESCRIBE_CONFIGS", "DELETE"]
+"""As docs/security.md lists them."""
 LOGIN = "?jms.userName=app&jms.password=app-word"
 _AUTHENTICATION = """
 <simpleAuthenticationPlugin><users>
@@ -83,6 +96,7 @@ class Certificates:
             "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,"
             "SERVER:SASL_SSL,EXPIRED:SASL_SSL",
             "sasl.enabled.mechanisms=SCRAM-SHA-512",
+            *AUTHORIZER,
         ]
         for name in ports:
             own = {
@@ -97,6 +111,18 @@ class Certificates:
             }
             lines += [f"listener.name.{name}.{key}={value}" for key, value in own.items()]
         return text.replace("\nlisteners=", f"\nlisteners={listeners}") + "\n".join(lines)
+
+
+def grant(pair, rights, topic=None):
+    """These rights on the group's topic, or on another, and no more."""
+    admin, topic = pair.kafka_admin(), topic or pair.settings.groups[GROUP].topic
+    own = (ResourceType.TOPIC, topic, ResourcePatternType.LITERAL, "User:mqtwin", "*")
+    every = AclBindingFilter(*own, AclOperation.ANY, AclPermissionType.ALLOW)
+    admin.delete_acls([every])[every].result(30)
+    wanted = [AclBinding(*own, AclOperation[each], AclPermissionType.ALLOW) for each in rights]
+    for made in admin.create_acls(wanted).values():
+        made.result(30)
+    eventually(lambda: len(admin.describe_acls(every).result(30)) == len(rights))
 
 
 @contextlib.contextmanager
@@ -135,5 +161,7 @@ def secured(pair, certificates):
             stack.enter_context(pair.editing(*edit))
         stack.callback(pair.kill, *PARTS)
         pair.kill(*PARTS)
+        pair.start("kafka")
+        grant(pair, RIGHTS)
         pair.sandbox.up()
         yield {**ports, "pages": pages}

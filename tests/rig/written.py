@@ -31,9 +31,18 @@ class WrittenTable:
         head = head or events[-1]["sequence"]
         ledger = Ledger("g", epochs=epochs or [Epoch(1, "a", False, "", 0, head, head)])
         note = {"fate": "aside", "kind": "batch", "time": time, "note": ledger.to_json()}
+        note |= ledger.head._asdict()
         own = {"fate": "kept", "batch": self._batch, "writer": self._writer, "epoch": 1}
         rows = pa.Table.from_pylist(
             [own | each for each in [*events, note]], arrow_schema(tables.COLUMNS)
         )
         write_deltalake(self.table.location, rows, mode="append")
         self.table.refresh()
+
+
+def numbered(events, first=1, time=1):
+    """Each as a commit of its own, with plain values for the fields that it lacks."""
+    plain = {"destination": "", "key": "", "subscription": "", "holders": [], "time": time}
+    plain |= {"commit_end": True, "piece": 0, "pieces": 1}
+    plain |= dict.fromkeys(("fresh", "gone", "retroactive"), False)
+    return [{**plain, **each, "sequence": first + index} for index, each in enumerate(events)]

@@ -69,6 +69,22 @@ def test_acks_that_kahadb_copies_forward_remove_no_note_at_the_next_start(primar
         assert jms.drain(broker.url, "stuck") == stuck
 
 
+@pytest.mark.campaign
+@pytest.mark.parametrize("primary", [""], indirect=True)
+def test_a_subscription_that_is_never_empty_holds_no_chain_of_files(primary, jms):
+    broker, site = primary
+    jms.subscribe(broker.url, "topic://news", "slow")
+    jms.send(broker.url, "topic://news", 20, size=30_000)
+    counts = []
+    with jms.connect(broker.url) as writer, jms.connect(broker.url, client_id="slow") as reader:
+        for _ in range(150):  # about a file in every second of KahaDB's clean-ups
+            writer.call("send", destination="topic://news", count=10, size=30_000, rate=60)
+            reader.call("receive", destination="topic://news", subscription="slow", count=10)
+            site.fetch(site.barrier().position, confirm=Bookmark("topic", 1))
+            counts.append(sum(each.stat().st_size for each in files_of(broker)) >> 20)
+    assert max(counts) < 45, "of about 100 MiB that were written"
+
+
 @pytest.mark.parametrize("primary", ['compactAcksAfterNoGC="2"'], indirect=True)
 def test_a_backlog_that_grows_slowly_takes_no_more_files_than_it_fills(primary, jms):
     broker, site = primary

@@ -67,7 +67,7 @@ def test_a_trimmed_table_answers_the_same_and_refuses_a_standby_below_its_floor(
         for floor in (ends[50], ends[250]):
             files = TableFiles(table, writer)
             assert trim_history(written.settings, table, files, Position(1, floor)) > 20
-            with state_at(table, None) as (_, database):
+            with state_at(written.settings, table, None) as (_, database):
                 assert found_in(database) == pending_after(events)
 
     assert list(Planner().parts(table, Leg(1, ends[250], ends[-1])))[-1].last == ends[-1]

@@ -30,12 +30,13 @@ def test_a_suggestion_ignores_case_and_looks_at_every_name():
 
 def test_the_plugins_xml_has_tls_where_the_settings_do(tmp_path):
     site = {"endpoints": ["127.0.0.1:1"], "password": "secret"}
-    groups = {"g": {"topic": "t", "sites": {"east": {**site, "tls": {}}, "west": site}}}
+    far = {**site, "endpoints": ["east.example.com:1"], "tls": {}}
+    groups = {"g": {"topic": "t", "sites": {"east": far, "west": site}}}
     values = {"kafka": {"bootstrap": "127.0.0.1:1"}, "storage": "delta", "groups": groups}
     (config := tmp_path / "mqtwin.yaml").write_text(yaml.safe_dump(values))
 
     assert '"stomp+ssl://0.0.0.0:1"' in plugin_xml(config, None, "east")
-    assert '"stomp://0.0.0.0:1"' in plugin_xml(config, None, "west")
+    assert '"stomp://127.0.0.1:1"' in plugin_xml(config, None, "west")
 
 
 def test_a_sandbox_overwrites_no_password(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from mqtwin.schemas.topic import SAFE_TOPIC, weaknesses
+from mqtwin.schemas.topic import MANAGED, SAFE_TOPIC, stiffness, unreported, weaknesses
 
 SAFE = {**SAFE_TOPIC, "min.insync.replicas": "2", "max.message.bytes": "1048588"}
 
@@ -24,3 +24,15 @@ def test_a_safe_topic_has_no_weakness():
 def test_a_weakness_names_its_setting(name, value, replicas):
     (found,) = weaknesses({**SAFE, name: value}, replicas)
     assert found.startswith(f"{name} is {value}")
+
+
+@pytest.mark.parametrize(("replicas", "needed"), [(2, "2"), (3, "3")])
+def test_a_topic_that_needs_all_its_replicas_is_named(replicas, needed):
+    assert "one node's restart" in stiffness({**SAFE, "min.insync.replicas": needed}, replicas)
+    assert stiffness(SAFE, 3) == ""
+
+
+def test_what_a_service_does_not_report_is_a_warning():
+    managed = {name: value for name, value in SAFE.items() if name not in MANAGED}
+    assert (weaknesses(managed, 3), stiffness(managed, 3), unreported(SAFE)) == ([], "", "")
+    assert all(name in unreported(managed) for name in MANAGED)

@@ -43,8 +43,8 @@ class Jvms:
         self._isolated = _own_network()
         # Some tests read the broker's log through Log4j.
         jars = [jar for jar in find_jars(*_JAR_SETS) if not jar.name.startswith("slf4j-simple")]
-        self._jar_names = [jar.name for jar in jars]
         self._jars = [build_jar("mqtwin-upstream", HERE / "java", 17, _JAR_SETS), *jars]
+        self._jar_names = [jar.name for jar in self._jars]
         self._plugin = plugin_jar()
         self._agent = _agent_jar()
 
@@ -71,15 +71,14 @@ class Jvms:
 
     def _events_of(self, tested: UpstreamClass, arm: str, only: Sequence[str]) -> str:
         command = [*self._isolated, java_tool("java"), *_OPTIONS]
-        if arm == "plugin":
-            command += [f"-javaagent:{self._agent}", "-cp", class_path([self._plugin, *self._jars])]
-        else:
-            command += ["-cp", class_path(self._jars)]
+        jars = [self._plugin] * (arm == "plugin") + self._jars
+        command += [f"-javaagent:{self._agent}={arm}", "-cp", class_path(jars)]
         command += ["io.mqtwin.upstream.Runner", f"org.apache.activemq.{tested.name}"]
         with tempfile.TemporaryDirectory(prefix="mqtwin-upstream-") as name:
             scratch = Path(name)
             (scratch / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
             (scratch / "events.tsv").touch()
+            (scratch / "target").mkdir()
             trouble = self._execute([*command, tested.left_out, *only], scratch)
             events = (scratch / "events.tsv").read_text(encoding="utf-8")
             events += f"cut-off\t\t{trouble}\n" if trouble else ""

@@ -39,7 +39,7 @@ def read_classes() -> list[UpstreamClass]:
 def read_accepted() -> list[Accepted]:
     listed = tomllib.loads((HERE / "accepted.toml").read_text(encoding="utf-8"))
     return [
-        Accepted(entry["class"], tests, entry["reason"])
+        Accepted(*tests.split(" ", 1), entry["reason"])
         for entry in listed.get("difference", [])
         for tests in entry["tests"]
     ]

@@ -20,6 +20,7 @@ final class Control {
 
   private final Site site;
   private final Gate gate;
+  private final Restorer restorer = new Restorer();
   private final Mirrors mirrors;
   private final Inspector inspector;
   private final Roles roles;
@@ -87,6 +88,9 @@ final class Control {
         return depths(new Scope(request.text("scope")));
       case "restore":
         Restorer.restore(site, gate, request.text("queue"), request.records);
+        return reply("done", List.of());
+      case "restore-piece":
+        restorer.restorePiece(site, gate, request);
         return reply("done", List.of());
       case "scan":
         return reply(

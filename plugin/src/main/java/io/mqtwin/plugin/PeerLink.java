@@ -34,10 +34,13 @@ final class PeerLink implements AutoCloseable {
 
   private final Peer peer;
   private final BrokerService service;
+  private final SSLContext tls;
   private Socket socket;
   private DataInputStream in;
 
-  PeerLink(Peer peer, BrokerService service) {
+  /** Where {@code tls} is null, the broker's own sslContext serves. */
+  PeerLink(Peer peer, BrokerService service, SSLContext tls) {
+    this.tls = tls;
     this.peer = peer;
     this.service = service;
   }
@@ -98,7 +101,8 @@ final class PeerLink implements AutoCloseable {
   private Socket secured(Socket plain, String host, int port)
       throws IOException, GeneralSecurityException {
     SslContext own = service.getSslContext();
-    SSLContext context = own == null ? SSLContext.getDefault() : own.getSSLContext();
+    SSLContext context =
+        tls != null ? tls : own == null ? SSLContext.getDefault() : own.getSSLContext();
     SSLSocket secured =
         (SSLSocket) context.getSocketFactory().createSocket(plain, host, port, true);
     SSLParameters parameters = secured.getSSLParameters();

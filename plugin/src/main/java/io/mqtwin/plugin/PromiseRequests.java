@@ -6,6 +6,7 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
+import javax.net.ssl.SSLContext;
 import org.apache.activemq.broker.BrokerService;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -23,9 +24,12 @@ final class PromiseRequests {
   private final Lease lease;
   private final Promises promises;
   private final BrokerService service;
+  private final SSLContext tls;
   private final Map<String, Asker> askers = new ConcurrentHashMap<>();
 
-  PromiseRequests(Site site, Lease lease, Promises promises, BrokerService service) {
+  PromiseRequests(
+      Site site, Lease lease, Promises promises, BrokerService service, SSLContext tls) {
+    this.tls = tls;
     this.site = site;
     this.lease = lease;
     this.promises = promises;
@@ -75,7 +79,7 @@ final class PromiseRequests {
 
   /** Tries the link to a peer, in any role. Returns what is wrong with it, or nothing. */
   String tryLink(Peer peer) {
-    try (PeerLink link = new PeerLink(peer, service)) {
+    try (PeerLink link = new PeerLink(peer, service, tls)) {
       Map<String, String> fields = Map.of("site", peer.name, "trial", "true");
       check(link.ask(new Request("promise", fields, List.of())));
       return "";
@@ -113,7 +117,7 @@ final class PromiseRequests {
 
     @Override
     public void run() {
-      try (PeerLink link = new PeerLink(peer, service)) {
+      try (PeerLink link = new PeerLink(peer, service, tls)) {
         while (askers.get(peer.name) == this && !site.isStopping()) {
           report(ask(link));
           tried.countDown();

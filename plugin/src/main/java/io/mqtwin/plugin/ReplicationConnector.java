@@ -1,6 +1,10 @@
 package io.mqtwin.plugin;
 
+import java.io.IOException;
 import java.net.URI;
+import java.net.URISyntaxException;
+import javax.net.ServerSocketFactory;
+import javax.net.ssl.SSLContext;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.Connection;
@@ -8,6 +12,8 @@ import org.apache.activemq.broker.TransportConnection;
 import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.thread.TaskRunnerFactory;
 import org.apache.activemq.transport.Transport;
+import org.apache.activemq.transport.TransportServer;
+import org.apache.activemq.transport.stomp.StompSslTransportFactory;
 import org.apache.activemq.transport.tcp.TcpTransport;
 
 /**
@@ -16,9 +22,14 @@ import org.apache.activemq.transport.tcp.TcpTransport;
  */
 final class ReplicationConnector extends TransportConnector {
   private final BrokerService service;
+
+  /** Null unless the plugin has certificates of its own. */
+  private final SSLContext tls;
+
   private Broker channel;
 
-  ReplicationConnector(BrokerService service, URI listen) {
+  ReplicationConnector(BrokerService service, URI listen, SSLContext tls) {
+    this.tls = tls;
     this.service = service;
     setName("mqtwin");
     setUri(listen);
@@ -27,6 +38,23 @@ final class ReplicationConnector extends TransportConnector {
 
   void leadTo(Broker controlChannel) {
     channel = controlChannel;
+  }
+
+  @Override
+  protected TransportServer createTransportServer() throws IOException, URISyntaxException {
+    if (tls == null) {
+      return super.createTransportServer();
+    }
+    StompSslTransportFactory factory =
+        new StompSslTransportFactory() {
+          @Override
+          protected ServerSocketFactory createServerSocketFactory() {
+            return tls.getServerSocketFactory();
+          }
+        };
+    factory.setBrokerService(service);
+    String options = getUri().getQuery() == null ? "?" : "&";
+    return factory.doBind(new URI(getUri() + options + "needClientAuth=true"));
   }
 
   @Override

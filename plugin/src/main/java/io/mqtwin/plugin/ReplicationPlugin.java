@@ -7,6 +7,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Objects;
+import javax.net.ssl.SSLContext;
 import org.apache.activemq.ActiveMQConnectionMetaData;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerPlugin;
@@ -26,6 +27,8 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private String user = "mqtwin";
   private String password = "";
   private String passwordFile = "";
+  private String tlsFile = "";
+  private boolean allowPlainText;
   private long minFreeBytes = 128L << 20;
   private final Limits.Values limits = new Limits.Values();
 
@@ -36,7 +39,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     this.site = site;
   }
 
-  /** Where capture, replay and the commands connect, such as {@code stomp://0.0.0.0:61620}. */
+  /** Where capture, replay and the commands connect, such as {@code stomp+ssl://0.0.0.0:61620}. */
   public void setListen(String listen) {
     this.listen = listen;
   }
@@ -76,32 +79,62 @@ public final class ReplicationPlugin implements BrokerPlugin {
     limits.maxDestinations = maxDestinations;
   }
 
-  @Override
-  public Broker installPlugin(Broker next) throws Exception {
+  /** The site's key and certificates, from `mqtwin plugin`. Without it, the broker's sslContext. */
+  public void setTlsFile(String tlsFile) {
+    this.tlsFile = tlsFile;
+  }
+
+  /** Lets {@code listen} be {@code stomp://} on another address than loopback. */
+  public void setAllowPlainText(boolean allowPlainText) {
+    this.allowPlainText = allowPlainText;
+  }
+
+  void refuseUnfitProperties() throws IOException, URISyntaxException {
     if (site.isEmpty()) {
       throw new Refusal(
           "the mqtwin plugin needs the property 'site': this broker's name in mqtwin.yaml");
     }
-    if (!listen.startsWith("stomp://") && !listen.startsWith("stomp+ssl://")) {
+    boolean isPlain = listen.startsWith("stomp://") && tlsFile.isEmpty();
+    if (!isPlain && !listen.startsWith("stomp+ssl://")) {
       throw new Refusal(
-          "the mqtwin plugin needs the property 'listen', such as stomp://0.0.0.0:61620");
+          "the mqtwin plugin needs the property 'listen', such as stomp+ssl://0.0.0.0:61620");
     }
-    String secret = secret();
+    if (!allowPlainText) {
+      PortSecurity.refusePlainText(new URI(listen));
+    }
+    secret();
+    ownTls();
+  }
+
+  static void refuseUnfitClasses() throws Refusal {
     Versions.check(ActiveMQConnectionMetaData.PROVIDER_VERSION);
     Hooks.checkLateMembers();
     StoreMethods.check();
-    BrokerService service = next.getBrokerService();
-    SetUp setUp = new SetUp(service);
+  }
+
+  /** Returns the broker's store, which it does not open. */
+  static Store refuseUnfit(BrokerService service) throws IOException {
     if (service.isDeleteAllMessagesOnStartup()) {
       throw new Refusal(
           "mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
     }
+    return MqtwinAdapters.storeOf(service.getPersistenceAdapter());
+  }
+
+  @Override
+  public Broker installPlugin(Broker next) throws Exception {
+    refuseUnfitProperties();
+    refuseUnfitClasses();
+    BrokerService service = next.getBrokerService();
+    SetUp setUp = new SetUp(service);
+    Store store = refuseUnfit(service);
+    SSLContext tls = ownTls();
     if (service.getIoExceptionHandler() instanceof DefaultIOExceptionHandler) {
       // Starting the connectors again would open those of a fenced site. It restarts instead.
       ((DefaultIOExceptionHandler) service.getIoExceptionHandler()).setStopStartConnectors(false);
     }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
-    Site here = new Site(site, MqtwinAdapters.storeOf(adapter), service);
+    Site here = new Site(site, store, service);
     service.addShutdownHook(new RestartDelay(service, adapter));
     JobStore jobStore = Hooks.watchJobs(next);
     JobMirror jobs = new JobMirror(here, jobStore);
@@ -115,7 +148,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     Stores stores = new Stores(here, adapter, transactions, synchrony, lease, unanswered);
     Hooks.install(next, stores, transactions);
     Hooks.forgetDeadLetters();
-    ReplicationConnector connector = new ReplicationConnector(service, listenUri());
+    ReplicationConnector connector = new ReplicationConnector(service, listenUri(), tls);
     Broker filtered = new Limits(next, here, transactions, limits);
     Firings firings = null;
     if (jobStore != null) {
@@ -134,7 +167,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     vitals.register(service);
     Inspector inspector = new Inspector(here, service, setUp, mirrors);
     Merger merger = new Merger(here, gate, transactions, mirrors.paused);
-    PromiseRequests requests = new PromiseRequests(here, lease, promises, service);
+    PromiseRequests requests = new PromiseRequests(here, lease, promises, service, tls);
     Roles roles = new Roles(here, gate, mirrors, lease, promises, requests);
     LeaseWatch watch = new LeaseWatch(here, gate, roles, lease, requests);
     gate.beforeListening(
@@ -146,7 +179,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
         new Control(
             here, gate, mirrors, inspector, vitals, valve, lease, promises, requests, roles,
             merger);
-    connector.leadTo(new ControlChannel(next, control, user, secret));
+    connector.leadTo(new ControlChannel(next, control, user, secret()));
     return gate;
   }
 
@@ -171,7 +204,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     return outer;
   }
 
-  /** A restore sends a message whole, and STOMP's own limit is below the plugin's. */
+  /** A rejoin sends a stranded commit whole, and STOMP's own limit is below the plugin's. */
   private URI listenUri() throws URISyntaxException {
     long most = Math.min(limits.maxMessageBytes, 1L << 30) + (32 << 20);
     String option = "wireFormat.maxDataLength=";
@@ -179,6 +212,11 @@ public final class ReplicationPlugin implements BrokerPlugin {
       return new URI(listen);
     }
     return new URI(listen + (listen.contains("?") ? "&" : "?") + option + most);
+  }
+
+  /** Null if it has none. */
+  private SSLContext ownTls() throws Refusal {
+    return tlsFile.isEmpty() ? null : PortSecurity.load(tlsFile);
   }
 
   private String secret() throws Refusal {

@@ -46,6 +46,9 @@ public final class MqtwinAdapters {
           "mqtwin needs ignoreMissingJournalfiles=\"false\": otherwise the store can drop"
               + " messages with no event");
     }
+    // One old record holds its file, and through their acks every later one. By default KahaDB
+    // breaks that chain only while its journal does not grow, which a busy primary's always does.
+    store.setCompactAcksIgnoresStoreGrowth(true);
     return new MqtwinStore(store);
   }
 

@@ -1,0 +1,110 @@
+"""A private authority for the links to the plugins, and its certificates."""
+
+import ipaddress
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from mqtwin.schemas.errors import SettingsError
+
+NOTICE = timedelta(days=90)
+"""So long before a certificate expires, `check` warns and `plugin` renews it."""
+_AUTHORITY_LIFE = timedelta(days=20 * 365)
+_LIFE = timedelta(days=5 * 365)
+
+
+class Issued(NamedTuple):
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+
+    @property
+    def key_pem(self) -> bytes:
+        return self.key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+
+    @property
+    def certificate_pem(self) -> bytes:
+        return self.certificate.public_bytes(pem.Encoding.PEM)
+
+
+def new_authority() -> Issued:
+    return _issue("mqtwin authority", None, _AUTHORITY_LIFE, [])
+
+
+def load_authority(certificate: Path, key: Path) -> Issued:
+    try:
+        private = pem.load_pem_private_key(key.read_bytes(), None)
+    except (OSError, ValueError, TypeError) as failure:
+        raise SettingsError(f"cannot read the authority's key {key}: {failure}") from None
+    (own, *_) = read_certificates(certificate)
+    if not isinstance(private, ec.EllipticCurvePrivateKey) or (
+        private.public_key() != own.public_key()
+    ):
+        raise SettingsError(f"{key} is not the key that `mqtwin init` made for {certificate}")
+    return Issued(private, own)
+
+
+def issue(authority: Issued, name: str, hosts: Sequence[str] = ()) -> Issued:
+    """With hosts it is a site's, which both listens and connects. Without, it only connects."""
+    return _issue(name, authority, _LIFE, hosts)
+
+
+def read_certificates(path: Path) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(path.read_bytes())
+    except (OSError, ValueError) as failure:
+        raise SettingsError(f"{path} has no PEM certificate ({failure})") from None
+
+
+def expiry_of(path: Path) -> datetime:
+    """Of a file's first certificate."""
+    return read_certificates(path)[0].not_valid_after_utc
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """Only its owner may read it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+
+
+def _issue(name: str, by: Issued | None, life: timedelta, hosts: Sequence[str]) -> Issued:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:64])])
+    signer = by.key if by else key
+    usage = x509.KeyUsage(True, False, False, False, False, by is None, by is None, False, False)
+    builder = (
+        x509.CertificateBuilder(
+            by.certificate.subject if by else subject, subject, key.public_key()
+        )
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))  # other machines' clocks may be behind
+        .not_valid_after(now + life)
+        .add_extension(x509.BasicConstraints(ca=by is None, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+    )
+    if by is not None:
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *[ExtendedKeyUsageOID.SERVER_AUTH] * bool(hosts)]
+        builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+    if hosts:
+        names = x509.SubjectAlternativeName(map(_general_name, hosts))
+        builder = builder.add_extension(names, critical=False)
+    return Issued(key, builder.sign(signer, hashes.SHA256()))
+
+
+def _general_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

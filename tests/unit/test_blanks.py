@@ -1,0 +1,69 @@
+"""Each reader of the history answers only for times of which it knows all. No site answers."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from mqtwin.connectors.storage import Folder
+from mqtwin.history import History
+from mqtwin.jobs import blanks
+from mqtwin.schemas.errors import CannotTellError
+from mqtwin.schemas.ledger import Epoch
+from mqtwin.schemas.records import now_ms
+from tests.rig.written import WrittenTable, numbered
+
+START = now_ms() - 600_000
+ADD = {"kind": "add", "destination": "queue://q", "key": "k", "message_id": "m", "fresh": True}
+
+
+def at(seconds):
+    return datetime.fromtimestamp(START / 1000 + seconds, UTC)
+
+
+def history_of(folder, fault="", **successor):
+    """A message at 10 s. The next epoch is sealed at 30 s; a seed of it ends at 40 s."""
+    written, first = WrittenTable(folder), Epoch(1, "a", False, "", 0, 1, 1, fault, began=START)
+    written.append(numbered([ADD], time=START + 10_000), epochs=[first])
+    kinds = ["seed", "seeded"] if successor.get("seeded") else ["create"]
+    events = numbered([{"kind": kind, "epoch": 2} for kind in kinds], time=START + 40_000)
+    second = Epoch(2, "b", False, "", 0, len(events), len(events), began=START + 30_000)
+    vars(second).update(successor)
+    written.append(events, epochs=[Epoch(0, "", False, "", -1), first, second])
+    (folder / "mqtwin.yaml").write_text(yaml.safe_dump(written.values))
+    return History(folder), written
+
+
+def test_a_switchover_leaves_no_blank(tmp_path):
+    history, _ = history_of(tmp_path, drained=True)
+    assert list(history.pending("q", at(20)).message_id) == ["m"]
+
+
+def test_a_lost_primary_leaves_one_until_its_successor_is_named(tmp_path):
+    history, _ = history_of(tmp_path)
+    with pytest.raises(CannotTellError, match="site a was lost"):
+        history.pending("q", at(20))
+    assert [len(history.pending("q", at(seconds))) for seconds in (10, 35)] == [1, 1]
+    assert len(history.events(at(0))) == 1
+
+
+def test_a_break_leaves_one_until_the_end_of_the_next_seed(tmp_path):
+    history, _ = history_of(tmp_path, "break: purged", seeded=True)
+    for question in (history.depths, history.events, history.savings, history.progress):
+        with pytest.raises(CannotTellError, match=r"not whole .*break: purged"):
+            question(at(20))
+    assert list(history.trace("m").event) == ["stored", "unknown"]
+    assert history.depths().empty
+    assert history.events().empty, "by default it starts after the blank"
+
+
+def test_a_time_after_the_last_commit_needs_a_later_look_at_the_primary(tmp_path, monkeypatch):
+    monkeypatch.setattr(blanks, "_SIGHTING_SECONDS", 0.1)
+    history, written = history_of(tmp_path, drained=True)
+    sighting = json.dumps(["primary", "2:1", START + 60_000]).encode()
+    Folder(written.settings, "g").write("sites/b.json", sighting)
+
+    assert len(history.pending("q", at(50))) == 1
+    with pytest.raises(CannotTellError, match="may not be whole after"):
+        history.pending("q", at(70))

@@ -1,0 +1,94 @@
+"""What maintenance keeps, on tables that are written with no Spark. No site answers."""
+
+import json
+
+import pytest
+
+from mqtwin.connectors.storage import Folder
+from mqtwin.connectors.upkeep import last_upkeep
+from mqtwin.jobs.maintain import maintain_group
+from mqtwin.schemas import tables
+from mqtwin.schemas.records import now_ms
+from tests.rig.written import WrittenTable, numbered
+
+DAY = 86_400_000
+NO_KAFKA = {"keep_log": "1000d", "keep_files": "0s"}
+
+
+def passing(key):
+    add = {"kind": "add", "destination": "queue://q", "key": key, "fresh": True}
+    return [add, {**add, "kind": "remove", "fresh": False, "gone": True}]
+
+
+def seen(written, site, role, position):
+    Folder(written.settings, "g").write(
+        f"sites/{site}.json", json.dumps([role, position, 1]).encode()
+    )
+
+
+def left_in(written, columns):
+    written.table.refresh()
+    query = f"select {columns} from events where {tables.VIEWS['history']} order by sequence"
+    return [tuple(row.values()) for each in written.table.query(query) for row in each.to_pylist()]
+
+
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_a_dead_standby_holds_trimming_for_a_time_and_is_named(tmp_path, was_seen):
+    written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "1d"})
+    times = {"old": now_ms() - 8 * DAY, "held": now_ms() - 5 * DAY}
+    seen(written, "a", "primary", "1:4")
+    if was_seen:
+        seen(written, "b", "standby", "1:0")
+    for index, (key, time) in enumerate(times.items()):
+        written.append(numbered(passing(key), 2 * index + 1, time), time=time)
+
+    done = maintain_group(written.settings, "g")
+
+    assert left_in(written, '"key"') == [("held",), ("held",)]
+    assert last_upkeep(Folder(written.settings, "g")).holds == {"b": times["old"] + 7 * DAY}
+    assert "site b holds trimming back, and needs a reseed after" in str(done)
+
+
+def test_destinations_and_subscriptions_that_come_and_go_leave_nothing(tmp_path):
+    written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s"})
+    topic = {"destination": "topic://t"}
+    events = [
+        {"kind": "create", **topic},
+        {"kind": "subscribe", **topic, "subscription": "stays"},
+        {"kind": "subscribe", **topic, "subscription": "leaves"},
+        {"kind": "add", **topic, "key": "k", "fresh": True, "holders": ["stays", "leaves"]},
+        {"kind": "unsubscribe", **topic, "subscription": "leaves"},
+    ]
+    for number in range(50):
+        events += [
+            {"kind": kind, "destination": f"queue://{number}"} for kind in ("create", "delete")
+        ]
+        events += [
+            {"kind": k, **topic, "subscription": str(number)} for k in ("subscribe", "unsubscribe")
+        ]
+    written.append(numbered(events))
+    for _ in range(5):  # an idle group's heartbeats
+        written.append([], head=len(events))
+
+    first, again = maintain_group(written.settings, "g"), maintain_group(written.settings, "g")
+
+    assert left_in(written, "kind, subscription") == [
+        *(("create", ""), ("subscribe", "stays"), ("add", ""), ("unsubscribe", "leaves"))
+    ]
+    assert written.table.count(tables.VIEWS["batches"]) == 1
+    assert (first.deleted_files > 0, again.deleted_files) == (True, 0)
+    assert len(list(tmp_path.glob("g/events/fate=*/*"))) == again.files == 2
+
+
+def test_a_damaged_file_stops_trimming_and_nothing_else(tmp_path):
+    written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s"})
+    written.append(numbered(passing("a")))
+    (file,) = tmp_path.glob("g/events/fate=kept/*")
+    for index in (3, 5):
+        written.append(numbered(passing(str(index)), index))
+    file.write_bytes(bytes(file.stat().st_size))
+
+    done = maintain_group(written.settings, "g")
+
+    assert (file.name in done.not_trimmed, done.merged_files, done.floor) == (True, 5, None)
+    assert last_upkeep(Folder(written.settings, "g")).trouble == done.not_trimmed
