@@ -94,7 +94,10 @@ def installation(home, xml, shape=SHAPE):
 PLACEHOLDERS = (
     '<bean class="org.springframework.context.support.PropertySourcesPlaceholderConfigurer"/>'
 )
-NEVER_MADE = '<bean id="console" class="absent.Console" init-method="start"/>'
+NEVER_MADE = (
+    '<bean id="leaves-a-file" class="java.io.FileOutputStream">'
+    '<constructor-arg type="java.lang.String" value="made"/></bean>'
+)
 
 
 @pytest.mark.parametrize(
