@@ -17,6 +17,7 @@ from mqtwin.schemas.errors import SettingsError
 
 NOTICE = timedelta(days=90)
 """So long before a certificate expires, `check` warns and `plugin` renews it."""
+_AUTHORITY = "mqtwin authority"
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
 _LIFE = timedelta(days=5 * 365)
 
@@ -35,7 +36,12 @@ class Issued(NamedTuple):
 
 
 def new_authority() -> Issued:
-    return _issue("mqtwin authority", None, _AUTHORITY_LIFE, [])
+    return _issue(_AUTHORITY, None, _AUTHORITY_LIFE, [])
+
+
+def is_ours(certificate: Path) -> bool:
+    """True if a file's first certificate is from an authority that mqtwin made."""
+    return read_certificates(certificate)[0].issuer.rfc4514_string() == f"CN={_AUTHORITY}"
 
 
 def load_authority(certificate: Path, key: Path) -> Issued:
@@ -72,6 +78,7 @@ def write_secret(path: Path, content: bytes) -> None:
     """Only its owner may read it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        os.fchmod(file.fileno(), 0o600)  # it may have been there
         file.write(content)
 
 

@@ -100,12 +100,12 @@ class EventTable:
         self._checkpoint = newest or Checkpoint(0, Ledger(self.group))
         return self._checkpoint
 
-    def open_files(self) -> bool:
-        """Move to the newest version, and read none of its rows. False if there is no table."""
+    def open_files(self, version: int | None = None) -> bool:
+        """Move to a version, or the newest, and read no rows. False if there is no table."""
         self._failure, self._table = "", None
         self._checkpoint = Checkpoint(0, Ledger(self.group))
         with self.trying("read"), contextlib.suppress(TableNotFoundError):
-            self._table = DeltaTable(self.location, storage_options=self._options)
+            self._table = DeltaTable(self.location, version, storage_options=self._options)
         return self._table is not None
 
     def make_durable(self) -> None:

@@ -3,11 +3,12 @@
 import pkgutil
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 from mqtwin.connectors import tls
 from mqtwin.connectors.settings_file import password_of
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.settings import KafkaSettings, SaslSettings, refuse_plain_text
+from mqtwin.schemas.settings import KafkaSettings, SaslSettings, is_loopback, refuse_plain_text
 
 _JAVA = "org.apache.kafka.common.security"
 
@@ -97,6 +98,10 @@ def _jaas(module: str, **options: str) -> dict[str, str]:
 def _protocol(kafka: KafkaSettings) -> dict[str, str]:
     if "security.protocol" not in kafka.properties:
         refuse_plain_text("kafka", kafka, kafka.bootstrap)
+    issuer = urlsplit((kafka.sasl and kafka.sasl.token_url) or "")
+    allows_plain_text = "tls" in kafka.model_fields_set and kafka.tls is None
+    if issuer.scheme == "http" and not (allows_plain_text or is_loopback(issuer.hostname or "")):
+        raise SettingsError("kafka.sasl.token_url would get the secret in plain text; use https://")
     transport = "SSL" if kafka.tls else "PLAINTEXT"
     if kafka.sasl is not None:
         return {"security.protocol": f"SASL_{transport}", "sasl.mechanism": kafka.sasl.mechanism}

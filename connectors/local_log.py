@@ -8,13 +8,17 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 _NUMBERED = re.compile(r"\.?([0-9]{20})\.(.+)")
+
+
+class DamagedLogError(Exception):
+    """It names an entry that cannot be done without. Nothing has been deleted."""
 
 
 def version_in(name: str) -> int | None:
@@ -53,8 +57,12 @@ class LocalLog:
         """Call before older entries are deleted."""
         _sync([*self._named("checkpoint.parquet"), self._log / "_last_checkpoint", self._log])
 
-    def mend(self) -> list[str]:
-        """Delete what is torn, and every commit after it. Returns those names."""
+    def mend(self, can_go_back_to: Callable[[int], bool]) -> list[str]:
+        """Delete what is torn, and every commit after it. Returns those names.
+
+        A commit that was synced was not torn by a power cut, so Kafka may be trimmed for it. It
+        goes only if the version before it passes the test.
+        """
         import pyarrow.parquet as pq
 
         torn, start = [], 0
@@ -70,9 +78,12 @@ class LocalLog:
         end = start + bool(start)
         while end in entries and _is_json(entries[end]):
             end += 1
-        if end == 0 and max(entries, default=0) > 1:
-            return []  # nothing is left to start from, so all is kept for the operator
-        if self._marked() >= end:
+        last, marked = max(entries, default=-1), self._marked()
+        if (end == 0 and last > 1) or (
+            min(marked, last) >= end > 0 and not can_go_back_to(end - 1)
+        ):
+            raise DamagedLogError(f"_delta_log/{end:020}.json")
+        if marked >= end:
             self._mark.unlink()
         for path in list(self._log.glob("*")):
             version = version_in(path.name)
@@ -109,7 +120,7 @@ def _added_by(entry: Path) -> Iterator[str]:
 def _is_json(path: Path) -> bool:
     try:
         return bool([json.loads(line) for line in path.read_bytes().splitlines()])
-    except ValueError:
+    except (FileNotFoundError, ValueError):
         return False
 
 

@@ -25,7 +25,7 @@ from mqtwin.connectors.storage import local_path
 from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.settings import Settings
 
-_SECRET = "(?i)secret|password|token|access[.]?key|account[.]key|jaas|keystore[.]key"
+_SECRET = "(?i)secret|password|token|jaas|access[.]?key|(account|encryption|keystore)[.]key"
 REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",

@@ -8,12 +8,13 @@ the order of rows, by which replay prunes, and it would hold the writer's turn w
 would its `vacuum` while it deletes. Its `delete` takes no list of positions.
 """
 
+import collections
 import json
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -26,6 +27,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from mqtwin.connectors.delta import EventTable, arrow_schema, gathered
 from mqtwin.connectors.local_log import LocalLog, version_in
 from mqtwin.connectors.storage import Listed
+from mqtwin.connectors.upkeep import last_upkeep
 from mqtwin.connectors.writers import Writer
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import UnavailableError
@@ -73,12 +75,15 @@ class TableFiles:
         return sorted(found, key=lambda file: (file.first_batch, file.last_batch))
 
     def damaged(self) -> list[DataFile]:
-        """Of that version: those that are missing, cut short, or on a disk, not filled."""
+        """Of that version: those that are missing, cut short, not filled, or failed in a merge."""
         stored, live = self._stored(), self.live()
+        suspect = last_upkeep(self._folder).unreadable
 
         def is_whole(file: DataFile) -> bool:
             if file.path not in stored or stored[file.path].size != file.size:
                 return False
+            if file.path == suspect:
+                return self._decodes(file)
             name = f"events/{file.path}"
             return self._folder.local is None or self._folder.read_end(name, 4) == b"PAR1"
 
@@ -91,7 +96,11 @@ class TableFiles:
             others = [name for name in _STORED.names if name not in ("body", "note")]
             ranges = []
             with pq.ParquetWriter(
-                new, _STORED, use_dictionary=others, write_statistics=others
+                new,
+                _STORED,
+                use_dictionary=others,
+                write_statistics=others,
+                write_page_checksum=True,
             ) as out:
                 for rows in gathered(
                     self._rows(files, Path(scratch, "old"), keep), _ROW_GROUP_BYTES
@@ -181,11 +190,28 @@ class TableFiles:
     ) -> Iterator[pa.RecordBatch]:
         for file in files:
             self._folder.download(f"events/{file.path}", copy)
-            with self._table.trying("read"), pq.ParquetFile(copy) as parquet:
-                for group in range(parquet.num_row_groups):
-                    rows = parquet.read_row_group(group, _STORED.names, use_threads=False)
-                    for batch in rows.cast(_STORED).to_batches():
-                        yield batch if keep is None else keep(batch)
+            with self._table.trying("read"):
+                try:
+                    yield from map(keep, _batches_in(copy)) if keep else _batches_in(copy)
+                except (OSError, pa.ArrowException):
+                    replace(last_upkeep(self._folder), unreadable=file.path).save(self._folder)
+                    raise
+
+    def _decodes(self, file: DataFile) -> bool:
+        with tempfile.NamedTemporaryFile(prefix="mqtwin-") as copy:
+            self._folder.download(f"events/{file.path}", Path(copy.name))
+            try:
+                collections.deque(_batches_in(Path(copy.name)), maxlen=0)
+            except (OSError, pa.ArrowException):
+                return False
+        return True
+
+
+def _batches_in(path: Path) -> Iterator[pa.RecordBatch]:
+    with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
+        for group in range(parquet.num_row_groups):
+            rows = parquet.read_row_group(group, _STORED.names, use_threads=False)
+            yield from rows.cast(_STORED).to_batches()
 
 
 def _checked_by(checksum: str) -> str:

@@ -16,6 +16,8 @@ class Upkeep:
     troubled_since: int = 0
     damage: str = ""
     """A file of the table that is damaged, with what happens next."""
+    unreadable: str = ""
+    """The last file that could not be decoded, though it has its size and its end."""
     holds: dict[str, int] = field(default_factory=dict)
     """Each site that holds trimming back, and the time at which it no longer will."""
 

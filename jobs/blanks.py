@@ -12,6 +12,7 @@ from mqtwin.connectors.sightings import last_sighting
 from mqtwin.connectors.storage import Folder
 from mqtwin.jobs import lifetimes
 from mqtwin.schemas import tables
+from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import CannotTellError, MqtwinError
 from mqtwin.schemas.ledger import Epoch, Ledger
@@ -32,7 +33,7 @@ class Blank:
     """Infinite while it lasts."""
     reason: str
     is_loss: bool
-    """Events that took effect are known to be missing."""
+    """Events that took effect may be missing. A reseed gives up those that Kafka lacks."""
 
     def __str__(self) -> str:
         end = "on" if math.isinf(self.before) else f"to {describe_time(int(self.before))}"
@@ -47,10 +48,9 @@ def blanks(table: EventTable, ledger: Ledger, since: int = 0) -> list[Blank]:
             end = min((at for epoch, at in seeds.items() if epoch >= new.number), default=math.inf)
             reason = old.fault or "the group was seeded anew"
         else:
-            end, reason = new.began, old.fault or f"site {old.site} was lost, with its last commits"
+            end, reason = new.began, old.fault or f"site {old.site} may have had more commits"
         if old.number and end > since and (new.seeded or not new.drained):
-            is_loss = bool(new.seeded and old.fault)
-            found.append(Blank(_last_known(table, old), end, reason, is_loss))
+            found.append(Blank(_last_known(table, old), end, reason, is_loss=new.seeded))
     if ledger.fault:
         found.append(Blank(_last_known(table, ledger.epoch), math.inf, ledger.fault, is_loss=True))
     return found
@@ -59,14 +59,20 @@ def blanks(table: EventTable, ledger: Ledger, since: int = 0) -> list[Blank]:
 def refuse_unless_known(settings: Settings, table: EventTable, time_ms: int | None) -> None:
     """For the state at a time; or with none, for the newest. The table is then refreshed."""
     _refuse_inside(table, time_ms)
-    if time_ms is not None and not _has_passed(table, time_ms):
-        goal = _primary_position(settings, table, time_ms)
-        table.await_ledger(
-            lambda now: now.cut >= goal or bool(now.fault) or _has_passed(table, time_ms),
-            _CATCH_UP_SECONDS,
-            "Delta does not reach that time yet; `mqtwin status` shows why",
-        )
+    while time_ms is not None and not _has_passed(table, time_ms):
+        epoch, goal = _start(table).epoch, _primary_position(settings, table, time_ms)
+        _await(table, goal, time_ms)
         _refuse_inside(table, time_ms)
+        if goal.epoch <= epoch or table.refresh().ledger.fault:
+            break
+
+
+def _await(table: EventTable, goal: Position, time_ms: int) -> None:
+    table.await_ledger(
+        lambda now: now.cut >= goal or bool(now.fault) or _has_passed(table, time_ms),
+        _CATCH_UP_SECONDS,
+        "Delta does not reach that time yet; `mqtwin status` shows why",
+    )
 
 
 def whole_since(table: EventTable, start: int) -> int:
@@ -95,13 +101,17 @@ def _has_passed(table: EventTable, time_ms: int) -> bool:
 
 
 def _primary_position(settings: Settings, table: EventTable, time_ms: int) -> Position:
-    """Where it was at that time or later: by its own word, or as replay saw it."""
+    """Where it was at that time or later: by its own word, or as replay saw it.
+
+    If the site that Delta names is no longer the primary, it is the start of the next epoch.
+    """
     name, folder = table.refresh().ledger.epoch.site, Folder(settings, table.group)
+    successor = Position(_start(table).epoch + 1, 0)
     deadline, trouble = time.monotonic() + _SIGHTING_SECONDS, ""
     while name in settings.groups[table.group].sites and time.monotonic() < deadline:
         seen = last_sighting(folder, name)
         if seen is not None and seen.time > time_ms and seen.position >= _start(table):
-            return seen.position
+            return seen.position if seen.role == Role.PRIMARY else successor
         if not trouble:
             trouble = f"site {name} does not answer"
             with (
@@ -109,8 +119,8 @@ def _primary_position(settings: Settings, table: EventTable, time_ms: int) -> Po
                 Site(settings, table.group, name, _LOOK_SECONDS) as site,
             ):
                 state = site.barrier()
-                if state.has_outbox and not state.broken:
-                    return state.position
+                if state.position >= _start(table) and not state.broken:
+                    return state.position if state.role == Role.PRIMARY else successor
                 trouble, deadline = f"site {name}: {state.broken or state.role}", 0
         time.sleep(0.2)
     last = _last_known(table, table.refresh().ledger.epoch)

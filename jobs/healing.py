@@ -9,45 +9,83 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mqtwin.connectors.delta import EventTable
-from mqtwin.connectors.kafka import Log
-from mqtwin.connectors.local_log import LocalLog
+from mqtwin.connectors.delta import Checkpoint, EventTable
+from mqtwin.connectors.kafka import Extent, Log
+from mqtwin.connectors.local_log import DamagedLogError, LocalLog
 from mqtwin.connectors.table_files import DataFile, TableFiles
 from mqtwin.connectors.upkeep import last_upkeep
 from mqtwin.connectors.writers import Writer
 from mqtwin.jobs.logs import log
 from mqtwin.schemas import tables
+from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.ledger import Ledger
 
 
 def heal(table: EventTable, writer: Writer, kafka: Log) -> set[str]:
-    """Returns the damaged files that are left."""
-    files, folder = TableFiles(table, writer), writer.folder
+    """Returns the damaged data files that are left."""
+    files = TableFiles(table, writer)
     with writer.maintaining():
-        with writer.turn(), table.trying("mend"):
-            if folder.local is not None and (torn := LocalLog(folder.local).mend()):
-                log.warning("%s: deleted what was torn in its log: %s", table.location, torn[:5])
+        damage = _mend_log(table, writer, kafka)
+        if damage:
+            _tell(table, writer, damage)
         damaged = files.damaged() if table.open_files() else []
         if damaged and _go_back(table, files, damaged, kafka):
             log.warning("%s/%s is damaged; reading Kafka again", table.location, damaged[0].path)
             damaged = []
-    damage = _advice(table, writer, damaged[0]) if damaged else ""
-    if damage:
-        log.error("%s", damage)
-    if (upkeep := last_upkeep(folder)).damage != damage:
-        replace(upkeep, damage=damage).save(folder)
+        if not damage:
+            _tell(table, writer, damaged[0].path if damaged else "")
     return {file.path for file in damaged}
 
 
-def _go_back(table: EventTable, files: TableFiles, damaged: list[DataFile], kafka: Log) -> bool:
+def _mend_log(table: EventTable, writer: Writer, kafka: Log) -> str:
+    """Returns the name of an entry that stays damaged, or nothing."""
+
+    def can_go_back_to(version: int) -> bool:
+        try:
+            table.open_files(version)
+            newest = _batch_where(table, "true")
+        except UnavailableError:
+            return False
+        return _can_read_on(newest.ledger, kafka.extent())
+
+    if writer.folder.local is None:
+        return ""
+    try:
+        with writer.turn(), table.trying("mend"):
+            torn = LocalLog(writer.folder.local).mend(can_go_back_to)
+    except DamagedLogError as entry:
+        return str(entry)
+    if torn:
+        log.warning("%s: deleted what was torn in its log: %s", table.location, torn[:5])
+    return ""
+
+
+def _batch_where(table: EventTable, condition: str, order: str = "desc") -> Checkpoint:
     row = table.first(
-        f"select batch, note from events where {tables.VIEWS['batches']} "
-        f"and batch < {min(file.first_batch for file in damaged):d} order by batch desc"
+        f"select batch, note from events where {tables.VIEWS['batches']} and {condition} "
+        f"order by batch {order}"
     )
-    batch, ledger = (row["batch"], Ledger.from_json(row["note"])) if row else (0, Ledger(""))
-    extent = kafka.extent()
+    if row is None:
+        return Checkpoint(0, Ledger(table.group))
+    return Checkpoint(row["batch"], Ledger.from_json(row["note"]))
+
+
+def _can_read_on(ledger: Ledger, extent: Extent) -> bool:
     needed = min(ledger.offset, ledger.held_offset or ledger.offset)
-    if ledger.topic_id not in ("", extent.topic_id) or not extent.low <= needed <= extent.high:
+    return ledger.topic_id in ("", extent.topic_id) and extent.low <= needed <= extent.high
+
+
+def _go_back(table: EventTable, files: TableFiles, damaged: list[DataFile], kafka: Log) -> bool:
+    before = _batch_where(table, f"batch < {min(file.first_batch for file in damaged):d}")
+    unreadable = max((file.last_batch for file in damaged if file.fate == "aside"), default=0)
+    later = [_batch_where(table, f"batch > {unreadable:d}", each) for each in ("asc", "desc")]
+    batch, extent = before.batch, kafka.extent()
+    is_same_log = all(
+        each.ledger.topic_id in ("", extent.topic_id) and each.ledger.seen <= extent.high
+        for each in later
+        if each.batch > batch
+    )
+    if not (is_same_log and _can_read_on(before.ledger, extent)):
         return False
     old = [file for file in files.live() if file.last_batch > batch]
     straddling = [file for file in old if file.first_batch <= batch]
@@ -60,9 +98,14 @@ def _up_to(batch: int, rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows.filter(pc.less_equal(rows["batch"], batch))
 
 
-def _advice(table: EventTable, writer: Writer, file: DataFile) -> str:
-    return (
-        f"{table.location}/{file.path} is damaged or missing, and Kafka no longer has its events; "
+def _tell(table: EventTable, writer: Writer, name: str) -> None:
+    """Leave word for `status` of a file that cannot be healed, or that there is none."""
+    damage = name and (
+        f"{table.location}/{name} is damaged or missing, and Kafka no longer has its events; "
         f"put it back from a backup, or stop compact, move {writer.folder.location} away, start "
         "compact, and run `mqtwin reseed`"
     )
+    if damage:
+        log.error("%s", damage)
+    if (upkeep := last_upkeep(writer.folder)).damage != damage:
+        replace(upkeep, damage=damage).save(writer.folder)

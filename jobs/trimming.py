@@ -30,7 +30,7 @@ from mqtwin.schemas.roles import inherited
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
 
-_HISTORY = tables.VIEWS["history"]
+_HISTORY, _BATCHES = tables.VIEWS["history"], tables.VIEWS["batches"]
 _LOOK_SECONDS = 5.0
 
 
@@ -44,7 +44,7 @@ class Needs:
 
 def is_due(settings: Settings, table: EventTable) -> bool:
     """False while nothing is old enough to be trimmed, or to be told of."""
-    old = f"{tables.VIEWS['batches']} and time <= {_ago(_notice_seconds(settings))}"
+    old = f"{_BATCHES} and time <= {_ago(_notice_seconds(settings))}"
     return table.first(f"select batch from events where {old}") is not None
 
 
@@ -62,15 +62,33 @@ def needs(settings: Settings, table: EventTable) -> Needs:
         else:
             continue
         in_history.append(position)
-        lacked = table.first(
-            f"select min(time) as time from events where {_HISTORY} and {tables.after(position)}"
-        )
-        since = lacked and lacked["time"]
+        since = _offered_since(table, position)
         if since and position >= table.floor.position and since <= _ago(_notice_seconds(settings)):
             holds[name] = since + round(max(wait, settings.maintain.keep_history) * 1000)
-    expired = (lifetimes.last_commit(table, f"time <= {_ago(wait)}") or Moment()).position
-    expired = min(expired, ledger.cut)
+    overdue = f"batch <= {_last_batch(table, f'time <= {_ago(wait)}')}"
+    expired = min((lifetimes.last_commit(table, overdue) or Moment()).position, ledger.cut)
     return Needs(max(min(in_log), expired), max(min(in_history), expired), holds)
+
+
+def _offered_since(table: EventTable, position: Position) -> int | None:
+    """When Delta got the first event after a position. No site could have it before."""
+    batch = _first_batch_after(table, position)
+    if batch is None:
+        return None
+    row = table.first(f"select min(time) as time from events where {_BATCHES} and batch >= {batch}")
+    return None if row is None else row["time"]
+
+
+def _first_batch_after(table: EventTable, position: Position) -> int | None:
+    row = table.first(
+        f"select min(batch) as batch from events where {_HISTORY} and {tables.after(position)}"
+    )
+    return None if row is None else row["batch"]
+
+
+def _last_batch(table: EventTable, condition: str) -> int:
+    row = table.first(f"select max(batch) as batch from events where {_BATCHES} and {condition}")
+    return int((row and row["batch"]) or 0)
 
 
 def _notice_seconds(settings: Settings) -> float:
@@ -98,13 +116,10 @@ def _whereabouts(settings: Settings, group: str, name: str) -> tuple[Role, Posit
 def trim_log(settings: Settings, table: EventTable, applied: Position) -> int:
     """Returns the number of records deleted."""
     before = _ago(settings.maintain.keep_log)
-    owed = table.first(
-        f"select min(batch) as batch from events where {_HISTORY} and {tables.after(applied)}"
-    )
-    bound = f" and batch < {owed['batch']:d}" if owed and owed["batch"] is not None else ""
+    owed = _first_batch_after(table, applied)
+    bound = "" if owed is None else f" and batch < {owed:d}"
     row = table.first(
-        f"select note from events where {tables.VIEWS['batches']} and time <= {before}{bound} "
-        "order by batch desc"
+        f"select note from events where {_BATCHES} and time <= {before}{bound} order by batch desc"
     )
     if row is None:
         return 0
@@ -146,7 +161,7 @@ def trim_history(
         ((count, last_batch),) = database.execute(
             "select count(*), max(batch) from doomed"
         ).fetchall()
-        first_kept = _first_batch_to_keep(table, floor, before)
+        first_kept = _first_batch_to_keep(settings, table, floor)
         old, new = [], []
         for file in files.live():
             if file.first_batch > max(last_batch or -1, first_kept):
@@ -172,13 +187,10 @@ def _without(places: pa.Array, rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows.filter(pc.invert(pc.is_in(places_of(rows), places)))
 
 
-def _first_batch_to_keep(table: EventTable, floor: Moment, before: int) -> int:
-    """Of the rows that are no events. An idle group has them too, from its heartbeats."""
-    row = table.first(
-        f"select max(batch) as batch from events where {tables.VIEWS['batches']} "
-        f"and time <= {before} and {tables.up_to(floor.position)}"
-    )
-    return int((row and row["batch"]) or 0)
+def _first_batch_to_keep(settings: Settings, table: EventTable, floor: Moment) -> int:
+    """Of the rows that are no events, which an idle group has too. The log is trimmed by them."""
+    before = _ago(max(settings.maintain.keep_history, settings.maintain.keep_log))
+    return _last_batch(table, f"time <= {before} and {tables.up_to(floor.position)}")
 
 
 def _from_batch(first: int, rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -38,12 +38,12 @@ class WholeLag:
         with self._reading, contextlib.suppress(MqtwinError):
             if self._seen is not None:
                 stored, oldest = self._seen
-                oldest = oldest or self._oldest_beyond(stored)
-                is_held = oldest is None and (stored.fault or stored.epoch.is_seeding)
+                logged, oldest = (stored, oldest) if oldest else self._look_beyond(stored)
+                is_held = oldest is None and (logged.fault or stored.epoch.is_seeding)
                 return math.nan if is_held else age_of(oldest) if oldest else 0
         return math.nan
 
-    def _oldest_beyond(self, stored: Ledger) -> int | None:
+    def _look_beyond(self, stored: Ledger) -> tuple[Ledger, int | None]:
         if self._ahead is None or self._ahead[0] != stored.offset:
             self._ahead = stored.offset, stored.copy(), None
         _, ledger, oldest = self._ahead
@@ -53,4 +53,4 @@ class WholeLag:
                 first = next(frames, None)
             oldest = first.time if isinstance(first, Header) else None
             self._ahead = stored.offset, ledger, oldest
-        return oldest
+        return ledger, oldest

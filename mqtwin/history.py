@@ -131,7 +131,7 @@ class History:
 
     def trace(self, identifier: str) -> pd.DataFrame:
         """Every event of the messages that have a message id or correlation id."""
-        frame = pd.DataFrame(map(asdict, trace(self._table.existing(), identifier)))
+        frame = pd.DataFrame(map(asdict, trace(self._settings, self._table.existing(), identifier)))
         return frame.assign(time=pd.to_datetime(frame["time"], utc=True))
 
     def events(self, since: Time | None = None, limit: int = 1000) -> pd.DataFrame:

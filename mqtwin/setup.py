@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -41,8 +42,9 @@ def write_settings(given: Path | None) -> Path:
         path.write_bytes(files("mqtwin").joinpath("settings.yaml").read_bytes())
         for site in load_settings(path).groups["main"].sites.values():
             _complete(site)
-            if site.tls is not None and not Path(str(site.tls.ca_file)).exists():
-                authority, ca_file = certificates.new_authority(), Path(str(site.tls.ca_file))
+            ca_file = Path(str(site.tls and site.tls.ca_file))
+            if site.tls is not None and not _exists(ca_file, ca_file.with_suffix(".key")):
+                authority = certificates.new_authority()
                 write_secret(ca_file.with_suffix(".key"), authority.key_pem)
                 ca_file.write_bytes(authority.certificate_pem)
             _renew_client(site.tls)
@@ -81,7 +83,8 @@ def _install(name: str, site: SiteSettings, folder: Path) -> str:
     listen = f"{site.endpoints[0].rpartition(':')[0] if is_local else '0.0.0.0'}:{ports[0]}"
     own = {"site": name, "listen": f"stomp{'+ssl' if site.tls else ''}://{listen}"}
     own |= {"user": site.user, "passwordFile": f"{_CONF}mqtwin.password"}
-    _complete(site)
+    if not (folder / "mqtwin.password").exists():  # or a broker may have that one
+        _complete(site)
     write_secret(folder / "mqtwin.password", f"{password_of(name, site)}\n".encode())
     _renew_client(site.tls)
     instruction = f"Site {name}: copy the files in {folder} into its conf folder"
@@ -106,21 +109,30 @@ def _bean(instruction: str, values: dict[str, str]) -> str:
 def _complete(site: SiteSettings) -> None:
     if site.password_file is not None and not Path(site.password_file).exists():
         write_secret(Path(site.password_file), f"{secrets.token_urlsafe(24)}\n".encode())
+        print(f"Made a new password in {site.password_file}.", file=sys.stderr)
+
+
+def _exists(*paths: Path) -> bool:
+    """Of a certificate and its key. With either there, the other is the user's to bring."""
+    return any(each.exists() for each in paths)
 
 
 def _authority_of(tls: TlsSettings | None) -> Issued | None:
     """None for certificates that are not mqtwin's own, whose authority has its key beside it."""
-    if tls is None or tls.ca_file is None or not Path(tls.ca_file).with_suffix(".key").exists():
+    if tls is None or tls.ca_file is None:
         return None
-    return certificates.load_authority(Path(tls.ca_file), Path(tls.ca_file).with_suffix(".key"))
+    certificate, key = Path(tls.ca_file), Path(tls.ca_file).with_suffix(".key")
+    is_ours = key.exists() and certificate.exists() and certificates.is_ours(certificate)
+    return certificates.load_authority(certificate, key) if is_ours else None
 
 
 def _renew_client(tls: TlsSettings | None) -> None:
     authority = _authority_of(tls)
     if authority is None or tls is None or tls.cert_file is None or tls.key_password:
         return
-    path = Path(tls.cert_file)
-    if not path.exists() or certificates.expiry_of(path) < datetime.now(UTC) + certificates.NOTICE:
+    path, soon = Path(tls.cert_file), datetime.now(UTC) + certificates.NOTICE
+    is_due = path.exists() and certificates.is_ours(path) and certificates.expiry_of(path) < soon
+    if is_due or not _exists(path, Path(str(tls.key_file))):
         issued = certificates.issue(authority, "mqtwin")
         write_secret(Path(str(tls.key_file)), issued.key_pem)
         with path.open("ab" if tls.key_file == tls.cert_file else "wb") as file:

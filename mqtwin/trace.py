@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from mqtwin.connectors.delta import EventTable
-from mqtwin.jobs.blanks import blanks
+from mqtwin.jobs import lifetimes
+from mqtwin.jobs.blanks import blanks, refuse_unless_known
 from mqtwin.schemas import tables
 from mqtwin.schemas.durations import describe_time
-from mqtwin.schemas.errors import MqtwinError, SettingsError
+from mqtwin.schemas.errors import CannotTellError, MqtwinError, SettingsError
+from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.records import now_ms
+from mqtwin.schemas.settings import Settings
 
 MAX_MESSAGES = 1000
 UNKNOWN = "unknown"
 """The event of a message that was pending where the history is not whole."""
 _SEARCHED_CHARS = 1024  # the plugin cuts an id there
-_HISTORY = tables.VIEWS["history"]
 _COLUMNS = (
     *("epoch", "sequence", "time", "kind", "destination", "key", "message_id", "correlation_id"),
     *("holders", "subscription", "unmatched", "gone", "retroactive", "died"),
@@ -34,50 +37,65 @@ class Step:
     """Spark saved the standbys from applying it."""
 
 
-def trace(table: EventTable, identifier: str) -> list[Step]:
+def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
     """Every event of the messages that have a message or correlation id, in order."""
     if not identifier:
         raise SettingsError("the id is empty; give a message id or a correlation id")
+    asked, behind = now_ms(), ""
+    try:
+        refuse_unless_known(settings, table, asked)
+    except CannotTellError as error:
+        behind = str(error)
     ledger = table.refresh().ledger
+    history = lifetimes.within(ledger, 0, ledger.cut)
     losses = [each for each in blanks(table, ledger, table.floor.time) if each.is_loss]
     wanted = tables.text(identifier[:_SEARCHED_CHARS])
     matches = f'message_id = {wanted} or correlation_id = {wanted} or "key" = {wanted}'
     found = table.query(
-        f"select distinct \"key\" from events where {_HISTORY} and kind = 'add' and ({matches}) "
+        f"select distinct \"key\" from events where {history} and kind = 'add' and ({matches}) "
         f"limit {MAX_MESSAGES + 1}"
     )
     keys = [key for batch in found for key in batch["key"].to_pylist()]
     if not keys:
         floor = table.floor
         since = f", which is trimmed up to {describe_time(floor.time)}" if floor.time else ""
-        since += f", and {losses[-1]}" if losses else ""
-        raise MqtwinError(
-            f"no message has the id or correlation id {identifier[:200]!r} in the history{since}; "
-            "check the id, and that `mqtwin status` shows no lag"
+        absent = (
+            f"no message has the id or correlation id {identifier[:200]!r} in the history{since}"
         )
+        if behind:
+            raise CannotTellError(
+                f"{absent}, but that does not reach the present; see `mqtwin status`"
+            )
+        raise MqtwinError(f"{absent}{f', and {losses[-1]}' if losses else ''}; check the id")
     if len(keys) > MAX_MESSAGES:
         raise SettingsError(f"over {MAX_MESSAGES} messages have that id; trace one message id")
-    rows = _rows(table, f'"key" in ({", ".join(map(tables.text, keys))})')
+    rows = _rows(table, f'{history} and "key" in ({", ".join(map(tables.text, keys))})')
     places = ", ".join(map(tables.text, {row["destination"] for row in rows}))
     rows += _rows(
         table,
-        f"destination in ({places}) and "
+        f"{history} and destination in ({places}) and "
         "(kind in ('delete', 'unsubscribe') or (kind = 'subscribe' and retroactive))",
     )
-    rows += _rows(table, "fate = 'kept' and kind in ('seed', 'seeded')")
+    rows += _rows(table, f"{history} and fate = 'kept' and kind in ('seed', 'seeded')")
     for epoch in ledger.epochs:
         if (ledger.fault if epoch is ledger.epoch else epoch.fault) and (
             times := [each.after for each in losses if each.after >= epoch.began]
         ):
-            end = {"epoch": epoch.number, "sequence": epoch.head + 1, "time": times[0]}
-            rows.append({**dict.fromkeys(_COLUMNS), **end, "kind": "gap"})
+            rows.append(_gap_after(epoch, times[0]))
+    if behind:
+        rows.append(_gap_after(ledger.epoch, asked))
     return _told(sorted(rows, key=lambda row: (row["epoch"], row["sequence"])))
+
+
+def _gap_after(epoch: Epoch, time_ms: int) -> dict[str, Any]:
+    end = {"epoch": epoch.number, "sequence": epoch.head + 1, "time": time_ms}
+    return {**dict.fromkeys(_COLUMNS), **end, "kind": "gap"}
 
 
 def _rows(table: EventTable, condition: str) -> list[dict[str, Any]]:
     """One for each event. The holders of a message can spread over its pieces."""
     events: dict[tuple[int, int], dict[str, Any]] = {}
-    batches = table.read((*_COLUMNS, "piece"), f"{_HISTORY} and {condition}")
+    batches = table.read((*_COLUMNS, "piece"), condition)
     rows = [row for batch in batches for row in batch.to_pylist()]
     for row in sorted(rows, key=lambda row: (row["epoch"], row["sequence"])):
         first = row["epoch"], row["sequence"] - row["piece"]

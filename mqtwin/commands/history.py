@@ -96,7 +96,8 @@ def trace(
     if as_json and as_csv:
         raise SettingsError("give --json or --csv, not both")
     settings = load_settings(config)
-    steps = trace_message(EventTable(settings, settings.choose_group(group)).existing(), identifier)
+    table = EventTable(settings, settings.choose_group(group)).existing()
+    steps = trace_message(settings, table, identifier)
     if as_json:
         print(json.dumps({"steps": [asdict(step) for step in steps]}))
     elif as_csv:

@@ -30,6 +30,7 @@ class WrittenTable:
         self._batch += 1
         head = head or events[-1]["sequence"]
         ledger = Ledger("g", epochs=epochs or [Epoch(1, "a", False, "", 0, head, head)])
+        ledger.topic_id = "first"
         note = {"fate": "aside", "kind": "batch", "time": time, "note": ledger.to_json()}
         note |= ledger.head._asdict()
         own = {"fate": "kept", "batch": self._batch, "writer": self._writer, "epoch": 1}

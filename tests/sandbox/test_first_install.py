@@ -6,12 +6,14 @@ import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import trustme
 import yaml
 
 from mqtwin.connectors import certificates
 from mqtwin.connectors.broker import Site
 from mqtwin.connectors.jars import find_jars
 from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.kafka_security import for_java
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.link_checks import check_certificates
 from mqtwin.sandbox.layout import SITES
@@ -68,6 +70,19 @@ def test_init_and_plugin_give_tls_with_client_certificates_on_every_link(tmp_pat
             Site(settings, "main", "east").state()
 
 
+def test_init_and_plugin_replace_no_key_or_password_of_the_user(tmp_path):
+    key, theirs = tmp_path / "tls" / "ca.key", trustme.CA()
+    key.parent.mkdir()
+    theirs.private_key_pem.write_to_path(key)
+    assert mqtwin("init", cwd=tmp_path).returncode == 0
+    theirs.cert_pem.write_to_path(key.with_suffix(".pem"))
+
+    assert "<sslContext>" in mqtwin("plugin", cwd=tmp_path).stdout
+    assert key.read_bytes() == theirs.private_key_pem.bytes()
+    (tmp_path / "east.password").unlink()
+    assert mqtwin("plugin", cwd=tmp_path).returncode == 2
+
+
 def test_plain_text_beyond_loopback_needs_a_setting(tmp_path):
     mqtwin("init", cwd=tmp_path)
     path = tmp_path / "mqtwin.yaml"
@@ -78,6 +93,9 @@ def test_plain_text_beyond_loopback_needs_a_setting(tmp_path):
         with pytest.raises(SettingsError, match=r"in plain text; set .*\.tls"):
             connect()
     assert mqtwin("plugin", cwd=tmp_path).returncode == 2
+    sasl = {"mechanism": "OAUTHBEARER", "token_url": "http://issuer.example.com", "password": "p"}
+    with pytest.raises(SettingsError, match="use https"):
+        for_java(edited(path, lambda values: values["kafka"].update(tls=True, sasl=sasl)).kafka)
 
     edited(path, lambda values: values["groups"]["main"]["sites"]["east"].update(tls=False))
     assert "allowPlainText" in mqtwin("plugin", "--site", "east", cwd=tmp_path).stdout

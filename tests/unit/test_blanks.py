@@ -22,6 +22,18 @@ def at(seconds):
     return datetime.fromtimestamp(START / 1000 + seconds, UTC)
 
 
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(blanks, "_SIGHTING_SECONDS", 0.1)
+    monkeypatch.setattr(blanks, "_CATCH_UP_SECONDS", 0.1)
+
+
+def sight(written, site, role, position, time):
+    Folder(written.settings, "g").write(
+        f"sites/{site}.json", json.dumps([role, position, time]).encode()
+    )
+
+
 def history_of(folder, fault="", **successor):
     """A message at 10 s. The next epoch is sealed at 30 s; a seed of it ends at 40 s."""
     written, first = WrittenTable(folder), Epoch(1, "a", False, "", 0, 1, 1, fault, began=START)
@@ -42,28 +54,48 @@ def test_a_switchover_leaves_no_blank(tmp_path):
 
 def test_a_lost_primary_leaves_one_until_its_successor_is_named(tmp_path):
     history, _ = history_of(tmp_path)
-    with pytest.raises(CannotTellError, match="site a was lost"):
+    with pytest.raises(CannotTellError, match="site a may have had more"):
         history.pending("q", at(20))
     assert [len(history.pending("q", at(seconds))) for seconds in (10, 35)] == [1, 1]
     assert len(history.events(at(0))) == 1
 
 
-def test_a_break_leaves_one_until_the_end_of_the_next_seed(tmp_path):
-    history, _ = history_of(tmp_path, "break: purged", seeded=True)
+@pytest.mark.parametrize("fault", ["break: purged", ""])
+def test_a_break_or_a_reseed_leaves_one_until_the_end_of_the_next_seed(tmp_path, fault):
+    history, _ = history_of(tmp_path, fault, seeded=True)
     for question in (history.depths, history.events, history.savings, history.progress):
-        with pytest.raises(CannotTellError, match=r"not whole .*break: purged"):
+        with pytest.raises(CannotTellError, match=f"not whole .*{fault}"):
             question(at(20))
     assert list(history.trace("m").event) == ["stored", "unknown"]
     assert history.depths().empty
     assert history.events().empty, "by default it starts after the blank"
 
 
-def test_a_time_after_the_last_commit_needs_a_later_look_at_the_primary(tmp_path, monkeypatch):
-    monkeypatch.setattr(blanks, "_SIGHTING_SECONDS", 0.1)
+def test_a_time_after_the_last_commit_needs_a_later_look_at_the_primary(tmp_path):
     history, written = history_of(tmp_path, drained=True)
-    sighting = json.dumps(["primary", "2:1", START + 60_000]).encode()
-    Folder(written.settings, "g").write("sites/b.json", sighting)
+    sight(written, "b", "primary", "2:1", START + 60_000)
 
     assert len(history.pending("q", at(50))) == 1
     with pytest.raises(CannotTellError, match="may not be whole after"):
         history.pending("q", at(70))
+    assert list(history.trace("m").event) == ["stored", "unknown"]
+    with pytest.raises(CannotTellError, match="does not reach the present"):
+        history.trace("another")
+
+
+@pytest.mark.parametrize("role", ["standby", "fenced"])
+def test_a_primary_that_was_replaced_since_vouches_for_no_later_time(tmp_path, role):
+    history, written = history_of(tmp_path, drained=True)
+    sight(written, "b", role, "2:1", START + 60_000)
+    with pytest.raises(CannotTellError, match="does not reach that time"):
+        history.pending("q", at(50))
+
+
+def test_trace_leaves_out_a_commit_that_a_failover_tore(tmp_path):
+    history, written = history_of(tmp_path)
+    epochs = written.table.refresh().ledger.epochs
+    epochs[1].head = 2
+    torn = {**ADD, "kind": "remove", "gone": True, "commit_end": False}
+    written.append(numbered([torn], 2, START + 20_000), epochs=epochs)
+    sight(written, "b", "primary", "2:1", now_ms() + 600_000)
+    assert list(history.trace("m").event) == ["stored"]

@@ -13,6 +13,7 @@ from mqtwin.connectors.writers import Writer
 from mqtwin.jobs.healing import heal
 from mqtwin.jobs.maintain import maintain_group
 from mqtwin.schemas import tables
+from mqtwin.schemas.errors import UnavailableError
 from tests.rig.written import WrittenTable, numbered
 
 
@@ -41,11 +42,11 @@ class Disk:
 
 
 class KafkaFrom:
-    def __init__(self, low):
-        self._low = low
+    def __init__(self, low, topic_id="first"):
+        self._extent = Extent(topic_id, low, 100)
 
     def extent(self):
-        return Extent("", self._low, 100)
+        return self._extent
 
 
 def add_batches(written, numbers):
@@ -103,3 +104,47 @@ def test_a_file_whose_events_kafka_no_longer_has_is_told_of_until_it_is_back(tmp
     file.write_bytes(content)
     assert heal(written.table, writer, KafkaFrom(5)) == set()
     assert (last_upkeep(writer.folder).damage, written.table.refresh().batch) == ("", 2)
+
+
+def test_a_topic_that_was_made_again_heals_nothing(tmp_path):
+    written = WrittenTable(tmp_path)
+    add_batches(written, [1])
+    (file,) = tmp_path.glob("g/events/fate=kept/*")
+    add_batches(written, [2])
+    file.unlink()
+    writer = Writer(written.settings, "g", "test")
+
+    assert heal(written.table, writer, KafkaFrom(0, "second")) == {f"fate=kept/{file.name}"}
+    assert written.table.refresh().batch == 2
+
+
+def test_a_synced_entry_of_the_log_goes_only_if_kafka_has_what_follows(tmp_path):
+    written = WrittenTable(tmp_path)
+    add_batches(written, range(1, 5))
+    written.table.make_durable()
+    writer, entries = Writer(written.settings, "g", "test"), tmp_path / "g/events/_delta_log"
+    (entries / f"{3:020}.json").write_bytes(b"\0\0")
+    before = sorted(entries.iterdir())
+
+    with pytest.raises(UnavailableError):
+        heal(written.table, writer, KafkaFrom(5))
+    assert sorted(entries.iterdir()) == before
+    assert "3.json is damaged" in last_upkeep(writer.folder).damage
+
+    assert heal(written.table, writer, KafkaFrom(0)) == set()
+    assert (last_upkeep(writer.folder).damage, written.table.refresh().batch) == ("", 1)
+
+
+def test_a_file_that_is_damaged_inside_heals_once_a_merge_has_failed_on_it(tmp_path):
+    written = WrittenTable(tmp_path)
+    add_batches(written, [1])
+    older = set(tmp_path.glob("g/events/fate=kept/*"))
+    add_batches(written, [2])
+    (file,) = set(tmp_path.glob("g/events/fate=kept/*")) - older
+    file.write_bytes(bytes(1000) + file.read_bytes()[1000:])
+
+    with pytest.raises(UnavailableError):
+        maintain_group(written.settings, "g")
+
+    assert heal(written.table, Writer(written.settings, "g", "test"), KafkaFrom(0)) == set()
+    assert written.table.refresh().batch == 1

@@ -6,6 +6,7 @@ import pytest
 
 from mqtwin.connectors.storage import Folder
 from mqtwin.connectors.upkeep import last_upkeep
+from mqtwin.jobs import trimming
 from mqtwin.jobs.maintain import maintain_group
 from mqtwin.schemas import tables
 from mqtwin.schemas.records import now_ms
@@ -49,8 +50,34 @@ def test_a_dead_standby_holds_trimming_for_a_time_and_is_named(tmp_path, was_see
     assert "site b holds trimming back, and needs a reseed after" in str(done)
 
 
-def test_destinations_and_subscriptions_that_come_and_go_leave_nothing(tmp_path):
+def test_a_standby_is_not_charged_for_the_time_that_compact_was_down(tmp_path):
     written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s"})
+    seen(written, "a", "primary", "1:2")
+    seen(written, "b", "standby", "1:0")
+    stored = now_ms() - 1000
+    written.append(numbered(passing("late"), 1, now_ms() - 8 * DAY), time=stored)
+
+    maintain_group(written.settings, "g")
+
+    assert left_in(written, '"key"') == [("late",), ("late",)]
+    assert last_upkeep(Folder(written.settings, "g")).holds == {"b": stored + 7 * DAY}
+
+
+def test_a_short_history_keeps_the_ledgers_by_which_the_log_is_trimmed(tmp_path):
+    written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s"})
+    seen(written, "a", "primary", "1:4")
+    seen(written, "b", "standby", "1:4")
+    for first in (1, 3):
+        written.append(numbered(passing(str(first)), first), time=now_ms() - DAY)
+
+    maintain_group(written.settings, "g")
+
+    assert (left_in(written, "kind"), written.table.count(tables.VIEWS["batches"])) == ([], 2)
+
+
+def test_destinations_and_subscriptions_that_come_and_go_leave_nothing(tmp_path, monkeypatch):
+    written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s", "keep_log": "0s"})
+    monkeypatch.setattr(trimming, "trim_log", lambda *_: 0)
     topic = {"destination": "topic://t"}
     events = [
         {"kind": "create", **topic},

@@ -15,6 +15,7 @@ import org.springframework.beans.factory.config.PropertyResourceConfigurer;
 import org.springframework.beans.factory.support.DefaultListableBeanFactory;
 import org.springframework.beans.factory.support.RootBeanDefinition;
 import org.springframework.beans.factory.xml.XmlBeanDefinitionReader;
+import org.springframework.context.EnvironmentAware;
 import org.springframework.core.io.FileSystemResource;
 
 /**
@@ -83,10 +84,13 @@ public final class Preflight {
     disconnect(broker.getPropertyValues());
     beans.registerBeanDefinition("mqtwin-broker", broker);
     plugins.forEach(each -> beans.registerBeanDefinition("mqtwin-plugin", each));
-    beans
-        .getBeansOfType(PropertyResourceConfigurer.class, true, false)
-        .values()
-        .forEach(each -> each.postProcessBeanFactory(beans));
+    for (PropertyResourceConfigurer placeholders :
+        beans.getBeansOfType(PropertyResourceConfigurer.class, true, false).values()) {
+      if (placeholders instanceof EnvironmentAware) {
+        ((EnvironmentAware) placeholders).setEnvironment(unused.getEnvironment());
+      }
+      placeholders.postProcessBeanFactory(beans);
+    }
     BrokerService service = beans.getBean("mqtwin-broker", BrokerService.class);
     service.setUseJmx(false);
     ReplicationPlugin.refuseUnfit(service);
