@@ -247,10 +247,11 @@ def _read_tail(kafka: Log, seen: Survey, *, is_glance: bool) -> None:
         return
     wanted = {ledger.head, *(state.position for state in seen.sites.values())}
     seen.tail = {} if is_glance else None
-    started = None
+    started, epoch_read = None, 0
     with contextlib.closing(kafka.follow(ledger)) as tail:
         for verdict, entry in tail:
             frame, started = entry.header, started or time.monotonic()
+            epoch_read = max(epoch_read, frame.epoch if isinstance(frame, Header) else 0)
             if verdict == Verdict.ACCEPTED and isinstance(frame, Header):
                 for position in (*wanted, Position(frame.epoch, 0)):
                     if position.epoch == frame.epoch and position.sequence < frame.last:
@@ -261,7 +262,10 @@ def _read_tail(kafka: Log, seen: Survey, *, is_glance: bool) -> None:
         else:
             seen.logged = ledger
             return
-    seen.logged = ledger if ledger.fault else _leap(kafka, seen, ledger)
+    seen.logged = _leap(kafka, seen, Ledger(seen.group) if ledger.fault else ledger)
+    # A fault that was read lasts, unless a later epoch has begun in what was not.
+    if ledger.fault and seen.logged.epoch.number <= max(epoch_read, ledger.epoch.number):
+        seen.logged, seen.unread = ledger, 0
 
 
 def _tally(seen: Survey, frame: bytes, *, is_late: bool) -> None:

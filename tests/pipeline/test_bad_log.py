@@ -5,6 +5,8 @@ import shutil
 
 from confluent_kafka import TopicPartition
 
+from mqtwin import survey
+from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.records import Header, read_header
 from tests.rig.pair import STOPPED
@@ -121,7 +123,16 @@ def test_unread_records_deleted_halt_the_group_until_it_is_reseeded(pair, jms, q
     assert jms.drain(pair.url(), queue) == sent
 
 
-def test_a_topic_made_again_and_filled_past_the_old_offset_halts(pair, jms, queue):
+def test_a_topic_made_again_and_filled_past_the_old_offset_halts(
+    pair, jms, queue, tmp_path, monkeypatch
+):
+    def fault_at_a_glance():
+        """With no table, and no time for more than the log's first and last records."""
+        with monkeypatch.context() as patch:
+            patch.setattr(survey, "_TAIL_SECONDS", 0)
+            settings = pair.settings.model_copy(update={"storage": str(tmp_path)})
+            return survey.survey(settings, GROUP, 5).fault
+
     sent, (_, *frames) = frames_of_single_sends(pair, jms, queue, 3)
     old = pair.ledger()
     # Spark must never see the topic absent, or short.
@@ -134,6 +145,7 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(pair, jms, queu
     assert_halted(pair, "the topic was made again")
     eventually(lambda: f"lacks the events after {old.head}" in pair.ledger().fault)
     assert depth(pair, queue) == 1
+    assert "hole" in fault_at_a_glance()
 
     pair.kill(pair.primary)
     done = pair.cli("failover", "--to", pair.standby, "--yes", "--accept-data-loss", STOPPED)
@@ -141,6 +153,8 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(pair, jms, queu
     assert f"Data after {old.head} was given up" in done.stdout
     pair.swap()
     assert jms.drain(pair.url(), queue) == sent[:1]
+    pair.heal()
+    assert fault_at_a_glance() == ""
 
 
 def test_a_restored_primary_halts_as_a_fork_and_the_standby_is_untouched(

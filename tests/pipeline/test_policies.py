@@ -65,8 +65,8 @@ def test_a_site_that_lacks_a_class_is_named_and_leaves_the_groups_policies_alone
     with contextlib.ExitStack() as stack:
         stack.callback(pair.kill, *SITES)
         stack.enter_context(pair.editing(first, "jvm.options", with_own_code))
-        stack.enter_context(pair.editing(first, "activemq.xml", edit))
-        restart(pair, first)
+        with pair.editing(first, "activemq.xml", edit):
+            restart(pair, first)
         jms.send(pair.url(), queue, 1)
         pair.wait()
         assert about_settings(pair)[second].level == "failed"
@@ -80,3 +80,8 @@ def test_a_site_that_lacks_a_class_is_named_and_leaves_the_groups_policies_alone
         eventually(lambda: pair.state(second).serving)
         assert jms.administer(pair.process(), queue, "MaxPageSize") == 555
         assert "policies" not in problems()
+
+        restart(pair, first)  # on its former XML, which is one more edit
+        pair.switch_over()
+        assert jms.administer(pair.process(), queue, "MaxPageSize") == 200
+        pair.wait()

@@ -87,4 +87,4 @@ def test_the_whole_frames_apply_after_all_that(standby, frames):
 def test_a_request_can_carry_the_largest_message(standby):
     """STOMP alone would drop the connection at 100 MiB."""
     with pytest.raises(RefusedError):
-        standby.restore("orders", [bytes(128 << 20)])
+        standby.merge(START, [bytes(128 << 20)])
