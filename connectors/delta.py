@@ -75,7 +75,8 @@ class EventTable:
         self.location = settings.table_of(group)
         self._options = storage_options(settings)
         self._folder = Folder(settings, group)
-        self._retention = tables.retention(settings.maintain.keep_files)
+        is_remote = self._folder.local is None
+        self._retention = tables.retention(settings.maintain.keep_files, is_remote=is_remote)
         self._table: DeltaTable | None = None
         self._checkpoint = Checkpoint(0, Ledger(group))
         self._failure = ""

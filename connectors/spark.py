@@ -54,7 +54,6 @@ _TUNED = {
     "spark.sql.debug.maxToStringFields": "100",
     "spark.log.level": "WARN",
     "spark.ui.enabled": "false",
-    "spark.hadoop.delta.enableFastS3AListFrom": "true",  # or each look lists the whole log
     # The chain that deltalake uses. S3A's own knows neither web identities nor profiles.
     "spark.hadoop.fs.s3a.aws.credentials.provider": (
         "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"

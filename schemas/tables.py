@@ -48,6 +48,8 @@ PROPERTIES = {
 }
 
 _MIN_LOG_SECONDS = 60  # a reader may still be on an older entry
+# On S3 each of Spark's looks lists the whole log: Delta's quicker way fails with Hadoop 3.5.
+_MAX_REMOTE_LOG_SECONDS = 600
 
 VIEWS = {
     "history": "fate in ('kept', 'dropped')",
@@ -76,12 +78,13 @@ class Moment(NamedTuple):
         return f"{self.position}@{self.time}"
 
 
-def retention(keep_seconds: float) -> dict[str, str]:
+def retention(keep_seconds: float, *, is_remote: bool) -> dict[str, str]:
     """By default, Delta's state holds each removed file for a week, which fills a driver's heap."""
     seconds = math.ceil(keep_seconds)
+    log_seconds = min(seconds, _MAX_REMOTE_LOG_SECONDS) if is_remote else seconds
     return {
         "delta.deletedFileRetentionDuration": f"interval {seconds} seconds",
-        "delta.logRetentionDuration": f"interval {max(seconds, _MIN_LOG_SECONDS)} seconds",
+        "delta.logRetentionDuration": f"interval {max(log_seconds, _MIN_LOG_SECONDS)} seconds",
     }
 
 
