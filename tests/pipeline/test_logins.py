@@ -83,8 +83,10 @@ def test_oauth(pair, jms, queue, tmp_path, monkeypatch, source):
 
 
 def test_kerberos_with_a_client_that_has_it(pair, jms, queue, tmp_path, monkeypatch):
-    packages = os.environ.get("TEST_KERBEROS_CLIENT")
-    assert packages, "name a folder with a confluent_kafka that has GSSAPI in TEST_KERBEROS_CLIENT"
+    libraries = Path(os.environ.get("TEST_KERBEROS_CLIENT", ""), "lib")
+    packages = list(libraries.glob("python3.*/site-packages/confluent_kafka"))
+    assert packages, "name a conda environment with python-confluent-kafka in TEST_KERBEROS_CLIENT"
+    (tmp_path / "confluent_kafka").symlink_to(packages[0])
     with kdc(tmp_path / "kdc") as config:
         server = f'useKeyTab=true storeKey=true keyTab="{config.with_name("kafka.keytab")}"'
         listener = {
@@ -100,5 +102,6 @@ def test_kerberos_with_a_client_that_has_it(pair, jms, queue, tmp_path, monkeypa
         monkeypatch.setenv("KRB5CCNAME", str(tmp_path / "tickets"))
         with logging_in(pair, listener, sasl, f"-Djava.security.krb5.conf={config}"):
             assert "built without Kerberos" in pair.cli("run", "capture", "--once").stderr
-            monkeypatch.setenv("PYTHONPATH", packages, prepend=os.pathsep)
+            monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+            monkeypatch.setenv("LD_PRELOAD", str(libraries / "libssl.so.3"))  # it needs its own
             assert drained_once(pair, jms, queue)

@@ -120,14 +120,14 @@ def test_the_history_is_trimmed_though_kafka_refuses_to_delete(pair, jms, queue,
     jms.send(pair.url() + LOGIN, queue, 10)
     jms.receive(pair.url() + LOGIN, queue, 10)
     pair.wait()
-    nothing = {"keep_history": "0s", "keep_log": "0s"}
+    nothing, start = {"keep_history": "0s", "keep_log": "0s"}, pair.ledger().offset
 
     done = maintain_group(load_settings(pair.settings_plus(maintain=nothing)), GROUP)
 
     assert "grant mqtwin's user Delete" in done.not_trimmed
     assert (done.trimmed_records, done.trimmed_events >= 20) == (0, True)
     with pair.log() as log:
-        entries = log.read(log.extent().low, log.extent().high)
+        entries = log.read(start, log.extent().high)
         assert not [each for each in entries if "ledger" in each.header.attributes]
 
 
@@ -153,7 +153,9 @@ def test_no_secret_is_in_an_argument_a_log_or_a_page_of_spark(pair, ports, jms, 
     texts |= {"api": fetch(f"{api}/environment"), "plans": json.dumps(executions)}
     texts |= {part: pair.layout.log_of(part).read_text() for part in PARTS}
     for job in JOBS:
-        texts[f"{job} arguments"] = str([p.cmdline() for p in pair.sandbox.processes[job].family()])
+        texts[f"{job} arguments"] = str(
+            [p.as_dict(["cmdline"]) for p in pair.process(job).family()]
+        )
     texts["submit-line"] = pair.cli("submit-line", "compact").stdout
     files = [each for each in pair.layout.folder.glob("delta/*/checkpoints/**/*") if each.is_file()]
     texts["checkpoints"] = "".join(each.read_text(errors="replace") for each in files[:5])
