@@ -135,8 +135,8 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(
 
     sent, (_, *frames) = frames_of_single_sends(pair, jms, queue, 3)
     old = pair.ledger()
-    # Spark must never see the topic absent, or short.
-    with pair.suspended("compact"), pair.log() as log:
+    # Spark must never see the topic absent, or short; and its first record must be a frame.
+    with pair.suspended("compact"), pair.suspended("replay"), pair.log() as log:
         admin = pair.kafka_admin()
         admin.delete_topics([log.topic])[log.topic].result(30)
         eventually(log.create)
