@@ -26,7 +26,7 @@ from mqtwin.connectors.kafka import Log
 from mqtwin.connectors.table_files import TableFiles
 from mqtwin.connectors.writers import Writer
 from mqtwin.jobs import metrics, transforms
-from mqtwin.jobs.healing import heal
+from mqtwin.jobs.healing import heal, skip_repeats
 from mqtwin.jobs.lifecycle import Run, run_script, supervise
 from mqtwin.jobs.logs import Reminder, log
 from mqtwin.jobs.maintain import maintaining
@@ -72,6 +72,8 @@ class Compactor:
         self._batch = checkpoint.batch
         self.ledger = checkpoint.ledger.copy()
         kafka.align(self.ledger)
+        if self.ledger.lost:
+            skip_repeats(kafka, self.ledger)
         if self.ledger.fault != checkpoint.ledger.fault:
             notes = self._stamped([], self.ledger)
             self._commit(transforms.note_rows(spark, notes, self._writer), self.ledger)

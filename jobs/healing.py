@@ -3,6 +3,7 @@
 Compact then reads those records again, as it does for a table that was restored from a copy.
 """
 
+import contextlib
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,7 @@ from mqtwin.connectors.writers import Writer
 from mqtwin.jobs.logs import log
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import UnavailableError
-from mqtwin.schemas.ledger import Ledger
+from mqtwin.schemas.ledger import Ledger, Verdict
 
 
 def heal(table: EventTable, writer: Writer, kafka: Log) -> set[str]:
@@ -35,6 +36,17 @@ def heal(table: EventTable, writer: Writer, kafka: Log) -> set[str]:
         if not damage:
             _tell(table, writer, damaged[0].path if damaged else "")
     return {file.path for file in damaged}
+
+
+def skip_repeats(kafka: Log, ledger: Ledger) -> None:
+    """A log that was cut short may go on where the table ends. Then nothing is lost after all."""
+    ahead, old = ledger.copy(), (Verdict.REPEATED, Verdict.NOTED)
+    with contextlib.closing(kafka.follow(ahead)) as tail:
+        verdict, first = next((each for each in tail if each[0] not in old), (None, None))
+    if first is not None and verdict == Verdict.ACCEPTED and not ahead.fault:
+        for entry in kafka.read(ledger.offset, first.offset):
+            ledger.admit(entry.offset, entry.header)
+        ledger.lost = ""
 
 
 def _mend_log(table: EventTable, writer: Writer, kafka: Log) -> str:

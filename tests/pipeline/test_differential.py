@@ -24,8 +24,10 @@ SUBSCRIBERS = ["d.x", "d.y", "d.z"]
 class Subject:
     """One broker, and the operations on it. Each returns what its client saw."""
 
-    def __init__(self, jms, url, process):
+    def __init__(self, jms, url, process, configuration):
         self.jms, self.process = jms, process
+        self.has_memory_cursor = "QueueCursor" in configuration.policies
+        self.moved_to = []
         self.url = f"{url}?jms.prefetchPolicy.all=0"
         self.selectors = {}
 
@@ -88,9 +90,13 @@ class Subject:
             with self.jms.connect(self.url, client_id=name) as client:
                 client.call("unsubscribe", subscription=name)
 
-    def move(self, chance, _):
+    def move(self, chance, step):
+        """d.b may have the id. Stock's store refuses it then, but a cursor in memory takes it."""
         verb = chance.choice(("moveMatchingMessagesTo", "copyMatchingMessagesTo"))
-        return self.administer("d.a", verb, "n = 1", "d.b")
+        if not self.has_memory_cursor:
+            return self.administer("d.a", verb, "n = 1", "d.b")
+        self.moved_to.append(f"d.moved.{step}")
+        return self.administer("d.a", verb, "n = 1", self.moved_to[-1])
 
     def remove(self, chance, _):
         return self.administer(chance.choice(QUEUES), "removeMatchingMessages", "n = 0")
@@ -150,7 +156,7 @@ class Subject:
             **{name: self.read("topic://d", name) for name in self.selectors},
             **{
                 queue: seen_of(self.jms.drain(self.url, queue, detail="full"))
-                for queue in [*QUEUES, *DEAD_LETTERS, "d.xa", "d.volatile"]
+                for queue in [*QUEUES, *DEAD_LETTERS, *self.moved_to, "d.xa", "d.volatile"]
             },
         }
 
@@ -177,8 +183,8 @@ def test_a_promoted_standby_equals_a_restarted_stock_broker(pair, jms, tmp_path,
 
     broker = Broker(tmp_path / "stock", stock_xml)
     with furnished(pair, configuration.furnish), broker.running():
-        stock = Subject(jms, broker.url, broker.process)
-        twin = Subject(jms, pair.url(), pair.process())
+        stock = Subject(jms, broker.url, broker.process, configuration)
+        twin = Subject(jms, pair.url(), pair.process(), configuration)
         for subject in (stock, twin):
             for queue in QUEUES:
                 subject.administer("", "addQueue", queue)
@@ -187,13 +193,14 @@ def test_a_promoted_standby_equals_a_restarted_stock_broker(pair, jms, tmp_path,
             seen = [getattr(s, name)(random.Random(f"{seed}.{step}"), step) for s in (stock, twin)]
             assert seen[0] == seen[1], f"seed {seed}, step {step}: {name}"
         pair.disaster()
-        promoted = Subject(jms, pair.url(), pair.process())
-        promoted.selectors = twin.selectors
+        promoted = Subject(jms, pair.url(), pair.process(), configuration)
+        promoted.selectors, promoted.moved_to = twin.selectors, twin.moved_to
         assert promoted.commit_prepared() == stock.commit_prepared() != []
         # From a prepared transaction on, KahaDB's recovery repeats subscription changes, which
         # drops messages. A checkpoint keeps that fault out of the oracle.
         stock.administer("", "gc")
-        broker.process.end()
+        # Stock's selector cache may first write its file after 10 minutes, or else as it stops.
+        broker.process.end(30 if "SelectorCache" in str(configuration) else 0)
         with broker.running():
             stock.probe()
             expected = stock.everything()
