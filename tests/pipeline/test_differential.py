@@ -14,10 +14,9 @@ from tests.rig.stock import Broker
 
 SEEDS = [11, *(pytest.param(seed, marks=pytest.mark.campaign) for seed in range(1, 9))]
 STEPS = 120
-CONSUMERS = ["Consumer.A.VirtualTopic.d", "Consumer.B.VirtualTopic.d"]
-QUEUES = ["d.a", "d.b", "ranked.d", *CONSUMERS]
+QUEUES = ["d.a", "d.b", "ranked.d"]
 DEAD_LETTERS = ["ActiveMQ.DLQ", "DLQ.d.b"]
-TARGETS = [*QUEUES[:3], "d.split", "topic://VirtualTopic.d", "topic://d.fan", "topic://d"]
+TARGETS = [*QUEUES, "d.split", "topic://VirtualTopic.d", "topic://d.fan", "topic://d"]
 SUBSCRIBERS = ["d.x", "d.y", "d.z"]
 
 
@@ -28,6 +27,9 @@ class Subject:
         self.jms, self.process = jms, process
         self.has_memory_cursor = "QueueCursor" in configuration.policies
         self.moved_to = []
+        # The pair's selector cache remembers the consumers of earlier seeds.
+        self.consumers = [f"Consumer.{each}{configuration.seed}.VirtualTopic.d" for each in "AB"]
+        self.queues = QUEUES + self.consumers
         self.url = f"{url}?jms.prefetchPolicy.all=0"
         self.selectors = {}
 
@@ -67,10 +69,10 @@ class Subject:
         """A selector cache remembers this consumer."""
         with self.jms.connect(self.url) as client:
             selector = f"n = {chance.randrange(2)}"
-            client.call("subscribe", destination=CONSUMERS[1], selector=selector)
+            client.call("subscribe", destination=self.consumers[1], selector=selector)
 
     def take(self, chance, _):
-        queue = chance.choice(QUEUES[:2] + CONSUMERS[:1])
+        queue = chance.choice(QUEUES[:2] + self.consumers[:1])
         return self.read(
             queue, count=min(chance.randint(1, 3), self.administer(queue, "QueueSize"))
         )
@@ -99,10 +101,10 @@ class Subject:
         return self.administer("d.a", verb, "n = 1", self.moved_to[-1])
 
     def remove(self, chance, _):
-        return self.administer(chance.choice(QUEUES), "removeMatchingMessages", "n = 0")
+        return self.administer(chance.choice(self.queues), "removeMatchingMessages", "n = 0")
 
     def purge(self, chance, _):
-        self.administer(chance.choice(QUEUES), "purge")
+        self.administer(chance.choice(self.queues), "purge")
 
     def subscribe_by_jmx(self, chance, _):
         name = chance.choice(SUBSCRIBERS)
@@ -111,7 +113,7 @@ class Subject:
             self.selectors[name] = "n = 1"
 
     def delete(self, chance, _):
-        queue = chance.choice(QUEUES)
+        queue = chance.choice(self.queues)
         self.administer("", "removeQueue", queue)
         self.administer("", "addQueue", queue)
 
@@ -156,7 +158,7 @@ class Subject:
             **{name: self.read("topic://d", name) for name in self.selectors},
             **{
                 queue: seen_of(self.jms.drain(self.url, queue, detail="full"))
-                for queue in [*QUEUES, *DEAD_LETTERS, *self.moved_to, "d.xa", "d.volatile"]
+                for queue in [*self.queues, *DEAD_LETTERS, *self.moved_to, "d.xa", "d.volatile"]
             },
         }
 
@@ -186,7 +188,7 @@ def test_a_promoted_standby_equals_a_restarted_stock_broker(pair, jms, tmp_path,
         stock = Subject(jms, broker.url, broker.process, configuration)
         twin = Subject(jms, pair.url(), pair.process(), configuration)
         for subject in (stock, twin):
-            for queue in QUEUES:
+            for queue in subject.queues:
                 subject.administer("", "addQueue", queue)
         names = random.Random(seed).choices(list(WEIGHTS), list(WEIGHTS.values()), k=STEPS)
         for step, name in enumerate(names):
@@ -208,6 +210,8 @@ def test_a_promoted_standby_equals_a_restarted_stock_broker(pair, jms, tmp_path,
         promoted.probe()
         assert promoted.everything() == expected
         assert sum(map(bool, expected.values())) >= 7
+        for name in promoted.selectors:  # or they would collect the next seed's messages
+            promoted.administer("", "destroyDurableSubscriber", name, name)
         cancel_all = {"AMQ_SCHEDULER_ACTION": "REMOVEALL"}
         jms.send(pair.url(), "topic://ActiveMQ.Scheduler.Management", 1, 0, properties=cancel_all)
         assert promoted.administer("", "scheduled") == []

@@ -59,6 +59,7 @@ PLUGINS = [
 
 class Configuration:
     def __init__(self, seed):
+        self.seed = seed
         self._chance = random.Random(f"{seed}.xml")
         self.policies = (
             self._entry('queue="d.>,Consumer.>"', QUEUE_ATTRIBUTES, QUEUE_ELEMENTS)
