@@ -117,13 +117,13 @@ class Subject:
         self.administer("", "removeQueue", queue)
         self.administer("", "addQueue", queue)
 
-    def prepare(self, chance, step):
+    def prepare(self, chance, step, outcomes=(None, "commit", "rollback")):
         with self.jms.connect(self.url, xa=True) as client:
             client.call("xa", step="start", name=f"d{step}")
             properties = {"label": f"{step}.xa"}
             client.call("send", destination="d.xa", count=2, size=0, properties=properties)
             client.call("xa", step="prepare", name=f"d{step}")
-            if outcome := chance.choice((None, "commit", "rollback")):
+            if outcome := chance.choice(outcomes):
                 client.call("xa", step=outcome, name=f"d{step}")
 
     def schedule(self, chance, step):
@@ -194,6 +194,8 @@ def test_a_promoted_standby_equals_a_restarted_stock_broker(pair, jms, tmp_path,
         for step, name in enumerate(names):
             seen = [getattr(s, name)(random.Random(f"{seed}.{step}"), step) for s in (stock, twin)]
             assert seen[0] == seen[1], f"seed {seed}, step {step}: {name}"
+        for subject in (stock, twin):
+            subject.prepare(random.Random(seed), STEPS, outcomes=[None])
         pair.disaster()
         promoted = Subject(jms, pair.url(), pair.process(), configuration)
         promoted.selectors, promoted.moved_to = twin.selectors, twin.moved_to
