@@ -8,7 +8,7 @@ from tests.rig.stock import with_elements, with_policies
 from tests.rig.waiting import eventually
 
 MADE_IN_JAVA = """<destinationPolicy>
-  <bean xmlns="http://www.springframework.org/schema/beans" class="Embedded"
+  <bean xmlns="http://www.springframework.org/schema/beans" class="OwnPolicies"
         factory-method="pageSizeOf">
     <constructor-arg value="{queue}"/><constructor-arg value="555"/>
   </bean>
@@ -61,7 +61,7 @@ def test_a_site_that_lacks_a_class_is_named_and_leaves_the_groups_policies_alone
         return " ".join(pair.status()[1]["problems"])
 
     first, second = pair.primary, pair.standby
-    lack = f"site {second} cannot use the group's policies, as it lacks the class Embedded$Own"
+    lack = f"site {second} cannot use the group's policies, as it lacks the class OwnPolicies$"
     with contextlib.ExitStack() as stack:
         stack.callback(pair.kill, *SITES)
         stack.enter_context(pair.editing(first, "jvm.options", with_own_code))

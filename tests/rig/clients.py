@@ -27,7 +27,7 @@ class Jms:
         self._scratch = tempfile.TemporaryDirectory()
         self.agent = shutil.copy(jar, self._scratch.name)
         with zipfile.ZipFile(self.agent, "a") as archive:
-            manifest = "Agent-Class: Administrator\nPremain-Class: Embedded\n"
+            manifest = "Agent-Class: Administrator\nPremain-Class: OwnPolicies\n"
             archive.writestr("META-INF/MANIFEST.MF", manifest)
         options = ["-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
         jars = class_path([jar, *find_jars(*more_jar_sets, *JAR_SETS)])
