@@ -41,11 +41,11 @@ def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
     """Every event of the messages that have a message or correlation id, in order."""
     if not identifier:
         raise SettingsError("the id is empty; give a message id or a correlation id")
-    asked, behind = now_ms(), ""
+    asked, is_behind = now_ms(), False
     try:
         refuse_unless_known(settings, table, asked)
-    except CannotTellError as error:
-        behind = str(error)
+    except CannotTellError:
+        is_behind = True
     ledger = table.refresh().ledger
     history = lifetimes.within(ledger, 0, ledger.cut)
     losses = [each for each in blanks(table, ledger, table.floor.time) if each.is_loss]
@@ -62,7 +62,7 @@ def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
         absent = (
             f"no message has the id or correlation id {identifier[:200]!r} in the history{since}"
         )
-        if behind:
+        if is_behind:
             raise CannotTellError(
                 f"{absent}, but that does not reach the present; see `mqtwin status`"
             )
@@ -82,7 +82,7 @@ def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
             times := [each.after for each in losses if each.after >= epoch.began]
         ):
             rows.append(_gap_after(epoch, times[0]))
-    if behind:
+    if is_behind:
         rows.append(_gap_after(ledger.epoch, asked))
     return _told(sorted(rows, key=lambda row: (row["epoch"], row["sequence"])))
 

@@ -61,7 +61,7 @@ def test_a_site_that_lacks_a_class_is_named_and_leaves_the_groups_policies_alone
         return " ".join(pair.status()[1]["problems"])
 
     first, second = pair.primary, pair.standby
-    lack = f"site {second} cannot use the group's policies, as it lacks the class OwnPolicies$"
+    lack = f"site {second} cannot use the group's policies, as it lacks the class OwnPolicies$Own"
     with contextlib.ExitStack() as stack:
         stack.callback(pair.kill, *SITES)
         stack.enter_context(pair.editing(first, "jvm.options", with_own_code))

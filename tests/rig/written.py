@@ -1,9 +1,12 @@
 """A group's Delta table, written as compact would write it, with no Spark."""
 
+import json
+
 import pyarrow as pa
 from deltalake import write_deltalake
 
 from mqtwin.connectors.delta import EventTable, arrow_schema
+from mqtwin.connectors.storage import Folder
 from mqtwin.schemas import tables
 from mqtwin.schemas.ledger import Epoch, Ledger
 from mqtwin.schemas.settings import Settings
@@ -24,6 +27,11 @@ class WrittenTable:
         self.table = EventTable(self.settings, "g")
         self._writer, _ = self.table.claim()
         self._batch = 0
+
+    def sight(self, site, role, position, time=1):
+        """As replay notes a site that it has seen."""
+        sighting = json.dumps([role, position, time]).encode()
+        Folder(self.settings, "g").write(f"sites/{site}.json", sighting)
 
     def append(self, events, head=None, time=1, epochs=None):
         """One batch of epoch 1. Its ledger ends at `head`, or else at its last event."""

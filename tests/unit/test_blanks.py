@@ -1,12 +1,10 @@
 """Each reader of the history answers only for times of which it knows all. No site answers."""
 
-import json
 from datetime import UTC, datetime
 
 import pytest
 import yaml
 
-from mqtwin.connectors.storage import Folder
 from mqtwin.history import History
 from mqtwin.jobs import blanks
 from mqtwin.schemas.errors import CannotTellError
@@ -26,12 +24,6 @@ def at(seconds):
 def impatient(monkeypatch):
     monkeypatch.setattr(blanks, "_SIGHTING_SECONDS", 0.1)
     monkeypatch.setattr(blanks, "_CATCH_UP_SECONDS", 0.1)
-
-
-def sight(written, site, role, position, time):
-    Folder(written.settings, "g").write(
-        f"sites/{site}.json", json.dumps([role, position, time]).encode()
-    )
 
 
 def history_of(folder, fault="", **successor):
@@ -73,7 +65,7 @@ def test_a_break_or_a_reseed_leaves_one_until_the_end_of_the_next_seed(tmp_path,
 
 def test_a_time_after_the_last_commit_needs_a_later_look_at_the_primary(tmp_path):
     history, written = history_of(tmp_path, drained=True)
-    sight(written, "b", "primary", "2:1", START + 60_000)
+    written.sight("b", "primary", "2:1", START + 60_000)
 
     assert len(history.pending("q", at(50))) == 1
     with pytest.raises(CannotTellError, match="may not be whole after"):
@@ -86,7 +78,7 @@ def test_a_time_after_the_last_commit_needs_a_later_look_at_the_primary(tmp_path
 @pytest.mark.parametrize("role", ["standby", "fenced"])
 def test_a_primary_that_was_replaced_since_vouches_for_no_later_time(tmp_path, role):
     history, written = history_of(tmp_path, drained=True)
-    sight(written, "b", role, "2:1", START + 60_000)
+    written.sight("b", role, "2:1", START + 60_000)
     with pytest.raises(CannotTellError, match="does not reach that time"):
         history.pending("q", at(50))
 
@@ -97,5 +89,5 @@ def test_trace_leaves_out_a_commit_that_a_failover_tore(tmp_path):
     epochs[1].head = 2
     torn = {**ADD, "kind": "remove", "gone": True, "commit_end": False}
     written.append(numbered([torn], 2, START + 20_000), epochs=epochs)
-    sight(written, "b", "primary", "2:1", now_ms() + 600_000)
+    written.sight("b", "primary", "2:1", now_ms() + 600_000)
     assert list(history.trace("m").event) == ["stored"]

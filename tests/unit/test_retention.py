@@ -1,7 +1,5 @@
 """What maintenance keeps, on tables that are written with no Spark. No site answers."""
 
-import json
-
 import pytest
 
 from mqtwin.connectors.storage import Folder
@@ -21,12 +19,6 @@ def passing(key):
     return [add, {**add, "kind": "remove", "fresh": False, "gone": True}]
 
 
-def seen(written, site, role, position):
-    Folder(written.settings, "g").write(
-        f"sites/{site}.json", json.dumps([role, position, 1]).encode()
-    )
-
-
 def left_in(written, columns):
     written.table.refresh()
     query = f"select {columns} from events where {tables.VIEWS['history']} order by sequence"
@@ -37,9 +29,9 @@ def left_in(written, columns):
 def test_a_dead_standby_holds_trimming_for_a_time_and_is_named(tmp_path, was_seen):
     written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "1d"})
     times = {"old": now_ms() - 8 * DAY, "held": now_ms() - 5 * DAY}
-    seen(written, "a", "primary", "1:4")
+    written.sight("a", "primary", "1:4")
     if was_seen:
-        seen(written, "b", "standby", "1:0")
+        written.sight("b", "standby", "1:0")
     for index, (key, time) in enumerate(times.items()):
         written.append(numbered(passing(key), 2 * index + 1, time), time=time)
 
@@ -52,8 +44,8 @@ def test_a_dead_standby_holds_trimming_for_a_time_and_is_named(tmp_path, was_see
 
 def test_a_standby_is_not_charged_for_the_time_that_compact_was_down(tmp_path):
     written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s"})
-    seen(written, "a", "primary", "1:2")
-    seen(written, "b", "standby", "1:0")
+    written.sight("a", "primary", "1:2")
+    written.sight("b", "standby", "1:0")
     stored = now_ms() - 1000
     written.append(numbered(passing("late"), 1, now_ms() - 8 * DAY), time=stored)
 
@@ -65,8 +57,8 @@ def test_a_standby_is_not_charged_for_the_time_that_compact_was_down(tmp_path):
 
 def test_a_short_history_keeps_the_ledgers_by_which_the_log_is_trimmed(tmp_path):
     written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s"})
-    seen(written, "a", "primary", "1:4")
-    seen(written, "b", "standby", "1:4")
+    written.sight("a", "primary", "1:4")
+    written.sight("b", "standby", "1:4")
     for first in (1, 3):
         written.append(numbered(passing(str(first)), first), time=now_ms() - DAY)
 
