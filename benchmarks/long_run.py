@@ -40,7 +40,7 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
     pair.wait()
     stretches = []
     for _ in range(STRETCHES):
-        stretches.append(_stretch(pair, jms))
+        stretches.append(_stretch(pair, jms, BATCHES // STRETCHES, backlog=150))
         print(json.dumps(stretches[-1]), file=sys.stderr, flush=True)
     if pair.cli("verify").returncode:
         raise AssertionError("the standby differs")
@@ -75,7 +75,8 @@ def _restart_compact(pair: Pair, maintain: dict[str, str]) -> None:
     pair.start("compact")
 
 
-def _stretch(pair: Pair, jms: Jms, batches: int = BATCHES // STRETCHES) -> dict[str, int]:
+def _stretch(pair: Pair, jms: Jms, batches: int, backlog: int = 15) -> dict[str, int]:
+    """Sends 15 messages a second, which a subscriber takes whenever `backlog` of them wait."""
     jms.subscribe(pair.url(), "topic://news", "slow")
     count, seconds = batch_totals(pair)
     peaks: dict[str, int] = {}
@@ -86,8 +87,8 @@ def _stretch(pair: Pair, jms: Jms, batches: int = BATCHES // STRETCHES) -> dict[
                 raise TimeoutError("compact has stopped")
             passing = f"passing.{uuid.uuid4().hex}"
             writer.call("send", destination=passing, count=1, detail="none")
-            for _ in range(5):
-                news = {"destination": "topic://news", "count": 15, "detail": "none"}
+            for _ in range(max(1, 75 // backlog)):
+                news = {"destination": "topic://news", "count": backlog, "detail": "none"}
                 writer.call("send", size=12_000, rate=15, **news)
                 reader.call("receive", subscription="slow", **news)
             writer.call("delete", destination=passing)
