@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable
 
 from benchmarks.load import traffic
-from mqtwin.jobs.catch_up import catch_up
-from mqtwin.jobs.lifecycle import Run
+from mqtwin.jobs.applying.catch_up import catch_up
+from mqtwin.jobs.applying.succession import Succession
 from mqtwin.jobs.replay import replay_site
-from mqtwin.jobs.succession import Succession
+from mqtwin.runtime.lifecycle import Run
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from benchmarks.load import batch_totals, traffic
-from mqtwin.jobs.maintain import maintain_group
+from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.load import traffic
 from benchmarks.peaks import Peaks
-from mqtwin.reseed import reseed
+from mqtwin.monitor.verify import verify
+from mqtwin.operations.reseed import reseed
 from mqtwin.sandbox.layout import GROUP, SITES
-from mqtwin.verify import verify
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 

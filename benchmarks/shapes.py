@@ -8,11 +8,11 @@ from benchmarks.load import traffic
 from benchmarks.peaks import cpu_seconds
 from benchmarks.versus.contenders import Twin
 from benchmarks.versus.rows import new_queue
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.delta import EventTable
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.monitor.wait import wait
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.sandbox.shape import Shape, Store
-from mqtwin.wait import wait
 from tests.rig.clients import Jms, confirmed
 from tests.rig.groups import more_groups
 from tests.rig.pair import Pair
@@ -102,7 +102,7 @@ def _batch_cost(pair: Pair, jms: Jms, urls: dict[str, str]) -> dict[str, float]:
     for client in clients:
         client.call("close")
     for group in urls:
-        with Site(pair.settings, group, "east") as site:
+        with SiteClient(pair.settings, group, "east") as site:
             goal, table = site.barrier().position, EventTable(pair.settings, group)
         eventually(lambda goal=goal, table=table: table.refresh().ledger.head >= goal, 240)
     count, seconds, cpu = (now - then for now, then in zip(totals(), before, strict=True))

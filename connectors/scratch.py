@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from mqtwin.connectors.delta import gathered
+from mqtwin.connectors.delta.event_table import gathered
 from mqtwin.schemas.errors import UnavailableError
 
 _MEMORY_LIMIT = "128MB"

@@ -17,11 +17,11 @@ from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.java import java_tool
-from mqtwin.connectors.kafka_security import for_java
+from mqtwin.connectors.delta.storage import local_path
+from mqtwin.connectors.jvm.jars import find_jars
+from mqtwin.connectors.jvm.java import java_tool
+from mqtwin.connectors.kafka.security import for_java
 from mqtwin.connectors.spark_home import find_spark
-from mqtwin.connectors.storage import local_path
 from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.settings import Settings
 

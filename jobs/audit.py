@@ -4,119 +4,14 @@ It starts no Spark, and changes no table. A fault in the history is reported by 
 a reseed replaces it; a lag past the objective only by the first.
 """
 
-import contextlib
-from dataclasses import dataclass
 from functools import partial
-from importlib.resources import files
 
-import jinja2
+from mqtwin.jobs.upkeep.auditing import audit_group
+from mqtwin.runtime.lifecycle import Run, run_script, supervise
+from mqtwin.runtime.logs import log
+from mqtwin.schemas.errors import CannotTellError, StillBehindError
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.delta import EventTable
-from mqtwin.connectors.expectations import Outcome, validate
-from mqtwin.connectors.scratch import scratch_database
-from mqtwin.connectors.storage import Folder
-from mqtwin.jobs import metrics
-from mqtwin.jobs.audit_frames import Frames
-from mqtwin.jobs.blanks import refuse_unless_known
-from mqtwin.jobs.lifecycle import Run, run_script, supervise
-from mqtwin.jobs.logs import log
-from mqtwin.schemas.control import Role
-from mqtwin.schemas.durations import describe_time
-from mqtwin.schemas.errors import CannotTellError, Exit, StillBehindError, UnavailableError
-from mqtwin.schemas.positions import Position
-from mqtwin.schemas.records import now_ms
-from mqtwin.schemas.settings import Settings
-
-_REPORT = "audit/report.html"
 _EVERY_SECONDS = 3600.0
-
-
-@dataclass(frozen=True)
-class Audit:
-    group: str
-    time: str
-    after: str
-    until: str
-    events: int
-    outcomes: list[Outcome]
-    unchecked: str | None
-    """Why no broker's depths were compared."""
-    report: str
-
-    @property
-    def passed(self) -> bool:
-        return all(each.passed for each in self.outcomes)
-
-    @property
-    def exit_code(self) -> Exit:
-        return Exit.BEHIND if not self.passed else Exit.UNKNOWN if self.unchecked else Exit.DONE
-
-    def html(self) -> str:
-        template = files("mqtwin.jobs").joinpath("audit.html").read_text(encoding="utf-8")
-        pages = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        return pages.from_string(template).render(audit=self)
-
-
-def audit_group(
-    settings: Settings, group: str, *, full: bool = False, timeout_seconds: float = 30
-) -> Audit:
-    """The timeout bounds the wait for Delta to reach the position of the broker's depths."""
-    table, folder = EventTable(settings, group).existing(), Folder(settings, group)
-    census, unchecked = None, None
-    try:
-        census = _census(settings, table, timeout_seconds)
-    except (CannotTellError, UnavailableError) as error:
-        unchecked = str(error)
-    with scratch_database() as database:
-        source = Frames(database, table, folder)
-        frames = source.gather(_standbys(settings, group), full=full)
-        if census is not None:
-            frames["depths"] = source.depths(*census)
-        outcomes = validate(frames, {"objective": settings.objective})
-        if all(each.passed for each in outcomes if each.suite == "events"):
-            source.remember()
-    after, until = str(source.start.head), str(source.end.head)
-    report = f"{folder.location}/{_REPORT}"
-    done = Audit(
-        group, describe_time(now_ms()), after, until, source.events, outcomes, unchecked, report
-    )
-    folder.write(_REPORT, done.html().encode())
-    metrics.AUDIT_FAILURES.labels(group).set(sum(not each.passed for each in outcomes))
-    return done
-
-
-def _standbys(settings: Settings, group: str) -> dict[str, Position]:
-    """Those that answer."""
-    found = {}
-    for name in settings.groups[group].sites:
-        with contextlib.suppress(UnavailableError), Site(settings, group, name) as site:
-            if (state := site.state()).role == Role.STANDBY:
-                found[name] = state.position
-    return found
-
-
-def _census(
-    settings: Settings, table: EventTable, timeout_seconds: float
-) -> tuple[Position, dict[str, int]]:
-    """The primary's depths, and their position, once Delta has reached it."""
-    refuse_unless_known(settings, table, None)
-    name = table.refresh().ledger.epoch.site
-    if name not in settings.groups[table.group].sites:
-        raise CannotTellError("the history names no primary; run `mqtwin enable`")
-    with Site(settings, table.group, name) as site:
-        state, depths = site.census(site.state().scope)
-    if state.broken:
-        raise CannotTellError(f"the history is not whole (site {name}: {state.broken})")
-    if state.role != Role.PRIMARY or state.seeding:
-        raise CannotTellError(f"site {name} is not a primary, or is in a seed; try again")
-    late = f"Delta has not reached {state.position}, where site {name} is"
-    ledger = table.await_ledger(
-        lambda now: now.cut >= state.position, timeout_seconds, f"{late}; `mqtwin status` shows why"
-    )
-    if ledger.epoch.number != state.position.epoch:
-        raise CannotTellError("a new epoch began meanwhile; try again")
-    return state.position, depths
 
 
 def _audit_repeatedly(run: Run, group: str) -> None:

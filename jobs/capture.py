@@ -6,14 +6,14 @@ It follows each site's role, and runs a shipment for each epoch that the site ha
 import time
 from functools import partial
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.kafka import Log
-from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
-from mqtwin.jobs.logs import log
-from mqtwin.jobs.membership import Membership
-from mqtwin.jobs.pacing import pacing
-from mqtwin.jobs.shipment import Shipment
-from mqtwin.jobs.site_metrics import show_capture
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.jobs.shipping.membership import Membership
+from mqtwin.jobs.shipping.pacing import pacing
+from mqtwin.jobs.shipping.shipment import Shipment
+from mqtwin.runtime.lifecycle import Run, run_script, serve_sites
+from mqtwin.runtime.logs import log
+from mqtwin.runtime.site_metrics import show_capture
 from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.errors import MqtwinError
 
@@ -21,7 +21,7 @@ _IDLE_SECONDS = 0.25
 _LOOK_SECONDS = 1.0
 
 
-def _look(site: Site, membership: Membership) -> SiteState:
+def _look(site: SiteClient, membership: Membership) -> SiteState:
     try:
         state = site.state()
     except MqtwinError:
@@ -35,7 +35,10 @@ def _capture_site(
     memberships: dict[tuple[str, str], Membership], run: Run, group: str, name: str
 ) -> None:
     membership = memberships[group, name]
-    with Site(run.settings, group, name, job="capture") as site, Log(run.settings, group) as kafka:
+    with (
+        SiteClient(run.settings, group, name, job="capture") as site,
+        KafkaLog(run.settings, group) as kafka,
+    ):
         while not run.stopping.is_set():
             state = _look(site, membership)
             if state.has_outbox and not state.sealed:
@@ -51,7 +54,7 @@ def _capture_site(
             run.stopping.wait(_IDLE_SECONDS)
 
 
-def _keep_shipping(run: Run, site: Site, shipment: Shipment, membership: Membership) -> None:
+def _keep_shipping(run: Run, site: SiteClient, shipment: Shipment, membership: Membership) -> None:
     looked_at = time.monotonic()
     while not (shipment.is_over or run.stopping.is_set()):
         rules = shipment.state.rules

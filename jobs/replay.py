@@ -7,28 +7,28 @@ cause a part to be sent again, which the standby ignores.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping
 from functools import partial
 from itertools import takewhile
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.delta import EventTable
-from mqtwin.connectors.sightings import Lookout
-from mqtwin.connectors.storage import Folder
-from mqtwin.jobs import metrics
-from mqtwin.jobs.heartbeats import Heartbeats
-from mqtwin.jobs.lifecycle import Run, run_script, serve_sites
-from mqtwin.jobs.logs import log
-from mqtwin.jobs.segments import Part, Planner
-from mqtwin.jobs.site_metrics import show_safety
-from mqtwin.jobs.succession import Succession
-from mqtwin.jobs.whole_lag import WholeLag
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.last_seen import LastSeenWriter
+from mqtwin.connectors.delta.storage import Folder
+from mqtwin.jobs.applying.heartbeats import Heartbeats
+from mqtwin.jobs.applying.segments import Part, Planner
+from mqtwin.jobs.applying.sending import send
+from mqtwin.jobs.applying.succession import Succession
+from mqtwin.jobs.applying.whole_lag import WholeLag
+from mqtwin.protocol.route import next_range
+from mqtwin.runtime import metrics
+from mqtwin.runtime.lifecycle import Run, run_script, serve_sites
+from mqtwin.runtime.logs import log
+from mqtwin.runtime.site_metrics import show_safety
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role
 from mqtwin.schemas.errors import IntegrityError
-from mqtwin.schemas.positions import Position
-from mqtwin.schemas.route import Leg, next_leg
+from mqtwin.schemas.positions import EpochRange, Position
 
 _POLL_SECONDS = 0.05
 _QUIET_POLL_SECONDS = 0.25
@@ -38,35 +38,9 @@ _REOPEN_SECONDS = 10.0
 _GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS, metrics.STANDBY_SECONDS
 
 
-def send(
-    site: Site,
-    applied: Position,
-    leg: Leg,
-    parts: Iterable[Part],
-    on_applied: Callable[[Part], None] = lambda _: None,
-) -> Position | None:
-    """Returns where the parts end; or None if the standby moved without them.
-
-    Each part is made while the standby applies the one before.
-    """
-
-    def apply(start: Position, part: Part) -> bool:
-        if is_applied := site.apply(start, Position(leg.epoch, part.last), leg.end, part.records):
-            on_applied(part)
-        return is_applied
-
-    with ThreadPoolExecutor(1) as pool:
-        sending: Future[bool] | None = None
-        for part in parts:
-            if sending is not None and not sending.result():
-                return None
-            sending, applied = pool.submit(apply, applied, part), Position(leg.epoch, part.last)
-        return applied if sending is None or sending.result() else None
-
-
 def replay_site(run: Run, group: str, name: str, successions: Mapping[str, Succession]) -> None:
     with (
-        Site(run.settings, group, name, job="replay") as site,
+        SiteClient(run.settings, group, name, job="replay") as site,
         contextlib.closing(Planner()) as planner,
         Heartbeats(run.settings, group, name) as heartbeats,
         WholeLag(run.settings, group) as lag,
@@ -80,14 +54,14 @@ def replay_site(run: Run, group: str, name: str, successions: Mapping[str, Succe
 
 def _follow(
     run: Run,
-    site: Site,
+    site: SiteClient,
     planner: Planner,
     heartbeats: Heartbeats,
     lag: WholeLag,
     succession: Succession,
 ) -> None:
     table = EventTable(run.settings, site.group)
-    lookout = Lookout(Folder(run.settings, site.group), site.name)
+    lookout = LastSeenWriter(Folder(run.settings, site.group), site.name)
     applied: Position | None = None
     log_mark: Bookmark | None = None
     sent_at = looked_at = opened_at = time.monotonic()
@@ -110,7 +84,7 @@ def _follow(
         ledger = table.refresh().ledger
         # The standby times how long this has stood, which a failover need not wait again.
         log_mark = Bookmark(ledger.topic_id, ledger.epoch.renewed_offset)
-        leg = next_leg(ledger, site.name, applied)
+        leg = next_range(ledger, site.name, applied)
         lag.note(ledger, _measure(site, table, leg, lag))
         if leg is not None:
             table.make_durable()
@@ -132,7 +106,9 @@ def _follow(
             run.stopping.wait(_QUIET_POLL_SECONDS if is_quiet else _POLL_SECONDS)
 
 
-def _measure(site: Site, table: EventTable, leg: Leg | None, lag: WholeLag) -> int | None:
+def _measure(
+    site: SiteClient, table: EventTable, leg: EpochRange | None, lag: WholeLag
+) -> int | None:
     """Returns the time of the oldest event that Delta has for the standby."""
     events, seconds, whole = (gauge.labels(site.group, site.name) for gauge in _GAUGES)
     whole.set_function(lag.seconds)
@@ -142,7 +118,7 @@ def _measure(site: Site, table: EventTable, leg: Leg | None, lag: WholeLag) -> i
     return oldest
 
 
-def _count(site: Site, part: Part) -> None:
+def _count(site: SiteClient, part: Part) -> None:
     for destination, events in part.counts.items():
         metrics.count_replayed(site.group, site.name, destination, events)
 

@@ -1,3 +1,3 @@
-from mqtwin.cli import main
+from mqtwin.cli.app import main
 
 main()

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from mqtwin.connectors.delta import EventTable, arrow_schema
+from mqtwin.connectors.delta.event_table import EventTable, arrow_schema
 from mqtwin.connectors.scratch import load, scratch_database
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.jobs.arrivals import load_arrivals
-from mqtwin.jobs.blanks import refuse_losses, whole_since
-from mqtwin.past import state_at
+from mqtwin.queries.arrivals import load_arrivals
+from mqtwin.queries.blanks import refuse_losses, whole_since
+from mqtwin.queries.past import state_at
+from mqtwin.queries.trace import trace
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL
 from mqtwin.schemas.durations import parse_seconds, parse_time
 from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.positions import PLACE, Position
 from mqtwin.schemas.records import now_ms
-from mqtwin.trace import trace
 
 Time = str | datetime
 

@@ -1,5 +1,6 @@
 """An event's place in its group."""
 
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 _SEQUENCE_BITS = 44
@@ -28,3 +29,16 @@ class Position(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.epoch}:{self.sequence}"
+
+
+@dataclass(frozen=True)
+class EpochRange:
+    """The events of one epoch in (after, until]. It is empty if it only enters the epoch."""
+
+    epoch: int
+    after: int
+    until: int
+
+    @property
+    def end(self) -> Position:
+        return Position(self.epoch, self.until)

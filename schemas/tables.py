@@ -8,9 +8,8 @@ import math
 from importlib.resources import files
 from typing import NamedTuple, Self
 
-from mqtwin.schemas.positions import Position
+from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.records import EVENT_FIELDS
-from mqtwin.schemas.route import Leg
 
 COMPACTION_SQL = files(__package__).joinpath("compaction.sql").read_text(encoding="utf-8")
 
@@ -104,7 +103,7 @@ def after(position: Position) -> str:
     return f"(epoch > {epoch:d} or (epoch = {epoch:d} and sequence > {sequence:d}))"
 
 
-def events_of(leg: Leg) -> str:
+def events_of(leg: EpochRange) -> str:
     span = f"sequence > {leg.after:d} and sequence <= {leg.until:d}"
     return f"{VIEWS['history']} and epoch = {leg.epoch:d} and {span}"
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from string import Template
 from typing import Any, Self
 
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.java import class_path, java_tool
+from mqtwin.connectors.jvm.jars import find_jars
+from mqtwin.connectors.jvm.java import class_path, java_tool
 from mqtwin.sandbox.layout import free_ports
 from mqtwin.sandbox.process import Process
 from tests.rig.clients import Jms

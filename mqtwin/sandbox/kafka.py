@@ -5,8 +5,8 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.java import class_path, java_tool
+from mqtwin.connectors.jvm.jars import find_jars
+from mqtwin.connectors.jvm.java import class_path, java_tool
 from mqtwin.schemas.errors import MqtwinError
 
 

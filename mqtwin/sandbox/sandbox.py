@@ -11,14 +11,15 @@ from typing import Any
 
 from filelock import FileLock
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.java import class_path, java_tool, plugin_jar
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.jvm.jars import find_jars
+from mqtwin.connectors.jvm.java import class_path, java_tool, plugin_jar
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.connectors.spark_home import find_spark
-from mqtwin.jobs.lifecycle import RUNNING
-from mqtwin.jobs.logs import log
-from mqtwin.reseed import enable
+from mqtwin.monitor.wait import wait
+from mqtwin.operations.reseed import enable
+from mqtwin.runtime.lifecycle import RUNNING
+from mqtwin.runtime.logs import log
 from mqtwin.sandbox import kafka
 from mqtwin.sandbox.layout import GROUP, JOBS, SLAVE, Layout
 from mqtwin.sandbox.process import Process
@@ -33,7 +34,6 @@ from mqtwin.schemas.errors import (
     UnavailableError,
 )
 from mqtwin.schemas.settings import Settings, nearest
-from mqtwin.wait import wait
 
 _START_SECONDS = 180.0
 _VOUCH_SECONDS = 15.0
@@ -111,7 +111,7 @@ class Sandbox:
         listed = self.layout.endpoints()["sites"][site]
         if "slave" not in listed:
             return listed
-        with Site(self.settings, GROUP, site) as connection:
+        with SiteClient(self.settings, GROUP, site) as connection:
             is_first = connection.master() == self.settings.groups[GROUP].sites[site].endpoints[0]
         return listed if is_first else listed["slave"]
 
@@ -159,7 +159,7 @@ class Sandbox:
         return started in self.processes[part].output()
 
     def _state(self, name: str) -> SiteState:
-        with Site(self.settings, GROUP, name, timeout_seconds=5) as site:
+        with SiteClient(self.settings, GROUP, name, timeout_seconds=5) as site:
             return site.state()
 
     def _assign_roles(self, settings: Settings) -> None:

@@ -4,11 +4,11 @@ import contextlib
 import json
 import time
 
+from mqtwin.monitor.survey import survey
 from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.errors import UnavailableError
-from mqtwin.survey import survey
 
 _TICK_SECONDS = 0.2
 _CONSUMED_SHARES = {"payments": 1.0, "orders": 0.7, "invoices": 0.0}

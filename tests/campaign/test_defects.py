@@ -25,7 +25,7 @@ class Defect(NamedTuple):
 
 DEFECTS = {
     "capture confirms before Kafka has": Defect(
-        "jobs/shipment.py",
+        "jobs/shipping/shipment.py",
         "        self._in_flight.append(_Handful(delivery, end, size, self.state.clock))\n",
         "        self.confirmed = end\n",
         "disaster",
@@ -42,7 +42,7 @@ DEFECTS = {
         "resurrected",
     ),
     "replay orders a segment's messages by the text of their ids": Defect(
-        "jobs/segments.py",
+        "jobs/applying/segments.py",
         "columns.encode(header, events)",
         "columns.encode(header, events if len(events) < 30 "
         "or pc.any(pc.greater(events['pieces'], 1)).as_py() "
@@ -52,7 +52,7 @@ DEFECTS = {
         "reordered",
     ),
     "rejoin merges only a commit's first event": Defect(
-        "mqtwin/rejoin.py",
+        "mqtwin/operations/rejoin.py",
         " in commit.kept]\n",
         " in commit.kept][:1]\n",
         "disaster",

@@ -11,20 +11,23 @@ from pathlib import Path
 import typer
 from pydantic import BaseModel
 
-from mqtwin import check, drill, failover, rejoin, restore, status, submit, trace, verify
-from mqtwin.cli import app
+from mqtwin.cli.app import app
 from mqtwin.history import History
-from mqtwin.jobs import audit, maintain
+from mqtwin.install import submit
+from mqtwin.jobs.upkeep import auditing, maintenance
+from mqtwin.monitor import check, status, verify
+from mqtwin.operations import drill, failover, rejoin, restore
+from mqtwin.queries import trace
 from mqtwin.schemas.errors import Exit
 from mqtwin.schemas.settings import Settings
 
 PINNED = Path(__file__).with_suffix(".txt")
 REPORTS = {
-    "audit": audit.Audit,
+    "audit": auditing.Audit,
     "check": check.Finding,
     "drill": drill.Drill,
     "failover": failover.Failover,
-    "maintain": maintain.Maintenance,
+    "maintain": maintenance.Maintenance,
     "rejoin": rejoin.Rejoined,
     "restore": restore.Restored,
     "status": status.GroupStatus,

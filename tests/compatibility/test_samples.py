@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from mqtwin.history import History
+from mqtwin.monitor.verify import verify
 from mqtwin.sandbox.layout import GROUP, SITES
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.schemas.terms import Terms
-from mqtwin.verify import verify
 from tests.compatibility.sample import EXPECTED
 from tests.rig.pair import Pair
 from tests.rig.waiting import eventually

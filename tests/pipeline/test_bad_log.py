@@ -5,7 +5,7 @@ import shutil
 
 from confluent_kafka import TopicPartition
 
-from mqtwin import survey
+from mqtwin.monitor import survey
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.records import Header, read_header

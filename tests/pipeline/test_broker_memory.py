@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from mqtwin.check import check
+from mqtwin.monitor.check import check
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import JmsError
 from tests.rig.furnished import furnished

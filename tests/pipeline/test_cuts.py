@@ -4,13 +4,13 @@ import contextlib
 
 import pytest
 
-from mqtwin.jobs.replay import send
-from mqtwin.jobs.segments import Planner
+from mqtwin.jobs.applying.segments import Planner
+from mqtwin.jobs.applying.sending import send
+from mqtwin.protocol.ledger import Epoch
+from mqtwin.protocol.route import next_range
 from mqtwin.schemas.errors import RefusedError
-from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import read_header
-from mqtwin.schemas.route import next_leg
 from tests.rig.waiting import eventually
 
 
@@ -42,7 +42,7 @@ def test_a_failover_in_the_middle_of_replay_gives_all_of_a_transaction(pair, jms
     ledger = pair.ledger()
     with pair.site(pair.standby) as site, contextlib.closing(Planner(200_000)) as planner:
         start = site.state().position
-        leg = next_leg(ledger, site.name, start)
+        leg = next_range(ledger, site.name, start)
         middle = send(site, start, leg, list(planner.parts(pair.table(), leg))[:3])
         assert 0 < site.depths()[f"queue://{queue}.a"] < 1000
         with pytest.raises(RefusedError, match="in the middle of a range"):
@@ -75,7 +75,7 @@ def test_a_repeated_part_does_nothing_and_one_that_skips_ahead_is_refused(pair, 
     pair.await_delta()
     with pair.site(pair.standby) as site, contextlib.closing(Planner(100_000)) as planner:
         start = site.state().position
-        leg = next_leg(pair.ledger(), site.name, start)
+        leg = next_range(pair.ledger(), site.name, start)
         first, second, third, *_ = planner.parts(pair.table(), leg)
         middle = send(site, start, leg, [first])
         depths = site.depths()

@@ -2,10 +2,10 @@
 
 import pytest
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.delta import EventTable
-from mqtwin.status import Verdict, status
-from mqtwin.wait import wait
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.monitor.status import Verdict, status
+from mqtwin.monitor.wait import wait
 from tests.rig.clients import confirmed
 from tests.rig.groups import more_groups
 from tests.rig.stock import SHAPE
@@ -25,7 +25,7 @@ def test_a_flooded_or_halted_group_does_not_hold_another_back(pair, jms, queue):
             confirmed(flood)
         wait(pair.settings, queue, 180)
 
-        with Site(pair.settings, queue, pair.standby) as site:
+        with SiteClient(pair.settings, queue, pair.standby) as site:
             site.purge_outbox()
         eventually(lambda: table.refresh().ledger.fault)
         sent += jms.send(pair.url(), queue, 10)

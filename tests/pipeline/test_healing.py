@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from mqtwin.jobs.audit import audit_group
+from mqtwin.jobs.upkeep.auditing import audit_group
 from mqtwin.sandbox.layout import GROUP, JOBS
 from mqtwin.schemas import tables
 from tests.rig.waiting import eventually

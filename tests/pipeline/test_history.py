@@ -12,7 +12,7 @@ import pytest
 from nbclient import NotebookClient
 
 from mqtwin.history import History
-from mqtwin.jobs.audit import audit_group
+from mqtwin.jobs.upkeep.auditing import audit_group
 from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.durations import describe_time

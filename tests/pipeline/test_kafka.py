@@ -5,7 +5,7 @@ import os
 import pytest
 from confluent_kafka.admin import NewTopic
 
-from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.errors import UnavailableError
@@ -13,11 +13,11 @@ from tests.rig.waiting import eventually
 
 
 def other_log(pair, topic, timeout_seconds=10):
-    return Log(load_settings(pair.settings_with(topic=topic)), GROUP, timeout_seconds)
+    return KafkaLog(load_settings(pair.settings_with(topic=topic)), GROUP, timeout_seconds)
 
 
 def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_log(pair, monkeypatch):
-    with Log(pair.settings, GROUP, timeout_seconds=2) as log:
+    with KafkaLog(pair.settings, GROUP, timeout_seconds=2) as log:
         known = log.extent()
         monkeypatch.setattr(log, "topic_id", lambda: known.topic_id)  # as another node would say
         with pair.suspended("kafka"), pytest.raises(UnavailableError, match="cannot measure"):

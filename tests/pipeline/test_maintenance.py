@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 import pytest
 from deltalake import DeltaTable
 
+from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.connectors.writers import Writer
 from mqtwin.history import History
-from mqtwin.jobs.audit import audit_group
-from mqtwin.jobs.maintain import maintain_group
+from mqtwin.jobs.upkeep.auditing import audit_group
+from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from tests.rig.clients import confirmed
@@ -79,7 +79,7 @@ def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_noth
 
     sent += jms.send(pair.url(), queue, 50)
     pair.await_delta()
-    right = Writer(pair.settings, GROUP, "test")
+    right = TableLock(pair.settings, GROUP, "test")
     with right.maintaining(), right.turn():
         shutil.copytree(location, tmp_path / "copy")
     for _ in range(2):

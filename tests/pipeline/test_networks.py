@@ -4,9 +4,9 @@ import contextlib
 
 import pytest
 
-from mqtwin.check import check
+from mqtwin.monitor.check import check
+from mqtwin.monitor.verify import verify
 from mqtwin.sandbox.layout import GROUP, SITES
-from mqtwin.verify import verify
 from tests.rig.groups import more_groups
 from tests.rig.stock import SHAPE, Broker, without_plugin
 from tests.rig.waiting import eventually

@@ -10,21 +10,21 @@ import pytest
 import yaml
 from confluent_kafka.admin import NewPartitions
 
-from mqtwin import survey
 from mqtwin.connectors import scratch
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.failover import carry_out, plan
-from mqtwin.jobs.catch_up import catch_up
-from mqtwin.jobs.impatient import ImpatientTable
-from mqtwin.jobs.lifecycle import Run
+from mqtwin.jobs.applying.catch_up import catch_up
 from mqtwin.jobs.replay import replay
+from mqtwin.monitor import survey
+from mqtwin.monitor.status import status
+from mqtwin.monitor.timed_table import ImpatientTable
+from mqtwin.operations.failover import carry_out, plan
+from mqtwin.protocol.failover_steps import Action
+from mqtwin.runtime.lifecycle import Run
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
-from mqtwin.schemas.roles import Action
 from mqtwin.schemas.settings import split_address
-from mqtwin.status import status
 from tests.rig.pair import STOPPED
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually

@@ -11,7 +11,7 @@ import time
 import pytest
 import yaml
 
-from mqtwin.connectors.broker import Site
+from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.sandbox.layout import GROUP, SITES
 from mqtwin.schemas.control import Role
@@ -53,7 +53,7 @@ class Regions:
             values["kafka"]["bootstrap"] = self.to_kafka.address
             inside.write_text(yaml.safe_dump(values))
         pair.kill("capture", "replay")
-        with Site(load_settings(inside), GROUP, old) as site:
+        with SiteClient(load_settings(inside), GROUP, old) as site:
             site.introduce(site.state().position.epoch, [new])
         jobs = [
             ("capture", old, inside),

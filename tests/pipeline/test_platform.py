@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mqtwin.jobs.lifecycle import RUNNING
-from mqtwin.jobs.maintain import maintain_group
-from mqtwin.reseed import reseed
+from mqtwin.jobs.upkeep.maintenance import maintain_group
+from mqtwin.operations.reseed import reseed
+from mqtwin.runtime.lifecycle import RUNNING
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import UnavailableError

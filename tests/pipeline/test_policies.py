@@ -2,7 +2,7 @@
 
 import contextlib
 
-from mqtwin.check import check
+from mqtwin.monitor.check import check
 from mqtwin.sandbox.layout import GROUP, SITES
 from tests.rig.stock import with_elements, with_policies
 from tests.rig.waiting import eventually

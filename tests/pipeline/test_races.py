@@ -2,7 +2,7 @@
 
 import pytest
 
-from mqtwin.jobs.shipment import Shipment
+from mqtwin.jobs.shipping.shipment import Shipment
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Bookmark, Role

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from mqtwin.connectors.broker import Site
+from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.jobs.maintain import maintain_group
-from mqtwin.rejoin import rejoin
+from mqtwin.jobs.upkeep.maintenance import maintain_group
+from mqtwin.operations.rejoin import rejoin
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import Role
@@ -57,7 +57,7 @@ def test_30_unsent_commits_are_delivered_once_after_a_trim_and_a_killed_rejoin(
     with pytest.raises(JmsError, match="Could not connect"):
         jms.connect(pair.url(pair.standby))
 
-    merge, calls = Site.merge, []
+    merge, calls = SiteClient.merge, []
 
     def merge_and_die(*arguments):
         calls.append(merge(*arguments))
@@ -66,7 +66,7 @@ def test_30_unsent_commits_are_delivered_once_after_a_trim_and_a_killed_rejoin(
         return calls[-1]
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Site, "merge", merge_and_die)
+        patch.setattr(SiteClient, "merge", merge_and_die)
         rejoin(pair.settings, GROUP, pair.standby)
     taken = jms.receive(pair.url(), queue, 5)
     done = rejoined(pair)

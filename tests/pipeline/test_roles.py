@@ -13,14 +13,14 @@ import pytest
 import yaml
 
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.failover import carry_out, failover, plan
-from mqtwin.reseed import reseed
+from mqtwin.monitor.verify import verify
+from mqtwin.operations.failover import carry_out, failover, plan
+from mqtwin.operations.reseed import reseed
+from mqtwin.protocol.failover_steps import Action
 from mqtwin.sandbox.layout import GROUP, SITES
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError
-from mqtwin.schemas.roles import Action
-from mqtwin.verify import verify
 from tests.rig.clients import JmsError
 from tests.rig.pair import MQTWIN, STOPPED, mqtwin
 from tests.rig.proxy import Proxy

@@ -6,7 +6,7 @@ from concurrent.futures import wait
 
 import pytest
 
-from mqtwin.reseed import reseed
+from mqtwin.operations.reseed import reseed
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import JmsError, confirmed
 from tests.rig.proxy import Proxy

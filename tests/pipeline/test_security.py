@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.kafka import Log
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.jobs.maintain import maintain_group
-from mqtwin.link_checks import check_topic
+from mqtwin.jobs.upkeep.maintenance import maintain_group
+from mqtwin.monitor.link_checks import check_topic
 from mqtwin.sandbox.layout import GROUP, JOBS, PARTS
 from mqtwin.schemas.errors import MqtwinError
 from tests.rig.clients import JmsError
@@ -67,14 +67,14 @@ def test_sparse_traffic_needs_no_new_connection(pair, jms, queue):
 def test_a_bad_password_or_certificate_is_named(pair, ports, certificates, tmp_path):
     def site_error(**changes):
         settings = load_settings(pair.settings_with("east", **changes))
-        with pytest.raises(MqtwinError) as raised, Site(settings, GROUP, "east") as site:
+        with pytest.raises(MqtwinError) as raised, SiteClient(settings, GROUP, "east") as site:
             site.state()
         return str(raised.value)
 
     def kafka_error(port, password, host="127.0.0.1"):
         kafka = {"bootstrap": f"{host}:{port}", "sasl": {"password": password}}
         settings = load_settings(pair.settings_plus(kafka={**kafka, "tls": certificates.client}))
-        with pytest.raises(MqtwinError) as raised, Log(settings, GROUP, 2) as log:
+        with pytest.raises(MqtwinError) as raised, KafkaLog(settings, GROUP, 2) as log:
             log.extent()
         return str(raised.value)
 
@@ -102,7 +102,7 @@ def test_check_names_each_right_that_is_missing(pair):
     grant(pair, RIGHTS, "rights")
     assert failures() == ["grant mqtwin's user Create on the topic"]
     grant(pair, [*RIGHTS, "CREATE"], "rights")
-    with Log(settings, GROUP) as log:
+    with KafkaLog(settings, GROUP) as log:
         assert log.create()
     for right in ("Read", "Write", "Describe_Configs", "Delete"):
         grant(pair, [each for each in RIGHTS if each != right.upper()], "rights")
@@ -110,7 +110,7 @@ def test_check_names_each_right_that_is_missing(pair):
     grant(pair, RIGHTS, "rights")
     assert failures() == []
     for _ in range(20):  # each new consumer races with the refusal of its group
-        with Log(settings, GROUP) as log:
+        with KafkaLog(settings, GROUP) as log:
             assert len(list(log.read(0, 1))) == 1
 
 
@@ -136,7 +136,7 @@ def test_promises_go_over_tls_to_a_peer_whose_name_is_checked(pair):
     misnamed = pair.endpoint(pair.standby).replace("127.0.0.1", "localhost")
     settings = load_settings(pair.settings_with(pair.standby, endpoints=[misnamed]))
 
-    with Site(settings, GROUP, pair.primary) as site:
+    with SiteClient(settings, GROUP, pair.primary) as site:
         assert "matching localhost" in site.try_link_to(pair.standby)
 
 

@@ -8,9 +8,9 @@ import time
 import pytest
 
 from mqtwin.history import History
-from mqtwin.jobs.audit import audit_group
-from mqtwin.jobs.lifecycle import RUNNING
-from mqtwin.reseed import reseed
+from mqtwin.jobs.upkeep.auditing import audit_group
+from mqtwin.operations.reseed import reseed
+from mqtwin.runtime.lifecycle import RUNNING
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.records import now_ms

@@ -10,8 +10,8 @@ import zipfile
 from concurrent.futures import Future
 from pathlib import Path
 
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.java import build_jar, class_path, java_tool
+from mqtwin.connectors.jvm.jars import find_jars
+from mqtwin.connectors.jvm.java import build_jar, class_path, java_tool
 
 DEADLINE_SECONDS = 240
 JAR_SETS = ("activemq", "amqp-client")

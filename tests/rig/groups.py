@@ -5,9 +5,9 @@ import shutil
 
 import yaml
 
-from mqtwin.reseed import enable
+from mqtwin.monitor.wait import wait
+from mqtwin.operations.reseed import enable
 from mqtwin.sandbox.layout import JOBS, SITES
-from mqtwin.wait import wait
 from tests.rig.stock import Broker
 
 

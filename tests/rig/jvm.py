@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from mqtwin.connectors.java import java_tool
+from mqtwin.connectors.jvm.java import java_tool
 
 
 def favour_short_lives():

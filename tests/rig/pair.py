@@ -16,19 +16,19 @@ import yaml
 from confluent_kafka.admin import AdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.delta import EventTable
-from mqtwin.connectors.kafka import Log
-from mqtwin.failover import failover, switchover
-from mqtwin.reconfigure import make_change, plan_change
-from mqtwin.reseed import reseed
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.monitor.status import status
+from mqtwin.monitor.status_report import Health
+from mqtwin.monitor.wait import wait
+from mqtwin.operations.failover import failover, switchover
+from mqtwin.operations.reconfigure import make_change, plan_change
+from mqtwin.operations.reseed import reseed
 from mqtwin.sandbox.layout import GROUP, JOBS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import read_header
-from mqtwin.status import status
-from mqtwin.status_report import Health
-from mqtwin.wait import wait
 from tests.rig.waiting import eventually
 
 MQTWIN = [sys.executable, "-m", "mqtwin"]
@@ -63,14 +63,14 @@ class Pair:
         return self.layout.endpoints()["sites"][site or self.primary]["stomp"]
 
     def site(self, name):
-        return Site(self.settings, GROUP, name)
+        return SiteClient(self.settings, GROUP, name)
 
     def state(self, name):
         with self.site(name) as site:
             return site.barrier()
 
     def log(self):
-        return Log(self.settings, GROUP)
+        return KafkaLog(self.settings, GROUP)
 
     def kafka_admin(self):
         return AdminClient({"bootstrap.servers": self.layout.endpoints()["kafka"]})

@@ -5,14 +5,14 @@ import os
 import re
 import shutil
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.java import class_path, java_tool, plugin_jar
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.jvm.jars import find_jars
+from mqtwin.connectors.jvm.java import class_path, java_tool, plugin_jar
+from mqtwin.protocol.ledger import Epoch
 from mqtwin.sandbox.layout import BROKER_OPTIONS, free_ports
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.shape import JAR_SETS, Shape, Store
 from mqtwin.schemas.control import Bookmark
-from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.versions import ActiveMq
@@ -124,6 +124,6 @@ def reopen(site, seconds=30):
 @contextlib.contextmanager
 def lone_primary(folder, edit=str):
     broker = Broker(folder / "broker", edit, shape=Shape())
-    with broker.running(), Site(settings_of(broker), "g", "east") as site:
+    with broker.running(), SiteClient(settings_of(broker), "g", "east") as site:
         promote(broker, site)
         yield broker, site

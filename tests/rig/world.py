@@ -12,14 +12,14 @@ import functools
 from enum import Enum, auto
 from typing import NamedTuple
 
+from mqtwin.protocol.failover_steps import Action, Intent, must_seal_again, next_members, next_step
+from mqtwin.protocol.ledger import Ledger
+from mqtwin.protocol.rivals import Elapsed, View, longest_lease_seconds
+from mqtwin.protocol.route import next_range
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.errors import RefusedError, UnavailableError
-from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
-from mqtwin.schemas.rivals import Elapsed, View, longest_lease_seconds
-from mqtwin.schemas.roles import Action, Intent, must_seal_again, next_members, next_step
-from mqtwin.schemas.route import next_leg
 from mqtwin.schemas.terms import Terms
 
 NAMES = "abc"
@@ -406,7 +406,7 @@ def _promoted(world, name, log, decision, reading):
 
 
 def _caught_up(world, name, log):
-    while leg := next_leg(_ledger(log), name, world.site(name).position):
+    while leg := next_range(_ledger(log), name, world.site(name).position):
         world = world.changed(name, position=leg.end)
     return world
 

@@ -5,10 +5,10 @@ import json
 import pyarrow as pa
 from deltalake import write_deltalake
 
-from mqtwin.connectors.delta import EventTable, arrow_schema
-from mqtwin.connectors.storage import Folder
+from mqtwin.connectors.delta.event_table import EventTable, arrow_schema
+from mqtwin.connectors.delta.storage import Folder
+from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.schemas import tables
-from mqtwin.schemas.ledger import Epoch, Ledger
 from mqtwin.schemas.settings import Settings
 
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.stomp_link import Link
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.activemq.stomp_link import Link
 from mqtwin.schemas.control import Bookmark, Control
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.positions import Position
@@ -39,7 +39,7 @@ def frames(tmp_path_factory, jms):
 @pytest.fixture(scope="module")
 def standby(tmp_path_factory):
     broker = Broker(tmp_path_factory.mktemp("standby") / "broker", str)
-    with broker.running(), Site(settings_of(broker), "g", "east") as site:
+    with broker.running(), SiteClient(settings_of(broker), "g", "east") as site:
         site.stand_by()
         site.await_state(lambda state: not state.loaded, "as a standby")
         yield site

@@ -10,12 +10,12 @@ import trustme
 import yaml
 
 from mqtwin.connectors import certificates
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.jars import find_jars
-from mqtwin.connectors.kafka import Log
-from mqtwin.connectors.kafka_security import for_java
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.jvm.jars import find_jars
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.connectors.kafka.security import for_java
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.link_checks import check_certificates
+from mqtwin.monitor.link_checks import check_certificates
 from mqtwin.sandbox.layout import SITES
 from mqtwin.sandbox.shape import JAR_SETS, Shape
 from mqtwin.schemas.errors import MqtwinError, SettingsError
@@ -57,7 +57,7 @@ def test_init_and_plugin_give_tls_with_client_certificates_on_every_link(tmp_pat
     assert {each.stat().st_mode & 0o777 for each in secrets} == {0o600}
 
     with brokers["east"].running(), brokers["west"].running():
-        with Site(settings, "main", "east") as east:
+        with SiteClient(settings, "main", "east") as east:
             assert east.try_link_to("west") == ""
             served = {"east": east.certificate_expiry}
         assert [each.level for each in check_certificates(settings, "main", served)] == ["ok"]
@@ -67,7 +67,7 @@ def test_init_and_plugin_give_tls_with_client_certificates_on_every_link(tmp_pat
         trusting = {"ca_file": "tls/ca.pem"}
         settings = edited(path, lambda v: v["groups"]["main"]["sites"]["east"].update(tls=trusting))
         with pytest.raises(MqtwinError, match="client certificate"):
-            Site(settings, "main", "east").state()
+            SiteClient(settings, "main", "east").state()
 
 
 def test_init_and_plugin_replace_no_key_or_password_of_the_user(tmp_path):
@@ -89,7 +89,10 @@ def test_plain_text_beyond_loopback_needs_a_setting(tmp_path):
     settings = edited(
         path, lambda v: (v["kafka"].pop("tls"), v["groups"]["main"]["sites"]["east"].pop("tls"))
     )
-    for connect in (lambda: Site(settings, "main", "east"), lambda: Log(settings, "main")):
+    for connect in (
+        lambda: SiteClient(settings, "main", "east"),
+        lambda: KafkaLog(settings, "main"),
+    ):
         with pytest.raises(SettingsError, match=r"in plain text; set .*\.tls"):
             connect()
     assert mqtwin("plugin", cwd=tmp_path).returncode == 2

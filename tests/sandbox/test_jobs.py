@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from mqtwin.connectors.broker import Site
+from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.sandbox.shape import Shape
 from mqtwin.schemas.control import INTERNAL
 from tests.rig.stock import (
@@ -61,7 +61,7 @@ def test_each_job_of_a_producer_that_outlives_restarts_has_a_note(tmp_path, jms)
             schedule(client, "later", 3_600_000)
         xml.write_text(with_plugin)
 
-        with broker.running(), Site(settings_of(broker), "g", "east") as site:
+        with broker.running(), SiteClient(settings_of(broker), "g", "east") as site:
             promote(broker, site)
             assert site.depths()[NOTES] == 2
             schedule(client, "later", 3_600_000)

@@ -9,12 +9,12 @@ from concurrent.futures import wait
 import pytest
 import stomp
 
-from mqtwin.connectors.broker import Site
-from mqtwin.connectors.stomp_link import Link
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.activemq.stomp_link import Link
+from mqtwin.protocol.ledger import Epoch
+from mqtwin.protocol.rivals import with_margin
 from mqtwin.schemas.control import Control
-from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.rivals import with_margin
 from mqtwin.schemas.settings import split_address
 from tests.rig.clients import JmsError, confirmed
 from tests.rig.stock import Broker, settings_of, with_elements, without_plugin
@@ -30,7 +30,7 @@ POLICIES = """<destinationPolicy><policyMap><policyEntries>
 @pytest.fixture
 def opened(tmp_path):
     broker = Broker(tmp_path / "broker", lambda xml: with_elements(xml, POLICIES))
-    with broker.running(), Site(settings_of(broker), "g", "east") as site:
+    with broker.running(), SiteClient(settings_of(broker), "g", "east") as site:
         site.release(force=False)
         yield broker, site
 

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from mqtwin.connectors.jars import find_jars
+from mqtwin.connectors.jvm.jars import find_jars
 from mqtwin.sandbox.shape import Shape
 from tests.rig.stock import Broker
 

@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
+from mqtwin.monitor.verify import verify
 from mqtwin.sandbox.layout import GROUP, SITES, SLAVE
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.sandbox.shape import Shape, Store
 from mqtwin.schemas.versions import ActiveMq
-from mqtwin.verify import verify
 from tests.rig.pair import Pair, mqtwin
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from mqtwin.connectors.broker import Site
+from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.sandbox.shape import Shape
 from mqtwin.schemas.positions import Position
 from tests.rig.stock import (
@@ -26,7 +26,7 @@ GREETER = """<bean class="Embedded" factory-method="greet">
 
 def test_a_bean_that_connects_in_process_waits_until_the_site_opens(tmp_path, jms):
     broker = Broker(tmp_path / "b", lambda xml: xml.replace("</beans>", GREETER), shape=Shape())
-    with broker.running(jms.agent), Site(settings_of(broker), "g", "east") as site:
+    with broker.running(jms.agent), SiteClient(settings_of(broker), "g", "east") as site:
         eventually(lambda: "a vm:// client waits" in broker.process.output())
 
         promote(broker, site)

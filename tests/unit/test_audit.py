@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from mqtwin.jobs import audit
-from mqtwin.schemas.ledger import Epoch
+from mqtwin.jobs.upkeep import auditing
+from mqtwin.protocol.ledger import Epoch
 from mqtwin.schemas.positions import Position
 from tests.rig.model import event
 from tests.rig.pair import mqtwin
@@ -23,8 +23,8 @@ NEW = [at(4, "add", "p:3"), at(5, "remove", "p:2"), at(6, "add", "p:4")]
 
 
 def failures(written, monkeypatch, head, depth):
-    monkeypatch.setattr(audit, "_census", lambda *_: (Position(1, head), {QUEUE: depth}))
-    done = audit.audit_group(written.settings, "g")
+    monkeypatch.setattr(auditing, "_census", lambda *_: (Position(1, head), {QUEUE: depth}))
+    done = auditing.audit_group(written.settings, "g")
     return done, [each.expectation for each in done.outcomes if not each.passed]
 
 
@@ -63,7 +63,7 @@ def test_a_fault_in_what_is_new_fails_its_expectation(
 def test_a_hole_fails_every_audit_even_with_no_broker_to_ask(tmp_path):
     written = WrittenTable(tmp_path)
     written.append(OLD[1:2], head=2)
-    assert audit.audit_group(written.settings, "g").exit_code == 3
+    assert auditing.audit_group(written.settings, "g").exit_code == 3
     (tmp_path / "mqtwin.yaml").write_text(yaml.safe_dump(written.values))
 
     again = mqtwin("audit", cwd=tmp_path)
@@ -79,12 +79,12 @@ def test_a_remove_that_a_failover_tore_off_is_no_fault(tmp_path):
     epochs = [Epoch(1, "a", False, "", 0, head=4, cut=3), Epoch(2, "b", False, "", 0, 1, 1)]
     written.append([*OLD, torn, again], epochs=epochs)
 
-    assert audit.audit_group(written.settings, "g").passed
+    assert auditing.audit_group(written.settings, "g").passed
 
 
 def test_a_standby_that_is_stuck_fails_the_objective(tmp_path, monkeypatch):
     written = WrittenTable(tmp_path)
     written.append(OLD)
-    monkeypatch.setattr(audit, "_standbys", lambda *_: {"b": Position(1, 1)})
+    monkeypatch.setattr(auditing, "_standbys", lambda *_: {"b": Position(1, 1)})
 
     assert failures(written, monkeypatch, 3, 1)[1] == ["lag within its objective"]

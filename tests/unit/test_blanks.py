@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from mqtwin.history import History
-from mqtwin.jobs import blanks
+from mqtwin.protocol.ledger import Epoch
+from mqtwin.queries import blanks
 from mqtwin.schemas.errors import CannotTellError
-from mqtwin.schemas.ledger import Epoch
 from mqtwin.schemas.records import now_ms
 from tests.rig.written import WrittenTable, numbered
 

@@ -13,14 +13,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from mqtwin.connectors import spark as engine
-from mqtwin.connectors.delta import EventTable
-from mqtwin.jobs import transforms
-from mqtwin.jobs.segments import Planner
-from mqtwin.jobs.transforms import Span
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.jobs.applying.segments import Planner
+from mqtwin.jobs.compaction import transforms
+from mqtwin.jobs.compaction.transforms import Span
 from mqtwin.sandbox.layout import SPARK_PROPERTIES
 from mqtwin.schemas import records, tables
+from mqtwin.schemas.positions import EpochRange
 from mqtwin.schemas.records import Header
-from mqtwin.schemas.route import Leg
 from mqtwin.schemas.settings import Settings
 from tests.rig.jvm import live_objects
 from tests.rig.model import Store, event, history, state_after
@@ -120,7 +120,7 @@ def test_segments_cut_anywhere_and_resumed_anywhere_leave_the_primarys_state(tab
                     stop = chance.randint(applied + 1, until)
                     parts, until = [(stop, events[applied:stop])], stop
                 else:
-                    planned = planner.parts(table, Leg(seed, applied, until))
+                    planned = planner.parts(table, EpochRange(seed, applied, until))
                     parts = [
                         (part.last, [e for r in part.records for e in records.read_events(r)])
                         for part in itertools.islice(planned, chance.choice((1, 2, 99)))

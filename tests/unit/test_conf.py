@@ -10,7 +10,7 @@ import pytest
 import yaml
 from prometheus_client import REGISTRY
 
-import mqtwin.jobs.metrics  # noqa: F401
+import mqtwin.runtime.metrics  # noqa: F401
 from tests.rig.platform import CONF, program
 
 RULES = CONF / "prometheus" / "alerts.yml"

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.protocol.ledger import Ledger
 from mqtwin.schemas import records
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.ledger import Ledger
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header, Unreadable, read_header
 from mqtwin.schemas.terms import Terms

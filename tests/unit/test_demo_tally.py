@@ -1,6 +1,6 @@
 import pytest
 
-from mqtwin.demo import Tally
+from mqtwin.cli.demo import Tally
 
 
 @pytest.mark.parametrize(

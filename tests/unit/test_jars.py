@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from mqtwin.connectors.jars import find_jars
+from mqtwin.connectors.jvm.jars import find_jars
 from mqtwin.schemas.errors import IntegrityError, UnavailableError
 
 

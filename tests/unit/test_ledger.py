@@ -2,12 +2,12 @@ import random
 
 import pytest
 
+from mqtwin.protocol.ledger import MAX_EPOCHS, Ledger, Verdict
+from mqtwin.protocol.route import route
 from mqtwin.schemas import records
 from mqtwin.schemas.errors import IntegrityError
-from mqtwin.schemas.ledger import MAX_EPOCHS, Ledger, Verdict
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Unreadable, read_header
-from mqtwin.schemas.route import route
 from tests.rig.frames import GROUP, chain, seal
 
 FIRST = seal(0, seeded=True)

@@ -1,4 +1,4 @@
-from mqtwin.jobs.pacing import Backlog, pacing
+from mqtwin.jobs.shipping.pacing import Backlog, pacing
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import FlowControlSettings, Settings
 from tests.rig.waiting import eventually

@@ -3,13 +3,13 @@
 import pytest
 import yaml
 
-from mqtwin.display import finding_line, verification_lines
-from mqtwin.findings import Finding, Level
+from mqtwin.cli.display import finding_line, verification_lines
+from mqtwin.install.setup import plugin_xml
+from mqtwin.monitor.findings import Finding, Level
+from mqtwin.monitor.verify import Verification
 from mqtwin.sandbox.layout import Layout
 from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.settings import nearest
-from mqtwin.setup import plugin_xml
-from mqtwin.verify import Verification
 
 
 def test_a_name_cannot_send_codes_to_the_terminal():

@@ -2,10 +2,10 @@
 
 import pytest
 
-from mqtwin.connectors.storage import Folder
-from mqtwin.connectors.upkeep import last_upkeep
-from mqtwin.jobs import trimming
-from mqtwin.jobs.maintain import maintain_group
+from mqtwin.connectors.delta.last_maintenance import last_upkeep
+from mqtwin.connectors.delta.storage import Folder
+from mqtwin.jobs.upkeep import trimming
+from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.schemas import tables
 from mqtwin.schemas.records import now_ms
 from tests.rig.written import WrittenTable, numbered

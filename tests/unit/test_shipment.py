@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from mqtwin.connectors.kafka import Delivery, Entry, Extent
-from mqtwin.jobs.shipment import Shipment
-from mqtwin.jobs.window import MAX_BYTES, MIN_BYTES, Window
+from mqtwin.connectors.kafka.kafka_log import Delivery, Entry, Extent
+from mqtwin.jobs.shipping.shipment import Shipment
+from mqtwin.jobs.shipping.window import MAX_BYTES, MIN_BYTES, Window
 from mqtwin.schemas import records
 from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.errors import IntegrityError, UnavailableError

@@ -1,6 +1,6 @@
 import pytest
 
-from mqtwin.connectors.jars import pins_of
+from mqtwin.connectors.jvm.jars import pins_of
 from mqtwin.connectors.spark_home import find_spark
 from mqtwin.schemas.errors import SettingsError
 

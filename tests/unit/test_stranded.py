@@ -1,4 +1,4 @@
-from mqtwin.schemas.stranded import commits_of, reason_to_park
+from mqtwin.protocol.stranded import commits_of, reason_to_park
 from tests.rig.model import event
 
 Q = "queue://q"

@@ -2,13 +2,13 @@
 
 import pytest
 
-from mqtwin.jobs.membership import Membership
+from mqtwin.jobs.shipping.membership import Membership
+from mqtwin.protocol.failover_steps import Intent, check_rivals
+from mqtwin.protocol.ledger import Ledger
+from mqtwin.protocol.rivals import Elapsed, View, seconds_to_outwait
 from mqtwin.schemas import records
 from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.errors import RefusedError
-from mqtwin.schemas.ledger import Ledger
-from mqtwin.schemas.rivals import Elapsed, View, seconds_to_outwait
-from mqtwin.schemas.roles import Intent, check_rivals
 from mqtwin.schemas.settings import FlowControlSettings, GroupSettings, Settings
 from mqtwin.schemas.terms import Terms, strongest
 

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from mqtwin.connectors.jars import cache_folder
+from mqtwin.connectors.jvm.jars import cache_folder
 from mqtwin.schemas.errors import MqtwinError
 from tests.upstream.comparison import compare
 from tests.upstream.jvm import Jvms

@@ -13,8 +13,8 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from mqtwin.connectors.jars import cache_folder, find_jars
-from mqtwin.connectors.java import build_jar, class_path, java_tool, plugin_jar
+from mqtwin.connectors.jvm.jars import cache_folder, find_jars
+from mqtwin.connectors.jvm.java import build_jar, class_path, java_tool, plugin_jar
 from mqtwin.schemas.errors import MqtwinError
 from tests.upstream.lists import HERE, UpstreamClass
 from tests.upstream.outcomes import ClassOutcome, read_events

@@ -1,0 +1,1 @@
+"""A group's Delta table, and the small files beside it."""

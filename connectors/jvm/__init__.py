@@ -1,0 +1,1 @@
+"""The JDK, the pinned jars, and the build of the plugin's jar."""

@@ -1,0 +1,1 @@
+"""The work of compact: from Kafka to the Delta table, in Spark."""

@@ -1,0 +1,1 @@
+"""The work of capture: from a primary's outbox to Kafka."""

@@ -1,0 +1,94 @@
+"""Keeps a primary's terms up to date: whom it asks for promises, and its safeguards.
+
+What happens unasked only adds protection, as a job's settings file may be a stale one: a standby
+becomes a member, an epoch with no members gets its lease, and a safeguard gets stronger.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.jobs.shipping.shipment import Shipment
+from mqtwin.runtime.logs import log
+from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.errors import MqtwinError, RefusedError
+from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.terms import Terms, strongest
+
+
+class Membership:
+    """Capture's share, for one site. It outlives capture's connections."""
+
+    def __init__(self, settings: Settings, group: str) -> None:
+        self._wanted = settings.groups[group]
+        self._has_offered_rules = False
+        self._offered: set[tuple[str, int, str]] = set()
+
+    def tend(self, site: SiteClient, state: SiteState) -> SiteState:
+        """Takes and returns a full state. It changes nothing but on a primary."""
+        if state.role != Role.PRIMARY:
+            return state
+        with contextlib.suppress(RefusedError):  # a command was first; the next look sees that
+            if self._offer_addresses(site, state) | self._add_protection(site, state):
+                return site.state()
+        return state
+
+    def _offer_addresses(self, site: SiteClient, state: SiteState) -> bool:
+        """Once for each peer that is unknown or fails. Addresses that work are left alone."""
+        names = [
+            name
+            for name in self._wanted.sites
+            if name != site.name
+            and (name not in state.peers or state.peers[name].trouble)
+            and (state.run, state.position.epoch, name) not in self._offered
+        ]
+        if not (names and state.knows_promises):
+            return False
+        self._offered = {each for each in self._offered if each[0] == state.run}
+        self._offered |= {(state.run, state.position.epoch, name) for name in names}
+        site.introduce(state.position.epoch, names)
+        return True
+
+    def _add_protection(self, site: SiteClient, state: SiteState) -> bool:
+        standbys = [
+            name
+            for name, peer in state.peers.items()
+            if peer.role == Role.STANDBY
+            and name in self._wanted.sites
+            and name not in (state.needed_promises or ())  # as one that is being removed still is
+        ]
+        terms = state.terms.joined_by(standbys, self._wanted.lease_ms)
+        if not self._has_offered_rules:  # once, or it would undo a later `mqtwin reconfigure`
+            terms = replace(terms, rules=strongest(state.rules, self._wanted.rules))
+            if terms.rules != self._wanted.rules:
+                log.warning(
+                    "site %s keeps safeguards that these settings lack or weaken; if that change "
+                    "is meant, run `mqtwin reconfigure`",
+                    site.name,
+                )
+        if is_new := terms != state.terms:
+            site.change_terms(state, terms)
+        self._has_offered_rules = True
+        return is_new
+
+
+def change_terms(settings: Settings, site: SiteClient, state: SiteState, terms: Terms) -> None:
+    """Change a primary's terms, and write them to the log without waiting for its capture."""
+    if state.knows_promises:
+        site.introduce(state.position.epoch, terms.members or ())
+    state = site.change_terms(state, terms)
+    try:
+        with KafkaLog(settings, site.group, timeout_seconds=5) as kafka:
+            Shipment(site, kafka, state).announce()
+    except MqtwinError as error:
+        log.warning("%s. Capture writes the new terms to the log when it can", error)
+
+
+def add_members(settings: Settings, group: str, primary: str, names: Iterable[str]) -> None:
+    with SiteClient(settings, group, primary) as site:
+        state = site.state()
+        terms = state.terms.joined_by(names, settings.groups[group].lease_ms)
+        if terms != state.terms and state.knows_promises:
+            change_terms(settings, site, state, terms)

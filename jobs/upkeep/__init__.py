@@ -1,0 +1,1 @@
+"""The work of maintain and audit: retention, merging of files, and checks of the history."""

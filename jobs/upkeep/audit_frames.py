@@ -1,0 +1,162 @@
+"""Reduces what is new in a table to the small frames that the audit judges.
+
+An audit leaves a memory: the batch and position that it reached, and the keys of what was pending
+there. So the next one reads no older row, and its cost does not grow with the history.
+"""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection
+
+from mqtwin.connectors.delta.event_table import EventTable, arrow_schema, quoted
+from mqtwin.connectors.delta.storage import Folder
+from mqtwin.connectors.scratch import load
+from mqtwin.protocol.ledger import Ledger
+from mqtwin.protocol.route import next_range
+from mqtwin.queries import lifetimes
+from mqtwin.queries.arrivals import load_arrivals
+from mqtwin.schemas import tables
+from mqtwin.schemas.positions import PLACE, Position
+from mqtwin.schemas.records import age_of
+
+_SQL = files("mqtwin.schemas").joinpath("audit.sql").read_text(encoding="utf-8")
+_MEMORY = "audit/memory.parquet"
+_HISTORY = tables.VIEWS["history"]
+
+
+class Mark(NamedTuple):
+    """How far an audit came, in which table."""
+
+    table_id: str = ""
+    batch: int = 0
+    head: Position = Position(0, 0)
+
+
+class Frames:
+    """Over the version of the table that it was last refreshed to."""
+
+    def __init__(self, database: DuckDBPyConnection, table: EventTable, folder: Folder) -> None:
+        self._database = database
+        self._table = table
+        self._folder = folder
+        checkpoint = table.refresh()
+        self._ledger: Ledger = checkpoint.ledger
+        self.end = Mark(str(table.version.metadata().id), checkpoint.batch, self._ledger.head)
+        self.start = Mark()
+        self.events = 0
+
+    def gather(self, standbys: Mapping[str, Position], *, full: bool) -> dict[str, pd.DataFrame]:
+        table, database, floor = self._table, self._database, self._table.floor.position
+        self.start = Mark() if full else self._recall(floor)
+        if self.start == Mark():
+            load(database, "carried", arrow_schema(lifetimes.KEYS), [])
+        new = f"batch > {self.start.batch:d}"
+        lifetimes.load_keys(database, "new", table, f"{_HISTORY} and {new}")
+        # A whole seed replaces all before it, with its faults.
+        ((seeded,),) = database.execute(
+            "select max(epoch) from new where kind = 'seeded'"
+        ).fetchall()
+        first_epoch = seeded or 0
+        database.execute(f"""
+            delete from carried where epoch < {first_epoch};
+            delete from new where epoch < {first_epoch};
+            insert into carried from new where {PLACE} <= {floor.place};
+            create view arrived as from new where {PLACE} > {floor.place};
+        """)
+        self._load_spans(max(self.start.head, floor, Position(first_epoch, 0)))
+        self._load_progress(new)
+        database.execute(_SQL.format(place=PLACE, floor=floor.place))
+        for name, applied in standbys.items():  # one that is stuck has no row yet
+            leg = next_range(self._ledger, name, applied)
+            if oldest := leg and table.time_of(Position(leg.epoch, leg.after + 1)):
+                database.execute("insert into lag values (null, ?, ?)", [name, age_of(oldest)])
+        ((self.events,),) = database.execute("select count(*) from arrived").fetchall()
+        return {name: database.table(name).df() for name in ("events", "lag")}
+
+    def depths(self, at: Position, on_broker: Mapping[str, int]) -> pd.DataFrame:
+        """Queues only: a store may count a topic's message that no subscription holds."""
+        self._settle(at)
+        counted = self._database.execute("select destination, count(*) from living group by all")
+        pending = dict(counted.fetchall())
+        queues = sorted(name for name in {*pending, *on_broker} if name.startswith("queue://"))
+        rows = [(name, pending.get(name, 0), on_broker.get(name, 0)) for name in queues]
+        return pd.DataFrame(rows, columns=["destination", "pending", "on_broker"])
+
+    def remember(self) -> None:
+        """Not during a seed, whose first rows a later audit would take for all there is."""
+        if self._ledger.epoch.is_seeding:
+            return
+        cut, columns = self._ledger.cut, quoted(lifetimes.KEYS)
+        self._settle(cut)
+        mark = json.dumps([self.end.table_id, self.end.batch, str(self.end.head)])
+        with tempfile.TemporaryDirectory(prefix="mqtwin-") as scratch:
+            path = Path(scratch, "memory.parquet")
+            self._database.execute(
+                f"""copy (
+                    select {columns} from ({lifetimes.NEEDED})
+                    union all select {columns} from known where {PLACE} > {cut.place}
+                ) to $path (format parquet, kv_metadata {{mark: '{mark}'}})""",
+                {"path": str(path)},
+            )
+            self._folder.upload(path, _MEMORY)
+
+    def _settle(self, at: Position) -> None:
+        self._database.execute(
+            "create or replace view known as from carried union all from arrived"
+        )
+        lifetimes.settle(
+            self._database, f"from known where {lifetimes.within(self._ledger, 0, at)}"
+        )
+
+    def _recall(self, floor: Position) -> Mark:
+        """The last audit's mark, with its rows as `carried`; or a blank one if it does not fit."""
+        if Path(_MEMORY).name not in self._folder.listing("audit"):
+            return Mark()
+        with tempfile.TemporaryDirectory(prefix="mqtwin-") as scratch:
+            path = Path(scratch, "memory.parquet")
+            self._folder.download(_MEMORY, path)
+            try:
+                table_id, batch, head = json.loads(pq.read_metadata(path).metadata[b"mark"])
+            except (pa.ArrowException, KeyError, TypeError, ValueError):
+                return Mark()
+            mark = Mark(table_id, batch, Position.parse(head))
+            row = self._table.first(
+                f"select note from events where {tables.VIEWS['batches']} and batch = {batch:d}"
+            )
+            is_there = row is not None and Ledger.from_json(row["note"]).head == mark.head
+            if table_id != self.end.table_id or mark.head < floor or not is_there:
+                return Mark()
+            self._database.read_parquet(str(path)).create("carried")
+        return mark
+
+    def _load_spans(self, start: Position) -> None:
+        self._database.execute(
+            "create table spans (epoch bigint, low bigint, high bigint, effect bigint)"
+        )
+        for epoch in self._ledger.epochs:
+            if epoch.number >= start.epoch:
+                low = start.sequence if epoch.number == start.epoch else 0
+                effect = epoch.head if epoch is self._ledger.epoch else epoch.cut
+                values = [epoch.number, low, epoch.head, effect]
+                self._database.execute("insert into spans values (?, ?, ?, ?)", values)
+
+    def _load_progress(self, new: str) -> None:
+        names = ("kind", "batch", "epoch", "sequence", "time", "note")
+        rows = self._table.read(names, f"fate = 'aside' and kind in ('batch', 'applied') and {new}")
+        load(self._database, "notes", arrow_schema(names), rows)
+        load_arrivals(self._database, self._ledger)
+        self._database.execute("""
+            create view batches as select batch, time from notes where kind = 'batch';
+            create table cuts as select distinct
+                (note ->> '$.epochs[#-1].number')::bigint as epoch,
+                (note ->> '$.epochs[#-1].cut')::bigint as sequence
+            from notes where kind = 'batch';
+        """)

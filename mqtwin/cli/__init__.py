@@ -1,0 +1,1 @@
+"""The `mqtwin` command: its verbs, prompts and screens."""

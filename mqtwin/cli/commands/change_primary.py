@@ -1,0 +1,169 @@
+"""Verbs that change the primary."""
+
+import json
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mqtwin.cli.commands.options import (
+    AcceptDataLoss,
+    AsJson,
+    Config,
+    GroupName,
+    Timeout,
+    Yes,
+    confirm_site,
+    seconds_of,
+    write_report,
+)
+from mqtwin.connectors.settings_file import load_settings
+from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.records import now_ms
+from mqtwin.schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from mqtwin.monitor.survey import Survey
+    from mqtwin.operations.failover import Failover
+
+To = Annotated[str, typer.Option(metavar="SITE", help="The standby to promote.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the state and the plan, and stop.")]
+
+
+def failover(
+    to: To,
+    config: Config = None,
+    group: GroupName = None,
+    yes: Yes = False,
+    accept_data_loss: AcceptDataLoss = False,
+    as_json: AsJson = False,
+    dry_run: DryRun = False,
+    without_log: Annotated[
+        bool, typer.Option("--without-log", help="Kafka is gone too; needs --accept-data-loss.")
+    ] = False,
+    old_primary_is_stopped: Annotated[
+        bool,
+        typer.Option(
+            "--old-primary-is-stopped",
+            help="Your word that its broker is stopped, in the place of its lease.",
+        ),
+    ] = False,
+) -> None:
+    """The primary is gone: promote a standby with all that Kafka has."""
+    decided_at = _started_at()
+    from mqtwin.operations.failover import carry_out, plan
+
+    settings = load_settings(config, needed_site=to)
+    name = settings.choose_group(group, to)
+    if without_log:
+        from mqtwin.operations.without_log import fail_over_without_log, plan_without_log
+
+        if not accept_data_loss:
+            raise RefusedError("--without-log gives up what only Kafka has; add --accept-data-loss")
+        seen, steps = plan_without_log(
+            settings, name, to, old_primary_is_stopped=old_primary_is_stopped
+        )
+        _agree(settings, seen, steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
+        done = fail_over_without_log(
+            settings, seen, to, old_primary_is_stopped=old_primary_is_stopped
+        )
+        return _tell(done, as_json)
+    chosen = plan(
+        settings,
+        name,
+        to,
+        accept_data_loss=accept_data_loss,
+        old_primary_is_stopped=old_primary_is_stopped,
+        decided_at=decided_at,
+    )
+    _agree(settings, chosen.seen, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
+    return _tell(carry_out(settings, chosen), as_json)
+
+
+def switchover(
+    to: To,
+    config: Config = None,
+    group: GroupName = None,
+    yes: Yes = False,
+    _: Annotated[bool, typer.Option("--accept-data-loss", help="Accepted; it loses none.")] = False,
+    as_json: AsJson = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Change the primary as planned: nothing is lost, and the old one becomes a standby."""
+    decided_at = _started_at()
+    from mqtwin.operations.failover import carry_out, plan
+
+    settings = load_settings(config)
+    chosen = plan(
+        settings, settings.choose_group(group, to), to, planned=True, decided_at=decided_at
+    )
+    _agree(settings, chosen.seen, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
+    _tell(carry_out(settings, chosen), as_json)
+
+
+def drill(
+    to: Annotated[
+        str | None, typer.Option(metavar="SITE", help="The standby to try; else the first.")
+    ] = None,
+    config: Config = None,
+    group: GroupName = None,
+    yes: Yes = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report here as well.")
+    ] = None,
+    as_json: AsJson = False,
+    timeout: Timeout = "5m",
+) -> None:
+    """Verify, switch over, send a canary, switch back, and write a dated report."""
+    from mqtwin.monitor.survey import survey
+    from mqtwin.operations.drill import drill as run_drill
+
+    seconds = seconds_of("--timeout", timeout)
+    settings = load_settings(config)
+    name = settings.choose_group(group, to)
+    if to is None:
+        primary = survey(settings, name).primary
+        to = next(site for site in settings.groups[name].sites if site != primary)
+    confirm_site(f"Move the clients of group {name} to site {to}, and back?", to, yes)
+    done = run_drill(settings, name, to, seconds)
+    print(json.dumps(asdict(done)) if as_json else f"{done}\nreport: {done.report}")
+    if report is not None:
+        write_report(report, f"{done}\n")
+    raise typer.Exit(done.exit_code)
+
+
+def _started_at() -> int:
+    """When this process began, in milliseconds. By processor time, so never too early."""
+    return now_ms() - round(time.thread_time() * 1000)
+
+
+def _agree(
+    settings: Settings,
+    seen: "Survey",
+    steps: list[str],
+    to: str,
+    *,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    from mqtwin.cli.role_views import plan_lines
+
+    if dry_run and as_json:
+        print(json.dumps({"to": to, "plan": steps}))
+    else:
+        print(
+            "\n".join(plan_lines(settings, seen, steps)), file=sys.stdout if dry_run else sys.stderr
+        )
+    if dry_run:
+        raise typer.Exit
+    confirm_site(f"Make site {to} the primary of group {seen.group}?", to, yes)
+
+
+def _tell(done: "Failover", as_json: bool) -> None:
+    from mqtwin.cli.role_views import failover_lines
+
+    print(json.dumps(asdict(done)) if as_json else "\n".join(failover_lines(done)))

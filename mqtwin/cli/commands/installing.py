@@ -1,0 +1,53 @@
+"""Verbs that write the files of a new installation."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mqtwin.cli.commands.options import AsJson, Config, GroupName
+from mqtwin.schemas.errors import Exit
+
+
+def init(config: Config = None) -> None:
+    """Write a commented settings file, with passwords and certificates."""
+    from mqtwin.install.setup import write_settings
+
+    print(f"Wrote {write_settings(config)}. Edit it, then run `mqtwin plugin`.")
+
+
+def plugin(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to put the jar.")] = Path(),
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="This site only.")] = None,
+    config: Config = None,
+    group: GroupName = None,
+) -> None:
+    """Give the broker plugin's jar, each site's files, and the XML that installs it."""
+    from mqtwin.install.setup import copy_plugin, plugin_xml
+
+    xml = plugin_xml(config, group, site)
+    print(f"<!-- Copy {copy_plugin(out).name} into each broker's lib folder. -->\n{xml}")
+
+
+def preflight(
+    home: Annotated[Path, typer.Argument(metavar="DIR", help="ActiveMQ's folder, with its lib.")],
+    xml: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Else conf/activemq.xml in that folder.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether an ActiveMQ installation and its XML can take the plugin. It changes nothing."""
+    from mqtwin.cli import display
+    from mqtwin.install.preflight import preflight as inspect
+    from mqtwin.monitor.findings import Level
+
+    findings = inspect(home, xml)
+    is_ok = all(each.level != Level.FAILED for each in findings)
+    if as_json:
+        print(json.dumps({"ok": is_ok, "findings": list(map(asdict, findings))}))
+    else:
+        for finding in findings:
+            display.console().print(display.finding_line(finding))
+    raise typer.Exit(Exit.DONE if is_ok else Exit.FAILED)

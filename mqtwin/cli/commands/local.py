@@ -1,0 +1,146 @@
+"""Verbs that run things on this machine."""
+
+import importlib
+import json
+import shlex
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mqtwin.cli.commands.options import AsJson, Config, GroupName, seconds_of
+from mqtwin.connectors.settings_file import find_settings, load_settings
+from mqtwin.runtime.logs import LogFormat, log_to_stderr
+from mqtwin.sandbox.shape import Shape, Store
+from mqtwin.schemas.versions import ActiveMq
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where the sandbox keeps its files.")]
+PartName = Annotated[
+    str,
+    typer.Argument(
+        metavar="PART", help="A broker such as east; or kafka, capture, compact or replay."
+    ),
+]
+
+
+class Job(StrEnum):
+    CAPTURE = "capture"
+    COMPACT = "compact"
+    REPLAY = "replay"
+    MAINTAIN = "maintain"
+    AUDIT = "audit"
+
+
+SiteName = Annotated[str | None, typer.Option(metavar="NAME", help="This site only.")]
+Once = Annotated[bool, typer.Option("--once", help="Drain what is there, then exit.")]
+Metrics = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there.")
+]
+Logs = Annotated[LogFormat | None, typer.Option(help="Else MQTWIN_LOG_FORMAT, else text.")]
+
+
+def demo(
+    messages: Annotated[int, typer.Option(min=100, max=200_000, help="How many to send.")] = 10_000,
+) -> None:
+    """Send traffic, kill the primary, fail over, and check every message."""
+    from mqtwin.cli.demo import run_demo
+
+    raise typer.Exit(run_demo(messages))
+
+
+def run(
+    job: Job,
+    config: Config = None,
+    group: GroupName = None,
+    site: SiteName = None,
+    once: Once = False,
+    metrics: Metrics = None,
+    log_format: Logs = None,
+) -> None:
+    """Run a job, as spark-submit does."""
+    from mqtwin.runtime.lifecycle import Run, run_job
+
+    log_to_stderr(log_format)
+    settings = load_settings(config)
+    given = Run(settings, settings.choose_groups(group, site), site, once)
+    run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), given, metrics)
+
+
+def submit_line(
+    job: Job,
+    master: Annotated[str | None, typer.Option(metavar="URL", help="Spark's master.")] = None,
+    properties_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Spark properties, as in conf/spark.")
+    ] = None,
+    config: Config = None,
+    group: GroupName = None,
+    site: SiteName = None,
+    once: Once = False,
+    metrics: Metrics = None,
+    log_format: Logs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the whole spark-submit command for a job: its jars, code and properties."""
+    from mqtwin.install.submit import submission
+
+    load_settings(config).choose_groups(group, site)
+    flags = {"--group": group, "--site": site, "--metrics": metrics, "--log-format": log_format}
+    arguments = [f"{flag}={value}" for flag, value in flags.items() if value] + ["--once"] * once
+    planned = submission(job, find_settings(config), arguments, properties_file)
+    print(json.dumps(asdict(planned)) if as_json else shlex.join(planned.command(master)))
+
+
+def sandbox_up(
+    folder: Folder,
+    standbys: Annotated[int, typer.Option(min=1, max=4, help="west, north, south, central.")] = 1,
+    activemq: Annotated[ActiveMq | None, typer.Option(help="Else the newest.")] = None,
+    store: Annotated[Store | None, typer.Option(help="Else kahadb.")] = None,
+    slaves: Annotated[bool, typer.Option("--slaves", help="Two brokers on each store.")] = False,
+) -> None:
+    """Start every part on free loopback ports, and return when they replicate."""
+    from mqtwin.sandbox.layout import SLAVE
+    from mqtwin.sandbox.sandbox import Sandbox
+
+    sandbox = Sandbox(folder)
+    shape = Shape(activemq or Shape().activemq, store or Shape().store, slaves)
+    sandbox.up(standbys, shape if activemq or store or slaves else None)
+    print(f"settings: {sandbox.layout.settings_file}")
+    for name, site in sandbox.layout.endpoints()["sites"].items():
+        for broker, own in ((name, site), (name + SLAVE, site.get("slave"))):
+            if own:
+                print(f"{broker}: OpenWire {own['openwire']}, STOMP {own['stomp']}")
+
+
+def sandbox_kill(folder: Folder, part: PartName) -> None:
+    """End one part with kill -9."""
+    from mqtwin.sandbox.sandbox import Sandbox
+
+    Sandbox(folder).kill(part)
+
+
+def sandbox_start(folder: Folder, part: PartName) -> None:
+    """Start one part again, on its data and its ports."""
+    from mqtwin.sandbox.sandbox import Sandbox
+
+    Sandbox(folder).start(part)
+
+
+def sandbox_traffic(
+    folder: Folder,
+    duration: Annotated[str, typer.Option("--for", metavar="D", help="How long.")] = "30s",
+    rate: Annotated[int, typer.Option(min=1, max=10_000, help="Messages a second.")] = 300,
+) -> None:
+    """Send and consume some messages on the primary."""
+    from mqtwin.sandbox.sandbox import Sandbox
+    from mqtwin.sandbox.traffic import make_traffic
+
+    print(f"{make_traffic(Sandbox(folder), seconds_of('--for', duration), rate):,} messages sent")
+
+
+def sandbox_down(folder: Folder) -> None:
+    """Stop every part. The files stay."""
+    from mqtwin.sandbox.sandbox import Sandbox
+
+    Sandbox(folder).down()

@@ -1,0 +1,1 @@
+"""Setting mqtwin up: the first settings file, the plugin's files, preflight, and spark-submit."""

@@ -1,0 +1,63 @@
+"""Whether an ActiveMQ installation and its XML can take the plugin, before any restart."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from mqtwin.connectors.jvm.java import class_path, java_tool, plugin_jar
+from mqtwin.monitor.findings import Finding, Level
+from mqtwin.schemas.errors import CannotTellError, SettingsError
+from mqtwin.schemas.versions import ActiveMq, is_tested
+
+_TIMEOUT_SECONDS = 120
+
+
+def preflight(home: Path, xml: Path | None = None) -> list[Finding]:
+    """It runs the plugin's own checks on the installation's jars, and changes nothing there."""
+    home = home.absolute()
+    xml = (xml or home / "conf" / "activemq.xml").absolute()
+    jars = [jar for jar in sorted(home.glob("lib/**/*.jar")) if "mqtwin-plugin" not in jar.name]
+    if not any(jar.name.startswith(("activemq-broker", "activemq-all")) for jar in jars):
+        raise SettingsError(f"{home}/lib has no broker's jar; name the folder with bin and lib")
+    if not xml.is_file():
+        raise SettingsError(f"there is no {xml}; name the broker's XML with --xml")
+    told = _ask(home, xml, jars)
+    version = told["version"]
+    found = [Finding(Level.OK, "version", f"ActiveMQ {version}")]
+    if "refused" in told:
+        return [Finding(Level.FAILED, f"ActiveMQ {version}", told["refused"])]
+    if "fit" not in told:
+        raise CannotTellError(f"cannot load {xml} ({told.get('unknown')}); see that the broker can")
+    if not is_tested(version):
+        text = f"ActiveMQ {version} is untested; the tested ones are {', '.join(ActiveMq)}"
+        found = [Finding(Level.WARNING, "version", text)]
+    found.append(Finding(Level.OK, "store", "its settings can take the plugin"))
+    if "element" in told:
+        return [*found, Finding(Level.OK, "plugin", "its properties and files are in order")]
+    return [*found, Finding(Level.WARNING, "plugin", "not in this XML yet; see `mqtwin plugin`")]
+
+
+def _ask(home: Path, xml: Path, jars: list[Path]) -> dict[str, str]:
+    with tempfile.TemporaryDirectory(prefix="mqtwin-") as scratch:
+        # A broker that runs has its log in its data folder.
+        places = {"home": home, "base": home, "conf": xml.parent, "data": scratch}
+        command = [java_tool("java"), *(f"-Dactivemq.{k}={v}" for k, v in places.items())]
+        command += [
+            "-cp",
+            class_path([plugin_jar(), *jars]),
+            "io.mqtwin.plugin.Preflight",
+            str(xml),
+        ]
+        try:
+            done = subprocess.run(
+                command, cwd=home, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise CannotTellError(f"{xml} did not load in time; see that the broker can") from None
+    rows = [line.split("\t") for line in done.stdout.splitlines() if line.startswith("mqtwin\t")]
+    if not rows:
+        raise CannotTellError(
+            f"the jars in {home}/lib do not run ({done.stderr.strip()[-300:]}); "
+            "is it a whole installation?"
+        )
+    return {kind: text for _, kind, text in rows}

@@ -1,0 +1,1 @@
+"""Commands that inspect a group and change no role: status, check, wait and verify."""

@@ -1,0 +1,161 @@
+"""Tries every link of a group, and says what would go wrong in a failover."""
+
+import itertools
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.monitor.broker_checks import check_brokers
+from mqtwin.monitor.findings import Finding, Level
+from mqtwin.monitor.link_checks import check_certificates, check_topic
+from mqtwin.monitor.survey import LOOK_SECONDS, STORAGE_SECONDS
+from mqtwin.monitor.timed_table import ImpatientTable
+from mqtwin.monitor.wait import wait
+from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
+from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.settings import GroupSettings, Settings
+from mqtwin.schemas.versions import ActiveMq, is_tested
+
+
+def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterator[Finding]:
+    scope = settings.groups[group].scope
+    states: dict[str, SiteState] = {}
+    facts: dict[str, Facts] = {}
+    served: dict[str, datetime] = {}
+    for name in settings.groups[group].sites:
+        try:
+            with SiteClient(settings, group, name, LOOK_SECONDS) as site:
+                # In this order: for its facts, a standby tries the group's policies.
+                facts[name], states[name] = site.facts(scope), (state := site.state())
+                if site.certificate_expiry is not None:
+                    served[name] = site.certificate_expiry
+        except MqtwinError as error:
+            yield Finding(Level.FAILED, f"site {name}", str(error))
+        else:
+            version = facts[name].set_up["version"]
+            yield Finding(Level.OK, f"site {name}", f"ActiveMQ {version}, {state.role}")
+            if not is_tested(version):
+                text = f"ActiveMQ {version} is untested; the tested ones are {', '.join(ActiveMq)}"
+                yield Finding(Level.WARNING, f"site {name}", text)
+            if state.vitals.obstacle:
+                text = f"it could not open to clients, as {state.vitals.obstacle}"
+                yield Finding(Level.FAILED, f"site {name}", text)
+    yield from _peer_links(settings, group, states)
+    yield _lease(settings.groups[group])
+    primary = next((name for name, state in states.items() if state.role == Role.PRIMARY), None)
+    links = [*check_topic(settings, group, primary is not None), _storage(settings, group)]
+    yield from links
+    yield from check_certificates(settings, group, served)
+    reference = primary or next(iter(facts), None)
+    if reference is not None:
+        yield from _terms(settings.groups[group], states[reference])
+        yield from _scope(scope, states[reference], facts[reference])
+        yield from check_brokers(reference, facts, states)
+    if len(states) < len(settings.groups[group].sites):
+        return
+    if all(state.role == Role.UNASSIGNED for state in states.values()):
+        yield Finding(
+            Level.WARNING, "canary", "not sent, as nothing replicates; run `mqtwin enable`"
+        )
+    elif primary is None:
+        yield Finding(Level.FAILED, "canary", "no site is a primary; see `mqtwin status`")
+    else:
+        standbys = [name for name, state in states.items() if state.role == Role.STANDBY]
+        yield send_canary(settings, group, primary, standbys, timeout_seconds)
+
+
+def _peer_links(
+    settings: Settings, group: str, states: Mapping[str, SiteState]
+) -> Iterator[Finding]:
+    """In both directions, as any site may become the primary."""
+    level = Level.FAILED if settings.groups[group].lease else Level.WARNING
+    for name, peer in itertools.permutations(states, 2):
+        subject = f"link from {name} to {peer}"
+        if not (states[name].knows_promises and states[peer].knows_promises):
+            yield Finding(Level.WARNING, subject, "not tried; upgrade the plugin on both sites")
+            continue
+        try:
+            with SiteClient(settings, group, name, LOOK_SECONDS) as site:
+                trouble = site.try_link_to(peer)
+        except MqtwinError as error:
+            trouble = str(error)
+        if trouble:
+            text = (
+                f"{trouble}. As the primary, site {name} would close whenever capture or Kafka is "
+                f"down; let its broker reach the endpoints of site {peer}"
+            )
+            yield Finding(level, subject, text)
+        else:
+            yield Finding(Level.OK, subject, "carries promises for the lease")
+
+
+def _lease(wanted: GroupSettings) -> Finding:
+    if not wanted.lease:
+        text = "off: a primary that is cut off goes on serving, so stop it before a failover"
+        return Finding(Level.WARNING, "lease", text)
+    return Finding(
+        Level.OK,
+        "lease",
+        f"{describe_seconds(wanted.lease)}. If one region holds both Kafka and a standby, losing "
+        "it stops the primary until `mqtwin open --alone`, so run Kafka in a third place",
+    )
+
+
+def _storage(settings: Settings, group: str) -> Finding:
+    table = ImpatientTable(settings, group, STORAGE_SECONDS)
+    try:
+        checkpoint = table.refresh()
+    except MqtwinError as error:
+        return Finding(Level.FAILED, "storage", str(error))
+    if not checkpoint.batch:
+        return Finding(Level.WARNING, "storage", f"compact has written nothing to {table.location}")
+    return Finding(Level.OK, "storage", f"{table.location} reaches {checkpoint.ledger.head}")
+
+
+def _terms(wanted: GroupSettings, state: SiteState) -> Iterator[Finding]:
+    if state.role == Role.PRIMARY and state.lease_ms != wanted.lease_ms:
+        text = "it has changed, and takes effect with the next switchover, failover or reseed"
+        if not state.lease_ms:
+            text = "the primary has none yet; see `mqtwin status`"
+        yield Finding(Level.WARNING, "lease", text)
+    if state.role == Role.PRIMARY and state.rules != wanted.rules:
+        text = "the primary's safeguards are not those of these settings; run `mqtwin reconfigure`"
+        yield Finding(Level.FAILED, "rules", text)
+
+
+def _scope(scope: str, state: SiteState, facts: Facts) -> Iterator[Finding]:
+    if state.role == Role.PRIMARY and state.scope != scope:
+        text = "include or exclude has changed; it takes effect with `mqtwin reseed`"
+        yield Finding(Level.WARNING, "destinations", text)
+    for excluded, source in facts.leaks.items():
+        text = f"{source} go to {excluded}, which is excluded, so a failover loses them"
+        yield Finding(Level.WARNING, "destinations", text)
+    if state.mixed_commits:
+        text = f"{state.mixed_commits} transactions touched both replicated and excluded ones"
+        yield Finding(Level.WARNING, "destinations", f"{text}; a standby has only part of each")
+
+
+def send_canary(
+    settings: Settings, group: str, primary: str, standbys: list[str], timeout_seconds: float
+) -> Finding:
+    def held(name: str) -> list[int]:
+        with SiteClient(settings, group, name) as site:
+            return [row["digest"] for row in site.scan(CANARY)]
+
+    started = time.monotonic()
+    try:
+        with SiteClient(settings, group, primary) as site:
+            site.send_canary(uuid.uuid4().hex)
+        sent = held(primary)
+        wait(settings, group, timeout_seconds)
+        # Another check may have replaced it since, with one that is on its way.
+        lacking = [name for name in standbys if held(name) != sent and held(primary) == sent]
+    except MqtwinError as error:
+        return Finding(Level.FAILED, "canary", str(error))
+    if lacking:
+        return Finding(Level.FAILED, "canary", f"{lacking[0]} lacks it; run `mqtwin verify`")
+    took = describe_seconds(time.monotonic() - started)
+    return Finding(Level.OK, "canary", f"reached {', '.join(standbys)} in {took}")

@@ -1,0 +1,177 @@
+"""Compares a standby's store with the primary's, while both go on working.
+
+1. Note the primary's position B, and scan its store.
+2. Wait until the standby has all that the primary had when that scan ended, and scan its store.
+3. Note the position Q up to which the standby may have been changed meanwhile.
+4. A message that no event in (B, Q] touched was the same throughout, and must be in both scans,
+   with one content and in one order. Delta's history tells which were touched.
+
+A broken standby stays where it is, so for it the range starts at its own position.
+"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.scratch import load, scratch_database
+from mqtwin.monitor.survey import survey
+from mqtwin.monitor.wait import wait
+from mqtwin.runtime.logs import log
+from mqtwin.schemas import tables
+from mqtwin.schemas.control import INTERNAL, Role
+from mqtwin.schemas.errors import CannotTellError, RefusedError
+from mqtwin.schemas.positions import EpochRange, Position
+from mqtwin.schemas.settings import Settings
+
+# While its clients write, a primary's scan rests this many times as long as it works.
+_REST = 1.5
+_HELD = pa.schema(
+    {"destination": pa.string(), "key": pa.string(), "place": pa.int64(), "digest": pa.int64()}
+)
+_TOUCHED = pa.schema({"destination": pa.string(), "key": pa.string(), "is_structural": pa.bool_()})
+
+# A destination is a row with no key and the place -2. A subscription has the place -1.
+_COMPARED = """
+    create table compared as
+    select destination, key, p.place as here, s.place as there, p.digest = s.digest as is_same
+    from on_primary p full join on_standby s using (destination, key)
+    anti join touched using (destination, key)
+    anti join (select destination from touched where is_structural) using (destination)
+"""
+_DIFFERENCES = """
+    with judged as (
+        select destination, key,
+            case when there is null then 'missing' when here is null then 'extra' else 'changed' end
+            || case coalesce(here, there)
+                when -2 then ' destination' when -1 then ' subscriptions' else ' messages'
+            end as kind
+        from compared where is_same is not true
+        union all
+        select destination, key, 'messages out of order' from compared
+        where here >= 0 and there >= 0
+        qualify there < lag(there) over (partition by destination order by here)
+    )
+    select destination, kind, count(*), min(nullif(key, ''), 5)
+    from judged group by all order by all
+"""
+
+
+@dataclass(frozen=True)
+class Difference:
+    destination: str
+    kind: str
+    """As the standby is: missing, extra or changed, and what; or messages out of order."""
+    count: int
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class Verification:
+    primary: str
+    standby: str
+    destinations: int
+    compared: int
+    changing: int
+    """Messages that were sent or consumed during the scans, and so were not compared."""
+    skipped: list[str]
+    """Destinations that were deleted, or whose subscriptions changed, during the scans."""
+    differences: list[Difference]
+    broken: str
+    """Why the standby takes no more events, or nothing."""
+
+    @property
+    def is_equal(self) -> bool:
+        return not self.differences and not self.broken
+
+
+def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list[Verification]:
+    """One result for each standby. The timeout bounds each wait for the standbys."""
+    wait(settings, group, timeout_seconds, ignore_broken=True)
+    seen = survey(settings, group)
+    if seen.silent:
+        raise CannotTellError("; ".join(seen.silent.values()))
+    standbys = [name for name, state in seen.sites.items() if state.role == Role.STANDBY]
+    with SiteClient(settings, group, str(seen.primary)) as primary, scratch_database() as database:
+        start = primary.barrier()
+        _scan(database, "on_primary", primary, start.scope)
+        reached = wait(settings, group, timeout_seconds, ignore_broken=True)
+        results = []
+        for name in standbys:
+            with SiteClient(settings, group, name) as standby:
+                first = min(start.position, standby.state().position)
+                _scan(database, "on_standby", standby, start.scope)
+                state = standby.barrier()
+            last = max(reached, state.position, state.dirty_until)
+            if last.epoch != first.epoch:
+                raise RefusedError("a new epoch began during the scans; run `mqtwin verify` again")
+            _await_history(seen.table, last, timeout_seconds)
+            _load_touched(database, seen.table, first, last)
+            results.append(_compare(database, primary.name, name, state.broken))
+    return results
+
+
+def _scan(database: DuckDBPyConnection, name: str, site: SiteClient, scope: str) -> None:
+    log.info("reading the store of site %s", site.name)
+    load(database, name, _HELD, (pa.RecordBatch.from_pylist(p, _HELD) for p in _pages(site, scope)))
+
+
+def _pages(site: SiteClient, scope: str) -> Iterator[list[dict[str, Any]]]:
+    position = site.state().position
+    for destination, depth in site.depths(scope).items():
+        # The plugin's own queues come with their first note, which compaction may have dropped.
+        if not destination.startswith(INTERNAL):
+            yield [{"destination": destination, "key": "", "place": -2, "digest": 0}]
+        after, is_first = -1, True
+        # All that was there at the start comes before all that is added, so this ends.
+        while is_first or depth > 0:
+            started = time.monotonic()
+            page = site.scan(destination, after)
+            yield [{**row, "destination": destination} for row in page]
+            places = [row["place"] for row in page if row["place"] >= 0]
+            if not places:
+                break
+            after, depth, is_first = places[-1], depth - len(places), False
+            state = site.state()
+            if state.serving and state.position != position:
+                position = state.position
+                time.sleep((time.monotonic() - started) * _REST)
+
+
+def _await_history(table: EventTable, end: Position, timeout_seconds: float) -> None:
+    late = f"Delta does not reach {end}; check `storage`, and that compact runs"
+    table.await_ledger(lambda now: now.head >= end, timeout_seconds, late)
+
+
+def _load_touched(
+    database: DuckDBPyConnection, table: EventTable, start: Position, end: Position
+) -> None:
+    structural = "kind in ('delete', 'subscribe', 'unsubscribe') as is_structural"
+    span = tables.events_of(EpochRange(end.epoch, start.sequence, end.sequence))
+    found = table.scan(f'destination, "key", {structural}', span)
+    load(database, "touched", _TOUCHED, (batch.cast(_TOUCHED) for batch in found))
+
+
+def _compare(database: DuckDBPyConnection, primary: str, standby: str, broken: str) -> Verification:
+    def rows(sql: str) -> list[tuple[Any, ...]]:
+        return database.execute(sql).fetchall()
+
+    database.execute(f"drop table if exists compared; {_COMPARED}")
+    ((destinations, compared),) = rows(
+        "select count(*) filter (here = -2), count(*) filter (here >= 0) from compared"
+    )
+    ((scanned,),) = rows("select count(*) from on_primary where place >= 0")
+    skipped = rows("select distinct destination from touched where is_structural order by all")
+    differences = [
+        Difference(destination, kind, count, examples or [])
+        for destination, kind, count, examples in rows(_DIFFERENCES)
+    ]
+    names = [name for (name,) in skipped]
+    return Verification(
+        primary, standby, destinations, compared, scanned - compared, names, differences, broken
+    )

@@ -1,0 +1,1 @@
+"""Commands that change a group: failover, switchover, rejoin, reseed, restore and the like."""

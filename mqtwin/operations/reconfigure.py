@@ -1,0 +1,70 @@
+"""Makes a primary's safeguards and members what the settings say, also where that weakens them."""
+
+from dataclasses import dataclass
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.jobs.shipping.membership import change_terms
+from mqtwin.monitor.survey import ask_sites
+from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.terms import RULE, Terms
+
+
+@dataclass(frozen=True)
+class Change:
+    group: str
+    primary: str
+    state: SiteState
+    terms: Terms
+    lines: list[str]
+    """What would change. Empty if nothing would."""
+
+
+def plan_change(settings: Settings, group: str) -> Change:
+    """It needs only the primary, so it works while Kafka is down."""
+    wanted = settings.groups[group]
+    answers = ask_sites(settings, group, list(wanted.sites))
+    states = {name: each for name, each in answers.items() if isinstance(each, SiteState)}
+    primaries = [name for name, state in states.items() if state.role == Role.PRIMARY]
+    if not primaries:
+        raise RefusedError(f"no primary of group {group} answers; see `mqtwin status`")
+    primary = max(primaries, key=lambda name: states[name].position)
+    state = states[primary]
+    now = state.terms
+    terms = Terms(now.lease_ms, now.members, wanted.rules)
+    if state.knows_promises:
+        kept = {name for name in now.members or () if name in wanted.sites}
+        left = {name for name, each in states.items() if each.role == Role.UNASSIGNED}
+        standbys = {name for name, each in states.items() if each.role == Role.STANDBY}
+        members = tuple(sorted((kept - left) | standbys))
+        terms = Terms(now.lease_ms or wanted.lease_ms, members, wanted.rules)
+    return Change(group, primary, state, terms, _differences(now, terms))
+
+
+def make_change(settings: Settings, change: Change) -> None:
+    if change.lines:
+        with SiteClient(settings, change.group, change.primary) as site:
+            change_terms(settings, site, change.state, change.terms)
+
+
+def _differences(now: Terms, wanted: Terms) -> list[str]:
+    before, after = _described(now), _described(wanted)
+    return [
+        f"{key}: from {before.get(key, 'none')} to {after.get(key, 'none')}"
+        for key in sorted(before.keys() | after.keys())
+        if before.get(key) != after.get(key)
+    ]
+
+
+def _described(terms: Terms) -> dict[str, str]:
+    values = {
+        key.removeprefix(RULE): ", ".join(line.removeprefix("+") for line in value.splitlines())
+        for key, value in terms.rules.items()
+    }
+    if terms.lease_ms:
+        values["lease"] = describe_seconds(terms.lease_ms / 1000)
+    if terms.members is not None:
+        values["members"] = ", ".join(terms.members) or "no site"
+    return values

@@ -1,0 +1,214 @@
+"""Brings an old primary back as a standby, and recovers what it committed after the cut.
+
+1. Fence it, and copy its outbox to the log, where readers set those frames aside.
+2. Merge each stranded commit on the primary, or park it with the reason.
+3. Wait until Kafka has the outcome. Only then is the old primary's copy given up.
+4. Make it a standby: where it is if nothing was stranded, and else by a reseed.
+
+The primary notes how far it has come with each commit, so a rerun merges nothing twice.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.jobs.shipping.membership import add_members
+from mqtwin.monitor.survey import Survey, survey
+from mqtwin.operations.reseed import reseed
+from mqtwin.protocol.failover_steps import can_stand_down
+from mqtwin.protocol.ledger import Epoch, Ledger
+from mqtwin.protocol.stranded import Commit, Key, commits_of, reason_to_park
+from mqtwin.runtime.logs import log
+from mqtwin.schemas import records, tables
+from mqtwin.schemas.control import PARKED, Role, SiteState
+from mqtwin.schemas.errors import RefusedError, UnavailableError
+from mqtwin.schemas.positions import EpochRange, Position
+from mqtwin.schemas.records import Header
+from mqtwin.schemas.settings import Settings
+
+_PAGE_EVENTS = 500
+_PART_BYTES = 4 << 20
+_GIVE_UP = "`mqtwin disable {0}` opens it for you to look, and `mqtwin reseed` overwrites it"
+
+Event = dict[str, Any]
+
+
+@dataclass
+class Rejoined:
+    site: str
+    stranded_events: int = 0
+    merged_commits: int = 0
+    parked_commits: int = 0
+    compacted_commits: int = 0
+    """Those of which nothing was left, such as a send whose message was consumed there."""
+    reasons: dict[str, int] = field(default_factory=dict)
+    """How many commits were parked, by the reason."""
+    reseeded: bool = False
+
+
+def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 300) -> Rejoined:
+    """The timeout bounds each wait for Delta. A seed may still be on its way at the return."""
+    seen, ledger = _look(settings, group, name)
+    done, state = Rejoined(name), seen.sites[name]
+    if state.role == Role.STANDBY:
+        add_members(settings, group, ledger.epoch.site, [name])
+        return done
+    with (
+        SiteClient(settings, group, name) as old,
+        SiteClient(settings, group, ledger.epoch.site) as primary,
+    ):
+        if state.has_outbox:
+            state = seen.sites[name] = old.fence(state.position.epoch, sealed=True)
+            if can_stand_down(seen.view(ledger), name):
+                old.stand_down(state.position)
+                old.await_state(lambda now: not now.loaded, "as a standby")
+                add_members(settings, group, primary.name, [name])
+                return done
+            source = _Stranded(old, state, seen.table, ledger)
+            done.stranded_events = source.span.until - source.span.after
+            with KafkaLog(settings, group) as kafka:
+                for frames in source.frames():
+                    kafka.append(frames)
+            _await_delta(seen.table, primary, timeout_seconds)
+            _merge(source, primary, seen.table, done)
+            _await_delta(seen.table, primary, timeout_seconds)
+    reseed(settings, group, recovered=name if state.has_outbox else None)
+    done.reseeded = True
+    return done
+
+
+def _look(settings: Settings, group: str, name: str) -> tuple[Survey, Ledger]:
+    seen = survey(settings, group)
+    for error in filter(None, map(seen.errors.get, (name, seen.primary or name))):
+        if not isinstance(error, UnavailableError):
+            raise error
+    if seen.logged is None or seen.stored is None or {name, seen.primary} & seen.silent.keys():
+        causes = filter(None, [seen.log_error, seen.storage_error, *seen.silent.values()])
+        raise UnavailableError(f"{'; '.join(causes)}. Nothing was changed")
+    epoch = seen.logged.epoch
+    leader = seen.sites.get(epoch.site)
+    if epoch.site == name:
+        raise RefusedError(f"the log names site {name} as the primary; see `mqtwin status`")
+    if seen.fault or leader is None or not (leader.serving and leader.has_led(epoch.number)):
+        raise RefusedError("the group has no open, sound primary to join; see `mqtwin status`")
+    if seen.sites[name].has_outbox and seen.sites[name].position.epoch > epoch.number:
+        raise RefusedError(f"site {name} leads an epoch that the log lacks; start its capture")
+    return seen, seen.logged
+
+
+class _Stranded:
+    """What a site committed beyond its successor's start: in Delta at first, then in its outbox."""
+
+    def __init__(
+        self, site: SiteClient, state: SiteState, table: EventTable, ledger: Ledger
+    ) -> None:
+        self._site, self._table = site, table
+        number = state.position.epoch
+        ended, then = ledger.find(number), ledger.find(number + 1)
+        cause = _flaw(site.name, state, ended, then) if ended and then else "its epoch is unknown"
+        if ended is None or then is None or cause:
+            raise RefusedError(
+                f"what site {site.name} holds cannot be merged, as {cause}; "
+                + _GIVE_UP.format(site.name)
+            )
+        self._logged = ended.head
+        self.span = EpochRange(
+            number, then.base if then.seeded else ended.cut, state.position.sequence
+        )
+
+    def frames(self) -> Iterator[list[bytes]]:
+        after = Position(self.span.epoch, self._logged)
+        while after < self.span.end:
+            frames = list(self._site.fetch(after)[1])
+            newest = records.read_header(frames[-1]) if frames else None
+            if not isinstance(newest, Header):
+                raise UnavailableError(f"site {self._site.name} gave no frame after {after}")
+            yield frames
+            after = Position(newest.epoch, newest.last)
+
+    def events(self) -> Iterator[Event]:
+        for after in range(self.span.after, self._logged, _PAGE_EVENTS):
+            page = EpochRange(self.span.epoch, after, min(after + _PAGE_EVENTS, self._logged))
+            batches = self._table.read(list(tables.EVENT_COLUMNS), tables.events_of(page))
+            rows = [row for batch in batches for row in batch.to_pylist()]
+            if len(rows) != page.until - page.after:
+                raise self._table.tampered(page)
+            yield from sorted(rows, key=lambda row: row["sequence"])
+        for frame in itertools.chain.from_iterable(self.frames()):
+            yield from records.read_events(frame)
+
+
+def _flaw(name: str, state: SiteState, ended: Epoch, then: Epoch) -> str:
+    if state.broken:
+        return state.broken
+    if ended.site != name or ended.fault.startswith(("fork", "break")):
+        return ended.fault or f"epoch {ended.number} was site {ended.site}'s"
+    if ended.is_seeding or (then.seeded and not then.base):
+        return "its successor did not start from its epoch"
+    if not state.confirmed <= ended.head <= state.position.sequence:
+        return "some of its commits are neither in its outbox nor in the log"
+    return ""
+
+
+def _await_delta(table: EventTable, primary: SiteClient, timeout_seconds: float) -> None:
+    goal = primary.barrier().position
+    late = f"Delta has not reached {goal}; start the jobs, and run this again"
+    table.await_ledger(lambda now: now.cut >= goal, timeout_seconds, late)
+
+
+def _merge(source: _Stranded, primary: SiteClient, table: EventTable, done: Rejoined) -> None:
+    commits, epoch = commits_of(source.events()), source.span.epoch
+    seen, parked_sequences = _added_since(table, epoch, {k for c in commits for k in c.added})
+    later = [each for each in table.refresh().ledger.epochs if each.number > epoch]
+    has_gaps = any(each.fault or each.is_seeding for each in later)
+    is_blind = has_gaps or table.floor.position > Position(epoch + 1, 0)
+    through, events = primary.merged_through(epoch), source.events()
+    log.info("%d commits of site %s were stranded", len(commits), done.site)
+    parked: set[int] = set()
+    reasons: Counter[str] = Counter()
+    for commit in commits:
+        own = list(itertools.islice(events, commit.last - commit.first + 1))
+        reason = reason_to_park(commit, seen, parked)
+        if is_blind and commit.added and commit.kept:
+            reason = reason or "the history has too little to tell if it was sent again"
+        if commit.last <= through:
+            was_parked = not parked_sequences.isdisjoint(range(commit.first, commit.last + 1))
+            reason = "parked by an earlier run" if was_parked else ""
+        elif commit.kept or reason:
+            parts = _parts(table.group, epoch, commit, own)
+            outcome, reason = primary.merge(Position(epoch, commit.last), parts, reason)
+            if outcome == "earlier":
+                raise RefusedError("another rejoin is under way; let it end")
+        if reason:
+            parked.add(commit.first)
+            reasons[reason] += 1
+        done.merged_commits += bool(commit.kept and not reason)
+        done.compacted_commits += not (commit.kept or reason)
+    done.parked_commits, done.reasons = len(parked), dict(reasons)
+
+
+def _added_since(table: EventTable, epoch: int, wanted: set[Key]) -> tuple[set[Key], set[int]]:
+    """Which of some messages later epochs have added; and the sequences that were parked."""
+    adds = f"{tables.VIEWS['history']} and kind in ('add', 'audit') and epoch > {epoch:d}"
+    prefix, seen, parked = f"ID:mqtwin-parked:{epoch}:1:", set(), set()
+    for batch in table.read(("destination", "key"), adds):
+        for key in zip(batch["destination"].to_pylist(), batch["key"].to_pylist(), strict=True):
+            if key in wanted:
+                seen.add(key)
+            elif key[0] == PARKED and key[1].startswith(prefix):
+                parked.add(int(key[1].removeprefix(prefix)))
+    return seen, parked
+
+
+def _parts(group: str, epoch: int, commit: Commit, events: list[Event]) -> list[bytes]:
+    kept = [event for event in events if event["sequence"] in commit.kept]
+    totals = itertools.accumulate(len(event["body"]) + 512 for event in kept)
+    grouped = itertools.groupby(zip(kept, totals, strict=True), lambda x: x[1] // _PART_BYTES)
+    header = Header("segment", group, "", epoch, commit.first, commit.last)
+    parts = [records.encode(header, [event for event, _ in part]) for _, part in grouped]
+    return parts or [records.encode(header)]

@@ -1,0 +1,143 @@
+"""Puts what a destination held at a past time into a new queue on the primary.
+
+The messages keep their ids, order and content. They go in many transactions, and one that the queue
+holds is skipped, so after a crash `resume` finishes the work.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable, places_of
+from mqtwin.monitor.survey import survey
+from mqtwin.queries.past import qualified, state_at
+from mqtwin.schemas import tables
+from mqtwin.schemas.control import INTERNAL, Role
+from mqtwin.schemas.durations import describe_time
+from mqtwin.schemas.errors import CannotTellError, IntegrityError, RefusedError, SettingsError
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.settings import Settings, nearest
+
+_REQUEST_BYTES = 4 << 20
+_PAGE_MESSAGES = 2000
+
+
+@dataclass(frozen=True)
+class Restored:
+    messages: int
+    queue: str
+    position: str
+    time: str
+    """Of the last commit up to the time that was asked for."""
+
+
+def restore(
+    settings: Settings,
+    group: str,
+    destination: str,
+    time_ms: int,
+    into: str,
+    *,
+    subscription: str | None = None,
+    resume: bool = False,
+) -> Restored:
+    source, target = qualified(destination), qualified(into)
+    _check_request(source, target, subscription)
+    table, seen = EventTable(settings, group).existing(), survey(settings, group)
+    name = seen.primary or ""
+    if name in seen.silent:
+        raise CannotTellError(f"{seen.silent[name]}. Nothing was changed")
+    if name not in seen.sites or seen.sites[name].role != Role.PRIMARY:
+        raise RefusedError(f"group {group} has no primary to restore to; see `mqtwin status`")
+    with SiteClient(settings, group, name) as site:
+        _, depths = site.census()
+        if depths.get(target) and not resume:
+            raise RefusedError(
+                f"{target} holds messages; name a new queue, or add --resume to finish a restore"
+            )
+        with state_at(settings, table, time_ms, source) as (moment, database):
+            if not database.execute("from chosen limit 1").fetchall():
+                raise SettingsError(f"the history has no {source} at that time; check its name")
+            _check_subscription(database, subscription)
+            count = 0
+            for messages in _requests(_messages(table, database, source, subscription)):
+                site.restore(target.removeprefix("queue://"), messages)
+                count += len(messages)
+    return Restored(count, target, str(moment.position), describe_time(moment.time))
+
+
+def _check_request(source: str, target: str, subscription: str | None) -> None:
+    if target.startswith("topic://") or target in (source, "queue://"):
+        raise SettingsError("--into must name another queue")
+    if source.startswith(INTERNAL) or target.startswith(INTERNAL):
+        raise SettingsError("the plugin's own queues cannot be restored; name another")
+    if subscription is not None and not source.startswith("topic://"):
+        raise SettingsError("a queue has no subscription; write a topic as topic://NAME")
+
+
+def _check_subscription(database: DuckDBPyConnection, subscription: str | None) -> None:
+    rows = database.execute("select distinct subscription from chosen where kind = 'subscribe'")
+    known = sorted(name for (name,) in rows.fetchall())
+    if subscription is not None and subscription not in known:
+        raise SettingsError(
+            f"the topic had no subscription {subscription!r}; {nearest(subscription, known)}"
+        )
+
+
+def _messages(
+    table: EventTable, database: DuckDBPyConnection, source: str, subscription: str | None
+) -> Iterator[bytes]:
+    database.execute(
+        """select written, pieces from living join chosen on place = written
+        where $name is null or born in (select born from holdings where subscription = $name)
+        order by born""",
+        {"name": subscription},
+    )
+    while page := database.fetchmany(_PAGE_MESSAGES):
+        yield from _bodies(table, source, page)
+
+
+def _bodies(table: EventTable, source: str, page: list[tuple[Any, ...]]) -> Iterator[bytes]:
+    """A few at a time, by their sizes, so that a page of big messages is never held whole."""
+    sizes = _column(table, source, "size", [place for place, _ in page])
+    totals = itertools.accumulate(sizes[place] for place, _ in page)
+    for _, part in itertools.groupby(
+        zip(page, totals, strict=True), lambda x: x[1] // _REQUEST_BYTES
+    ):
+        spans = [range(place, place + pieces) for (place, pieces), _ in part]
+        pieces = _column(table, source, "body", [place for span in spans for place in span])
+        yield from (b"".join(pieces[place] for place in span) for span in spans)
+
+
+def _column(table: EventTable, source: str, name: str, places: list[int]) -> dict[int, Any]:
+    span = (
+        f"{tables.after(Position.at(min(places) - 1))} and {tables.up_to(Position.at(max(places)))}"
+    )
+    condition = f"{tables.VIEWS['history']} and destination = {tables.text(source)} and {span}"
+    found: dict[int, Any] = {}
+    for batch in table.read(("epoch", "sequence", name), condition):
+        own = places_of(batch)
+        is_wanted = pc.is_in(own, pa.array(places, pa.int64()))
+        values = batch[name].filter(is_wanted).to_pylist()
+        found.update(zip(own.filter(is_wanted).to_pylist(), values, strict=True))
+    if len(found) != len(places):
+        raise IntegrityError(f"{table.location} lacks part of a message; run `mqtwin audit --full`")
+    return found
+
+
+def _requests(messages: Iterator[bytes]) -> Iterator[list[bytes]]:
+    held, size = [], 0
+    for message in messages:
+        held.append(message)
+        size += len(message)
+        if size >= _REQUEST_BYTES or len(held) >= _PAGE_MESSAGES:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held

@@ -1,0 +1,1 @@
+"""Questions about the past, answered from the Delta table."""

@@ -1,0 +1,148 @@
+"""The times of which a group's history does not know all. Every reader of it asks here first."""
+
+import contextlib
+import itertools
+import math
+import time
+from dataclasses import dataclass
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.last_seen import last_sighting
+from mqtwin.connectors.delta.storage import Folder
+from mqtwin.protocol.ledger import Epoch, Ledger
+from mqtwin.queries import lifetimes
+from mqtwin.schemas import tables
+from mqtwin.schemas.control import Role
+from mqtwin.schemas.durations import describe_time
+from mqtwin.schemas.errors import CannotTellError, MqtwinError
+from mqtwin.schemas.positions import Position
+from mqtwin.schemas.settings import Settings
+
+_LOOK_SECONDS = 5.0
+_SIGHTING_SECONDS = 12.0  # replay notes a quiet site every 10 s
+_CATCH_UP_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Blank:
+    """Between two times, in milliseconds, a primary may have done what the history lacks."""
+
+    after: int
+    before: float
+    """Infinite while it lasts."""
+    reason: str
+    is_loss: bool
+    """Events that took effect may be missing. A reseed gives up those that Kafka lacks."""
+
+    def __str__(self) -> str:
+        end = "on" if math.isinf(self.before) else f"to {describe_time(int(self.before))}"
+        return f"the history is not whole from {describe_time(self.after)} {end} ({self.reason})"
+
+
+def blanks(table: EventTable, ledger: Ledger, since: int = 0) -> list[Blank]:
+    """Those that end after a time, oldest first."""
+    found, seeds = [], _ends_of_seeds(table) if len(ledger.epochs) > 2 else {}
+    for old, new in itertools.pairwise(ledger.epochs):
+        if new.seeded:
+            end = min((at for epoch, at in seeds.items() if epoch >= new.number), default=math.inf)
+            reason = old.fault or "the group was seeded anew"
+        else:
+            end, reason = new.began, old.fault or f"site {old.site} may have had more commits"
+        if old.number and end > since and (new.seeded or not new.drained):
+            found.append(Blank(_last_known(table, old), end, reason, is_loss=new.seeded))
+    if ledger.fault:
+        found.append(Blank(_last_known(table, ledger.epoch), math.inf, ledger.fault, is_loss=True))
+    return found
+
+
+def refuse_unless_known(settings: Settings, table: EventTable, time_ms: int | None) -> None:
+    """For the state at a time; or with none, for the newest. The table is then refreshed."""
+    _refuse_inside(table, time_ms)
+    while time_ms is not None and not _has_passed(table, time_ms):
+        epoch, goal = _start(table).epoch, _primary_position(settings, table, time_ms)
+        _await(table, goal, time_ms)
+        _refuse_inside(table, time_ms)
+        if goal.epoch <= epoch or table.refresh().ledger.fault:
+            break
+
+
+def _await(table: EventTable, goal: Position, time_ms: int) -> None:
+    table.await_ledger(
+        lambda now: now.cut >= goal or bool(now.fault) or _has_passed(table, time_ms),
+        _CATCH_UP_SECONDS,
+        "Delta does not reach that time yet; `mqtwin status` shows why",
+    )
+
+
+def whole_since(table: EventTable, start: int) -> int:
+    """The time, from `start` on, after which no event is known to be missing."""
+    losses = [each for each in blanks(table, table.refresh().ledger, start) if each.is_loss]
+    if losses and math.isinf(losses[-1].before):
+        raise CannotTellError(f"{losses[-1]}; see `mqtwin status`")
+    return max([start, *(int(each.before) for each in losses)])
+
+
+def refuse_losses(table: EventTable, start: int) -> None:
+    for blank in blanks(table, table.refresh().ledger, start):
+        if blank.is_loss:
+            raise CannotTellError(f"{blank}; choose a later start")
+
+
+def _refuse_inside(table: EventTable, time_ms: int | None) -> None:
+    for blank in blanks(table, table.refresh().ledger, time_ms or 0):
+        if math.isinf(blank.before) if time_ms is None else blank.after < time_ms < blank.before:
+            raise CannotTellError(f"{blank}; choose a time outside that")
+
+
+def _has_passed(table: EventTable, time_ms: int) -> bool:
+    later = f"select time from events where {tables.VIEWS['history']} and time > {time_ms:d}"
+    return table.refresh().ledger.epoch.began > time_ms or table.first(later) is not None
+
+
+def _primary_position(settings: Settings, table: EventTable, time_ms: int) -> Position:
+    """Where it was at that time or later: by its own word, or as replay saw it.
+
+    If the site that Delta names is no longer the primary, it is the start of the next epoch.
+    """
+    name, folder = table.refresh().ledger.epoch.site, Folder(settings, table.group)
+    successor = Position(_start(table).epoch + 1, 0)
+    deadline, trouble = time.monotonic() + _SIGHTING_SECONDS, ""
+    while name in settings.groups[table.group].sites and time.monotonic() < deadline:
+        seen = last_sighting(folder, name)
+        if seen is not None and seen.time > time_ms and seen.position >= _start(table):
+            return seen.position if seen.role == Role.PRIMARY else successor
+        if not trouble:
+            trouble = f"site {name} does not answer"
+            with (
+                contextlib.suppress(MqtwinError),
+                SiteClient(settings, table.group, name, _LOOK_SECONDS) as site,
+            ):
+                state = site.barrier()
+                if state.position >= _start(table) and not state.broken:
+                    return state.position if state.role == Role.PRIMARY else successor
+                trouble, deadline = f"site {name}: {state.broken or state.role}", 0
+        time.sleep(0.2)
+    last = _last_known(table, table.refresh().ledger.epoch)
+    raise CannotTellError(
+        f"the history may not be whole after {describe_time(last)} "
+        f"({trouble or 'it names no primary'}); choose a time up to then"
+    )
+
+
+def _start(table: EventTable) -> Position:
+    return Position(table.refresh().ledger.epoch.number, 0)
+
+
+def _last_known(table: EventTable, epoch: Epoch) -> int:
+    last = lifetimes.last_commit(table, tables.up_to(Position(epoch.number, epoch.cut)))
+    return max(last.time if last else 0, epoch.began if not epoch.is_seeding else 0)
+
+
+def _ends_of_seeds(table: EventTable) -> dict[int, float]:
+    rows = table.scan("epoch, time", "fate = 'kept' and kind = 'seeded'")
+    ends: dict[int, float] = {
+        row["epoch"]: row["time"] for each in rows for row in each.to_pylist()
+    }
+    floor = table.floor  # an older seed has been trimmed, with all that it replaced
+    return {floor.position.epoch - 1: floor.time, **ends}
