@@ -35,7 +35,7 @@ DEFECTS = {
         "schemas/compaction.sql", " and gone and ", " and ", "kill", "half-committed"
     ),
     "a standby skips one remove in fifty": Defect(
-        "plugin/src/main/java/io/mqtwin/plugin/Applier.java",
+        "plugin/src/main/java/io/mqtwin/plugin/apply/Applier.java",
         "      batch.remove(event);\n",
         "      if (event.sequence % 50 != 7) batch.remove(event);\n",
         "kill",

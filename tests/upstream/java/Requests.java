@@ -30,7 +30,7 @@ final class Requests {
 
   Requests(Broker plugin) throws ReflectiveOperationException {
     control = findControl(plugin);
-    Class<?> type = Class.forName(PACKAGE + "Request");
+    Class<?> type = Class.forName(PACKAGE + "format.Request");
     request = type.getDeclaredConstructor(String.class, Map.class, List.class);
     answer = control.getClass().getDeclaredMethod("answer", type);
     verb = type.getDeclaredField("verb");
@@ -62,7 +62,7 @@ final class Requests {
     Deque<Object> waiting = new ArrayDeque<>(List.of(plugin));
     while (!waiting.isEmpty()) {
       Object each = waiting.remove();
-      if (each.getClass().getName().equals(PACKAGE + "Control")) {
+      if (each.getClass().getName().equals(PACKAGE + "control.Control")) {
         return each;
       }
       for (Field field : each.getClass().getDeclaredFields()) {

@@ -1,5 +1,8 @@
 package io.mqtwin.plugin;
 
+import io.mqtwin.plugin.format.FailureText;
+import io.mqtwin.plugin.format.OpenWire;
+import io.mqtwin.plugin.format.Refusal;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
@@ -45,7 +48,7 @@ public final class Preflight {
     } catch (Refusal refusal) {
       tell("refused", refusal.getMessage());
     } catch (Exception | LinkageError failure) {
-      tell("unknown", Causes.describe(failure));
+      tell("unknown", FailureText.describe(failure));
     }
     Runtime.getRuntime().halt(0);
   }

@@ -1,5 +1,39 @@
 package io.mqtwin.plugin;
 
+import io.mqtwin.plugin.control.BrokerConfiguration;
+import io.mqtwin.plugin.control.Control;
+import io.mqtwin.plugin.control.ControlChannel;
+import io.mqtwin.plugin.control.Inspector;
+import io.mqtwin.plugin.control.LeaseWatch;
+import io.mqtwin.plugin.control.PortSecurity;
+import io.mqtwin.plugin.control.ReplicationConnector;
+import io.mqtwin.plugin.control.RoleChanges;
+import io.mqtwin.plugin.control.SiteMetrics;
+import io.mqtwin.plugin.format.Refusal;
+import io.mqtwin.plugin.gate.BridgeAnswers;
+import io.mqtwin.plugin.gate.ClientLimits;
+import io.mqtwin.plugin.gate.ClientThrottle;
+import io.mqtwin.plugin.gate.Gate;
+import io.mqtwin.plugin.gate.MemoryChanges;
+import io.mqtwin.plugin.gate.SafeguardMonitor;
+import io.mqtwin.plugin.intercept.MemoryCursors;
+import io.mqtwin.plugin.intercept.ScheduledSends;
+import io.mqtwin.plugin.intercept.SchedulerFirings;
+import io.mqtwin.plugin.intercept.StoreMethodCheck;
+import io.mqtwin.plugin.intercept.StoreWrapper;
+import io.mqtwin.plugin.intercept.SynchronousSends;
+import io.mqtwin.plugin.intercept.Transactions;
+import io.mqtwin.plugin.intercept.UnansweredSends;
+import io.mqtwin.plugin.internals.BrokerInternals;
+import io.mqtwin.plugin.lease.Lease;
+import io.mqtwin.plugin.lease.PromiseRequests;
+import io.mqtwin.plugin.lease.Promises;
+import io.mqtwin.plugin.merge.Merger;
+import io.mqtwin.plugin.mirror.MirroredState;
+import io.mqtwin.plugin.scheduler.SchedulerMirror;
+import io.mqtwin.plugin.site.Site;
+import io.mqtwin.plugin.store.SchedulerStore;
+import io.mqtwin.plugin.store.Store;
 import java.io.IOException;
 import java.net.URI;
 import java.net.URISyntaxException;
@@ -30,7 +64,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private String tlsFile = "";
   private boolean allowPlainText;
   private long minFreeBytes = 128L << 20;
-  private final Limits.Values limits = new Limits.Values();
+  private final ClientLimits.Values limits = new ClientLimits.Values();
 
   public ReplicationPlugin() {}
 
@@ -107,9 +141,9 @@ public final class ReplicationPlugin implements BrokerPlugin {
   }
 
   static void refuseUnfitClasses() throws Refusal {
-    Versions.check(ActiveMQConnectionMetaData.PROVIDER_VERSION);
-    Hooks.checkLateMembers();
-    StoreMethods.check();
+    SupportedVersions.check(ActiveMQConnectionMetaData.PROVIDER_VERSION);
+    BrokerInternals.checkLateMembers();
+    StoreMethodCheck.check();
   }
 
   /** Returns the broker's store, which it does not open. */
@@ -126,7 +160,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     refuseUnfitProperties();
     refuseUnfitClasses();
     BrokerService service = next.getBrokerService();
-    SetUp setUp = new SetUp(service);
+    BrokerConfiguration configuration = new BrokerConfiguration(service);
     Store store = refuseUnfit(service);
     SSLContext tls = ownTls();
     if (service.getIoExceptionHandler() instanceof DefaultIOExceptionHandler) {
@@ -136,39 +170,42 @@ public final class ReplicationPlugin implements BrokerPlugin {
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, store, service);
     service.addShutdownHook(new RestartDelay(service, adapter));
-    JobStore jobStore = Hooks.watchJobs(next);
-    JobMirror jobs = new JobMirror(here, jobStore);
+    SchedulerStore schedulerStore = Installer.watchScheduler(next);
+    SchedulerMirror jobs = new SchedulerMirror(here, schedulerStore);
     Transactions.Purge purge = Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
     Transactions transactions = new Transactions(here, jobs, new MemoryCursors(service), purge);
-    Synchrony synchrony = new Synchrony(here, transactions);
+    SynchronousSends synchronousSends = new SynchronousSends(here, transactions);
     Promises promises = new Promises(here);
     Lease lease = new Lease(here, promises);
     UnansweredSends unanswered = new UnansweredSends(here, service.getTaskRunnerFactory());
-    BridgeAnswers bridges = new BridgeAnswers(here, lease, synchrony);
-    Stores stores = new Stores(here, adapter, transactions, synchrony, lease, unanswered);
-    Hooks.install(next, stores, transactions);
-    Hooks.forgetDeadLetters();
+    BridgeAnswers bridges = new BridgeAnswers(here, lease, synchronousSends);
+    StoreWrapper stores =
+        new StoreWrapper(here, adapter, transactions, synchronousSends, lease, unanswered);
+    Installer.install(next, stores, transactions);
+    BrokerInternals.forgetDeadLetters();
     ReplicationConnector connector = new ReplicationConnector(service, listenUri(), tls);
-    Broker filtered = new Limits(next, here, transactions, limits);
-    Firings firings = null;
-    if (jobStore != null) {
+    Broker filtered = new ClientLimits(next, here, transactions, limits);
+    SchedulerFirings firings = null;
+    if (schedulerStore != null) {
       SchedulerBroker scheduler = (SchedulerBroker) next.getAdaptor(SchedulerBroker.class);
-      firings = new Firings(here, jobs, transactions, jobStore, scheduler);
-      filtered = new ScheduledSends(filtered, transactions, jobStore);
+      firings = new SchedulerFirings(here, jobs, transactions, schedulerStore, scheduler);
+      filtered = new ScheduledSends(filtered, transactions, schedulerStore);
     }
-    Valve valve = new Valve(filtered, here, lease, synchrony, unanswered, bridges);
-    Broker plugins = installLaterPlugins(valve, service);
-    Mirrors mirrors = new Mirrors(here, plugins, transactions, jobs, firings);
-    Broker noting = new MemoryChanges(plugins, mirrors, valve, synchrony);
-    Gate gate = new Gate(noting, here, lease, valve, mirrors, transactions, connector);
-    Vitals vitals =
-        new Vitals(here, gate, valve, synchrony, bridges, mirrors.policies, minFreeBytes);
-    new Warden(here, gate, valve, vitals).watch(service);
-    vitals.register(service);
-    Inspector inspector = new Inspector(here, service, setUp, mirrors);
+    ClientThrottle throttle =
+        new ClientThrottle(filtered, here, lease, synchronousSends, unanswered, bridges);
+    Broker plugins = installLaterPlugins(throttle, service);
+    MirroredState mirrors = new MirroredState(here, plugins, transactions, jobs, firings);
+    Broker noting = new MemoryChanges(plugins, mirrors, throttle, synchronousSends);
+    Gate gate = new Gate(noting, here, lease, throttle, mirrors, transactions, connector);
+    SiteMetrics metrics =
+        new SiteMetrics(
+            here, gate, throttle, synchronousSends, bridges, mirrors.policies, minFreeBytes);
+    new SafeguardMonitor(here, gate, throttle).watch(service);
+    metrics.register(service);
+    Inspector inspector = new Inspector(here, service, configuration, mirrors);
     Merger merger = new Merger(here, gate, transactions, mirrors.paused);
     PromiseRequests requests = new PromiseRequests(here, lease, promises, service, tls);
-    Roles roles = new Roles(here, gate, mirrors, lease, promises, requests);
+    RoleChanges roles = new RoleChanges(here, gate, mirrors, lease, promises, requests);
     LeaseWatch watch = new LeaseWatch(here, gate, roles, lease, requests);
     gate.beforeListening(
         () -> {
@@ -177,7 +214,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
         });
     Control control =
         new Control(
-            here, gate, mirrors, inspector, vitals, valve, lease, promises, requests, roles,
+            here, gate, mirrors, inspector, metrics, throttle, lease, promises, requests, roles,
             merger);
     connector.leadTo(new ControlChannel(next, control, user, secret()));
     return gate;

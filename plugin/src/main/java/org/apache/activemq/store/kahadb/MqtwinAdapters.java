@@ -1,9 +1,9 @@
 package org.apache.activemq.store.kahadb;
 
-import io.mqtwin.plugin.Journal;
-import io.mqtwin.plugin.Journals;
-import io.mqtwin.plugin.Refusal;
-import io.mqtwin.plugin.Store;
+import io.mqtwin.plugin.format.Refusal;
+import io.mqtwin.plugin.store.Journal;
+import io.mqtwin.plugin.store.MultiJournalStore;
+import io.mqtwin.plugin.store.Store;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -72,7 +72,7 @@ public final class MqtwinAdapters {
       journals.put(adapter, journalOf(adapter));
       refusePurging(adapter);
     }
-    return new Journals(
+    return new MultiJournalStore(
         List.copyOf(journals.values()), destination -> journals.get(choose(multi, destination)));
   }
 

@@ -1,7 +1,7 @@
 package org.apache.activemq.store.kahadb;
 
-import io.mqtwin.plugin.Destinations;
-import io.mqtwin.plugin.Event;
+import io.mqtwin.plugin.format.Destinations;
+import io.mqtwin.plugin.format.Event;
 import java.io.IOException;
 import java.util.UUID;
 import org.apache.activemq.protobuf.Buffer;

@@ -1,12 +1,12 @@
 package org.apache.activemq.store.kahadb;
 
-import io.mqtwin.plugin.Destinations;
-import io.mqtwin.plugin.Event;
-import io.mqtwin.plugin.Hooks;
-import io.mqtwin.plugin.Journal;
-import io.mqtwin.plugin.OpenWire;
-import io.mqtwin.plugin.Refusal;
-import io.mqtwin.plugin.Store;
+import io.mqtwin.plugin.format.Destinations;
+import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.OpenWire;
+import io.mqtwin.plugin.format.Refusal;
+import io.mqtwin.plugin.internals.BrokerInternals;
+import io.mqtwin.plugin.store.Journal;
+import io.mqtwin.plugin.store.Store;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -60,7 +60,7 @@ final class MqtwinStore implements Journal {
 
   MqtwinStore(KahaDBStore store) throws Refusal {
     this.store = store;
-    Object lock = Hooks.indexLock(store);
+    Object lock = BrokerInternals.indexLock(store);
     if (lock instanceof ReentrantLock) {
       indexLock = (ReentrantLock) lock;
       isLockHeld = ((ReentrantLock) lock)::isHeldByCurrentThread;
@@ -323,7 +323,7 @@ final class MqtwinStore implements Journal {
   }
 
   @Override
-  public Held find(String destination, String key) throws IOException {
+  public Pending find(String destination, String key) throws IOException {
     return query(
         destination,
         null,
@@ -346,7 +346,7 @@ final class MqtwinStore implements Journal {
   }
 
   @Override
-  public List<Held> page(String destination, long order, int limit) throws IOException {
+  public List<Pending> page(String destination, long order, int limit) throws IOException {
     return query(
         destination,
         List.of(),
@@ -364,7 +364,7 @@ final class MqtwinStore implements Journal {
             }
           }
           entries.sort(Comparator.comparing(Map.Entry::getKey));
-          List<Held> page = new ArrayList<>();
+          List<Pending> page = new ArrayList<>();
           for (var entry : entries.subList(0, Math.min(limit, entries.size()))) {
             page.add(held(tx, stored, entry.getValue().messageId, entry.getKey()));
           }
@@ -425,7 +425,7 @@ final class MqtwinStore implements Journal {
         });
   }
 
-  private static Held held(Transaction tx, StoredDestination stored, String key, long order)
+  private static Pending held(Transaction tx, StoredDestination stored, String key, long order)
       throws IOException {
     List<String> holders = new ArrayList<>();
     for (String subscription : stored.subscriptionCache) {
@@ -434,7 +434,7 @@ final class MqtwinStore implements Journal {
         holders.add(subscription);
       }
     }
-    return new Held(key, order, holders);
+    return new Pending(key, order, holders);
   }
 
   private <T> T query(String destination, T ifAbsent, Query<T> query) throws IOException {

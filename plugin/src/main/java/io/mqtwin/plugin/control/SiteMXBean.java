@@ -1,0 +1,40 @@
+package io.mqtwin.plugin.control;
+
+import java.io.IOException;
+
+/** What the plugin shows through JMX, as {@code io.mqtwin:type=Site,name="SITE"}, in any role. */
+public interface SiteMXBean {
+  String getRole() throws IOException;
+
+  boolean isServing();
+
+  long getEpoch() throws IOException;
+
+  /** What a primary has committed, or a standby has applied. */
+  long getSequence() throws IOException;
+
+  /** Why the site must be reseeded; or empty. */
+  String getBroken() throws IOException;
+
+  /** Events that Kafka has not confirmed. */
+  long getOutboxEvents() throws IOException;
+
+  /** The size of the outbox's frames in the store. */
+  long getOutboxBytes() throws IOException;
+
+  /** The size at which the outbox is full; 0 if it has no limit. */
+  long getOutboxMaxBytes() throws IOException;
+
+  /** The age of the oldest frame that Kafka has not confirmed. */
+  long getOutboxMillis() throws IOException;
+
+  /** From a timeout on a synchronous destination until Kafka has caught up. */
+  boolean isSynchronousStalled() throws IOException;
+
+  long getSynchronousTimeouts();
+
+  /** Since the job's last request, or else since the broker's start. */
+  long getCaptureSilentMillis();
+
+  long getReplaySilentMillis();
+}

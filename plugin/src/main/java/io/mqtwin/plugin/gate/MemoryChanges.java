@@ -1,0 +1,74 @@
+package io.mqtwin.plugin.gate;
+
+import io.mqtwin.plugin.intercept.SynchronousSends;
+import io.mqtwin.plugin.mirror.MirroredState;
+import io.mqtwin.plugin.mirror.RetainedMessages;
+import org.apache.activemq.broker.Broker;
+import org.apache.activemq.broker.BrokerFilter;
+import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.broker.ProducerBrokerExchange;
+import org.apache.activemq.broker.region.Subscription;
+import org.apache.activemq.command.ConsumerInfo;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.RemoveSubscriptionInfo;
+
+/** Records what a client's request has changed in the broker's memory, before it is answered. */
+public final class MemoryChanges extends BrokerFilter {
+  private final MirroredState mirrors;
+  private final ClientThrottle throttle;
+  private final SynchronousSends synchronousSends;
+
+  public MemoryChanges(
+      Broker next,
+      MirroredState mirrors,
+      ClientThrottle throttle,
+      SynchronousSends synchronousSends) {
+    super(next);
+    this.synchronousSends = synchronousSends;
+    this.mirrors = mirrors;
+    this.throttle = throttle;
+  }
+
+  @Override
+  public Subscription addConsumer(ConnectionContext context, ConsumerInfo info) throws Exception {
+    Subscription added = super.addConsumer(context, info);
+    throttle.record(
+        context,
+        () -> {
+          if (info.isDurable()) {
+            mirrors.subscriptionChanged(context.getClientId(), info.getSubscriptionName());
+          }
+          mirrors.consumersChanged(info.getDestination());
+        });
+    return added;
+  }
+
+  @Override
+  public void removeSubscription(ConnectionContext context, RemoveSubscriptionInfo info)
+      throws Exception {
+    super.removeSubscription(context, info);
+    throttle.record(
+        context, () -> mirrors.subscriptionChanged(info.getClientId(), info.getSubscriptionName()));
+  }
+
+  /**
+   * A retained message whose sender waits for no confirmation is noted with the next comparison.
+   */
+  @Override
+  public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
+    boolean isOwed =
+        message.isPersistent()
+            && message.isResponseRequired()
+            && RetainedMessages.isToBeRetained(message);
+    super.send(exchange, message);
+    if (isOwed) {
+      throttle.record(
+          exchange.getConnectionContext(),
+          () -> {
+            mirrors.retainedChanged(message.getDestination());
+            synchronousSends.awaitIfCovered(
+                exchange.getConnectionContext(), message.getDestination());
+          });
+    }
+  }
+}

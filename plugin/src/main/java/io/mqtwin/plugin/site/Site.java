@@ -1,0 +1,160 @@
+package io.mqtwin.plugin.site;
+
+import io.mqtwin.plugin.format.Destinations;
+import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.Refusal;
+import io.mqtwin.plugin.store.InternalRecords;
+import io.mqtwin.plugin.store.Store;
+import java.io.IOException;
+import java.util.List;
+import java.util.function.UnaryOperator;
+import org.apache.activemq.broker.BrokerService;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * One broker's share of the plugin: its store, its state and its writing thread. It starts on first
+ * use, as plugins are installed before the store opens, and on a slave the store opens much later.
+ */
+public final class Site {
+  private static final Logger LOG = LoggerFactory.getLogger(Site.class);
+
+  public final String name;
+  public final Store store;
+  private final BrokerService service;
+  private volatile Recorder recorder;
+  private volatile Committer committer;
+
+  public Site(String name, Store store, BrokerService service) {
+    this.name = name;
+    this.store = store;
+    this.service = service;
+  }
+
+  public Recorder recorder() throws IOException {
+    committer();
+    return recorder;
+  }
+
+  /** For callers that cannot come before the start. */
+  public Recorder started() {
+    return recorder;
+  }
+
+  public void refuseUnlessRoleServes() throws IOException {
+    if (!recorder().role().takesClientWork()) {
+      throw closedToClients();
+    }
+  }
+
+  public Refusal closedToClients() throws IOException {
+    return new Refusal("site " + name + " (" + recorder().role().word + ") is closed to clients");
+  }
+
+  /** The room that the outbox takes in the store. */
+  public long outboxBytes() throws IOException {
+    Outbox outbox = recorder().outbox();
+    return outbox == null ? 0 : store.bytes(Destinations.OUTBOX + outbox.epoch);
+  }
+
+  /** The outbox's cap: the one in the settings, or else half of the broker's store limit. */
+  public long outboxMaxBytes() throws IOException {
+    long chosen = recorder().rules().maxOutboxBytes;
+    long limit = service.getSystemUsage().getStoreUsage().getLimit();
+    return chosen > 0 ? chosen : limit / 2;
+  }
+
+  /** Gives up what Kafka lacks, and records nothing more: a loud break. */
+  public void purgeOutbox(String reason) throws IOException {
+    committer().alone(() -> recorder.purge("site " + name + " gave up its outbox: " + reason));
+    LOG.error("mqtwin: replication is broken: {}; run `mqtwin reseed`", reason);
+  }
+
+  public Committer committer() throws IOException {
+    return committer != null ? committer : start();
+  }
+
+  /** Makes a change that the store cannot make in a transaction, and returns when it is durable. */
+  public void change(Event event) throws IOException {
+    committer().alone(() -> recorder.change(event));
+  }
+
+  public void putNote(String queue, long number, byte[] content) throws IOException {
+    Operation old = new Operation(InternalRecords.remove(queue, number));
+    committer().commit(List.of(old, new Operation(InternalRecords.add(queue, number, content))));
+  }
+
+  public void removeNote(String queue, long number) throws IOException {
+    if (store.find(queue, InternalRecords.key(number)) != null) {
+      committer().commit(List.of(new Operation(InternalRecords.remove(queue, number))));
+    }
+  }
+
+  /** Changes what the site remembers, within its role and epoch. */
+  public void remember(UnaryOperator<SiteState> change) throws IOException {
+    committer().alone(() -> recorder.save(change.apply(recorder.state())));
+  }
+
+  public boolean isStopping() {
+    return service.isStopping() || service.isStopped();
+  }
+
+  /** After a failed write, or at the end of the broker's stop. */
+  public boolean hasStopped() {
+    return committer != null && committer.hasStopped();
+  }
+
+  public void stop() throws InterruptedException {
+    if (committer != null) {
+      committer.stop();
+    }
+  }
+
+  /** Stops the broker from a thread of its own, as the caller may be one that a stop waits for. */
+  public void stopBroker(boolean restart) {
+    Runnable stop =
+        () -> {
+          try {
+            if (restart) {
+              service.requestRestart();
+            }
+            service.stop();
+          } catch (Exception failure) {
+            LOG.error("mqtwin: could not stop the broker", failure);
+          }
+        };
+    new Thread(stop, "mqtwin-stop").start();
+  }
+
+  private synchronized Committer start() throws IOException {
+    if (committer == null) {
+      store.recover();
+      SiteState stored = SiteState.load(store);
+      if (stored.has(SiteState.SITE) && !stored.text(SiteState.SITE).equals(name)) {
+        throw new Refusal(
+            "this store belongs to site '"
+                + stored.text(SiteState.SITE)
+                + "', and the mqtwin plugin is set up as '"
+                + name
+                + "'; correct its site property, or start on an empty store");
+      }
+      recorder = new Recorder(store);
+      SiteState state = recorder.state();
+      LOG.info(
+          "mqtwin: site {} is {} at {}", name, state.role.word, state.position(SiteState.POSITION));
+      if (state.has(SiteState.BROKEN)) {
+        LOG.error(
+            "mqtwin: replication is broken: {}; run `mqtwin reseed`", state.text(SiteState.BROKEN));
+      }
+      Committer started = new Committer(store, recorder, this::fail);
+      started.start();
+      committer = started;
+    }
+    return committer;
+  }
+
+  public void fail(Throwable failure) {
+    LOG.error("mqtwin: a write to the store failed, so the broker restarts to recover", failure);
+    stopBroker(true);
+  }
+}

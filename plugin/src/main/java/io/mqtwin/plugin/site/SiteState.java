@@ -1,0 +1,151 @@
+package io.mqtwin.plugin.site;
+
+import io.mqtwin.plugin.format.AvroReader;
+import io.mqtwin.plugin.format.AvroWriter;
+import io.mqtwin.plugin.format.Destinations;
+import io.mqtwin.plugin.format.Frame;
+import io.mqtwin.plugin.format.Position;
+import io.mqtwin.plugin.format.Refusal;
+import io.mqtwin.plugin.format.Request;
+import io.mqtwin.plugin.store.InternalRecords;
+import io.mqtwin.plugin.store.Store;
+import java.io.IOException;
+import java.util.Base64;
+import java.util.Collections;
+import java.util.Locale;
+import java.util.Map;
+import java.util.TreeMap;
+
+/**
+ * What a site remembers: one immutable map of text, stored as one note and replaced in the same
+ * transaction as the changes that it describes.
+ */
+public final class SiteState {
+  public static final String ROLE = "role";
+  public static final String GROUP = "group";
+  public static final String SITE = "site";
+  public static final String POSITION = "position";
+  public static final String BOOKMARK = "bookmark";
+  public static final String BROKEN = "broken";
+  public static final String DIRTY_UNTIL = "dirty_until";
+  static final String CONFIRMED = "confirmed";
+  public static final String SEED_AT = "seed_at";
+  public static final String SEALED = "sealed";
+  public static final String SCOPE = "scope";
+
+  /** The site neither promises anything to the primary of an earlier epoch, nor begins one. */
+  public static final String NEWEST_EPOCH = "newest_epoch";
+
+  /** The seal that began the epoch, if it could not be written to the log. */
+  public static final String OWED_SEAL = "owed_seal";
+
+  /** Set from a purge of the outbox until the next epoch: nothing is recorded. */
+  static final String PURGED = "purged";
+
+  public static final String LOADING_SEED = "loading_seed";
+  static final String MIXED_COMMITS = "mixed_commits";
+
+  /** Set from a standby's end until it has taken over the scheduled messages. */
+  public static final String INHERIT = "inherit_jobs";
+
+  /** A hash of the policies in the site's XML, as of its last start. */
+  public static final String XML_POLICIES = "xml_policies";
+
+  /** A hash of the group's policies as they were when the site's XML was edited. */
+  public static final String EDITED_OVER = "edited_over";
+
+  /** The last replicated destination that got a blob message. */
+  public static final String BLOBS = "blobs";
+
+  private static final String FORMAT = "format";
+  private static final String HASH = "hash";
+  private static final String TIME = "time";
+
+  public static final SiteState BLANK =
+      new SiteState(Map.of(FORMAT, "1", ROLE, Role.UNASSIGNED.word));
+
+  public final Map<String, String> fields;
+  public final Role role;
+
+  private SiteState(Map<String, String> fields) {
+    this.fields = Collections.unmodifiableMap(fields);
+    role = Role.valueOf(fields.get(ROLE).toUpperCase(Locale.ROOT));
+  }
+
+  static SiteState load(Store store) throws IOException {
+    byte[] content = InternalRecords.only(store, Destinations.STATE);
+    if (content == null) {
+      return BLANK;
+    }
+    Map<String, String> fields = new AvroReader(content, 0).map();
+    if (!BLANK.text(FORMAT).equals(fields.get(FORMAT))) {
+      throw new Refusal("a newer mqtwin plugin wrote this store; install that version");
+    }
+    return new SiteState(fields);
+  }
+
+  void write(Store store, Store.Batch batch) throws IOException {
+    InternalRecords.replace(
+        store, batch, Destinations.STATE, new AvroWriter(512).map(fields).toBytes());
+  }
+
+  public SiteState with(String key, Object value) {
+    Map<String, String> changed = new TreeMap<>(fields);
+    changed.put(key, value.toString());
+    return new SiteState(changed);
+  }
+
+  public SiteState withIfGiven(String key, Request request) {
+    return request.fields.containsKey(key) ? with(key, request.fields.get(key)) : this;
+  }
+
+  public SiteState without(String key) {
+    Map<String, String> changed = new TreeMap<>(fields);
+    changed.remove(key);
+    return new SiteState(changed);
+  }
+
+  /** With some keys as another state has them. */
+  public SiteState keeping(SiteState other, String... keys) {
+    SiteState kept = this;
+    for (String key : keys) {
+      kept = other.has(key) ? kept.with(key, other.text(key)) : kept;
+    }
+    return kept;
+  }
+
+  public SiteState plus(String counter, long more) {
+    return more == 0 ? this : with(counter, number(counter) + more);
+  }
+
+  public SiteState with(Frame.Head head) {
+    return with(POSITION, head.position)
+        .with(HASH, Base64.getEncoder().encodeToString(head.hash))
+        .with(TIME, head.time);
+  }
+
+  Frame.Head head() {
+    return new Frame.Head(position(POSITION), Base64.getDecoder().decode(text(HASH)), number(TIME));
+  }
+
+  /** True in the middle of a range, where a standby has a state that no primary had. */
+  public boolean isDirty() {
+    return position(POSITION).isBefore(position(DIRTY_UNTIL));
+  }
+
+  public boolean has(String key) {
+    return fields.containsKey(key);
+  }
+
+  public String text(String key) {
+    return fields.getOrDefault(key, "");
+  }
+
+  public long number(String key) {
+    return has(key) ? Long.parseLong(text(key)) : 0;
+  }
+
+  public Position position(String key) {
+    return has(key) ? Position.parse(text(key)) : Position.START;
+  }
+}
