@@ -1,5 +1,6 @@
-"""The kinds of error, and the exit codes. Each message names its cause and the next step."""
+"""The kinds of error and their exit codes. Each error gives its reason and the next step."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 
 
@@ -12,18 +13,44 @@ class Exit(IntEnum):
     UNKNOWN = 5
 
 
+@dataclass(frozen=True)
+class Problem:
+    """Something that is wrong, and what the operator should do about it."""
+
+    reason: str
+    next_step: str | None = None
+    """None if there is nothing for the operator to do."""
+
+    def __str__(self) -> str:
+        return self.reason if self.next_step is None else f"{self.reason}; {self.next_step}"
+
+
 class MqtwinError(Exception):
+    """An error that mqtwin expects and can explain. Any other exception is a bug."""
+
     exit_code = Exit.FAILED
+
+    def __init__(self, reason: str, next_step: str | None = None) -> None:
+        super().__init__(reason, next_step)
+        self.reason = reason
+        self.next_step = next_step
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.reason, self.next_step)
+
+    def __str__(self) -> str:
+        return str(self.problem)
 
 
 class SettingsError(MqtwinError):
-    """What the user wrote is wrong."""
+    """The settings file or the command line is wrong."""
 
     exit_code = Exit.USAGE
 
 
 class UnavailableError(MqtwinError):
-    """Something outside did not answer. Trying again is safe."""
+    """A broker, Kafka or the storage did not answer. Trying again is safe."""
 
 
 class RefusedError(MqtwinError):
@@ -33,16 +60,16 @@ class RefusedError(MqtwinError):
 
 
 class IntegrityError(MqtwinError):
-    """Stored data contradicts itself. Going on could lose or double messages."""
+    """Stored data contradicts itself. Going on could lose or duplicate messages."""
 
 
 class StillBehindError(MqtwinError):
-    """An answer, not a fault: something is behind, or differs."""
+    """The command worked, and found that a stage is behind or that two copies differ."""
 
     exit_code = Exit.BEHIND
 
 
 class CannotTellError(MqtwinError):
-    """A question has no answer, as a part that it needs cannot be seen."""
+    """The command cannot answer, because a part that it needs cannot be read."""
 
     exit_code = Exit.UNKNOWN
