@@ -52,7 +52,7 @@ class Compactor:
     def __init__(
         self, spark: SparkSession, run: Run, kafka: KafkaLog, right: TableLock | None = None
     ) -> None:
-        self._right = right or TableLock(run.settings, kafka.group, "compact")
+        self._right = right or TableLock(run.settings, kafka.group)
         self._spark = spark
         self._run = run
         self._kafka = kafka
@@ -65,7 +65,7 @@ class Compactor:
         kafka.extent()  # a job that cannot reach Kafka must not take the table
         self._unhealed = heal(self._table, self._right, kafka)
         self._inspected_at = time.monotonic()
-        with self._right.turn():
+        with self._right.committing():
             self._writer, checkpoint = self._table.claim()
         self._batch = checkpoint.batch
         self.ledger = checkpoint.ledger.copy()
@@ -188,7 +188,7 @@ class Compactor:
 
     def _commit(self, rows: DataFrame, ledger: Ledger) -> None:
         """On S3 it can lose to another process's commit, and then tries again."""
-        with self._right.turn():
+        with self._right.committing():
             for tries_left in reversed(range(_MAX_COMMITS)):
                 if not self._check_table():
                     return
@@ -245,4 +245,5 @@ class Compactor:
     def _report(self) -> None:
         metrics.HALTED.labels(self.ledger.group).set(bool(self.ledger.fault))
         metrics.REJECTS.labels(self.ledger.group).set(self.ledger.rejected)
-        self._faults.report(self.ledger.fault and f"{self.ledger.fault}; run `mqtwin reseed`")
+        fault = self.ledger.fault
+        self._faults.report(f"{fault}; run `mqtwin reseed`" if fault else "")

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from mqtwin.connectors.delta.disk_sync import DamagedLogError, LocalLog
 from mqtwin.connectors.delta.event_table import Checkpoint, EventTable
-from mqtwin.connectors.delta.last_maintenance import last_upkeep
+from mqtwin.connectors.delta.last_maintenance import read_last_maintenance
 from mqtwin.connectors.delta.table_files import DataFile, TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.kafka.kafka_log import Extent, KafkaLog
@@ -46,7 +46,7 @@ def skip_repeats(kafka: KafkaLog, ledger: Ledger) -> None:
     if first is not None and verdict == Verdict.ACCEPTED and not ahead.fault:
         for entry in kafka.read(ledger.offset, first.offset):
             ledger.admit(entry.offset, entry.header)
-        ledger.lost = ""
+        ledger.lost = None
 
 
 def _mend_log(table: EventTable, writer: TableLock, kafka: KafkaLog) -> str:
@@ -63,7 +63,7 @@ def _mend_log(table: EventTable, writer: TableLock, kafka: KafkaLog) -> str:
     if writer.folder.local is None:
         return ""
     try:
-        with writer.turn(), table.trying("mend"):
+        with writer.committing(), table.trying("mend"):
             torn = LocalLog(writer.folder.local).mend(can_go_back_to)
     except DamagedLogError as entry:
         return str(entry)
@@ -121,5 +121,5 @@ def _tell(table: EventTable, writer: TableLock, name: str) -> None:
     )
     if damage:
         log.error("%s", damage)
-    if (upkeep := last_upkeep(writer.folder)).damage != damage:
+    if (upkeep := read_last_maintenance(writer.folder)).damage != damage:
         replace(upkeep, damage=damage).save(writer.folder)

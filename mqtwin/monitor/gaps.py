@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 from mqtwin.connectors.activemq.site_client import SiteClient
-from mqtwin.connectors.delta.last_seen import last_sighting
+from mqtwin.connectors.delta.last_seen import read_last_seen
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.monitor.survey import LOOK_SECONDS, Survey
 from mqtwin.protocol.ledger import Epoch, Ledger
@@ -38,7 +38,7 @@ class LastExposure:
 
 def last_exposure(settings: Settings, group: str, epoch: Epoch) -> LastExposure | None:
     try:
-        seen = within(LOOK_SECONDS, lambda: last_sighting(Folder(settings, group), epoch.site))
+        seen = within(LOOK_SECONDS, lambda: read_last_seen(Folder(settings, group), epoch.site))
     except TimeoutError:
         return None
     if seen is None or seen.position.epoch != epoch.number:

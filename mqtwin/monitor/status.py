@@ -2,7 +2,7 @@
 
 import itertools
 
-from mqtwin.connectors.delta.last_maintenance import Upkeep, describe_hold
+from mqtwin.connectors.delta.last_maintenance import LastMaintenance, reseed_warning
 from mqtwin.monitor import gaps, role_checks
 from mqtwin.monitor.gaps import Gap
 from mqtwin.monitor.status_report import (
@@ -250,7 +250,7 @@ def _note_counts(report: GroupStatus) -> None:
         report.note(Health.HEALTHY, f"{mixed}; a standby has only part of each")
 
 
-def _check_upkeep(settings: Settings, upkeep: Upkeep, report: GroupStatus) -> None:
+def _check_upkeep(settings: Settings, upkeep: LastMaintenance, report: GroupStatus) -> None:
     """A failure of maintenance counts once it has lasted, and a site's hold when half is gone."""
     wanted = settings.maintain
     if upkeep.damage:
@@ -258,11 +258,11 @@ def _check_upkeep(settings: Settings, upkeep: Upkeep, report: GroupStatus) -> No
     elif upkeep.trouble and upkeep.time - upkeep.troubled_since >= wanted.every * 1000:
         since = describe_time(upkeep.troubled_since)
         report.note(Health.BEHIND, f"maintenance has failed since {since}: {upkeep.trouble}")
-    for name, deadline in upkeep.holds.items():
+    for name, deadline in upkeep.reseed_deadlines.items():
         site = report.sites.get(name)
         if site is not None and not (site.lag and site.lag.events == 0):
             is_near = deadline - now_ms() < wanted.wait_for_site * 1000 / 2
-            report.note(Health.BEHIND if is_near else Health.HEALTHY, describe_hold(name, deadline))
+            report.note(Health.BEHIND if is_near else Health.HEALTHY, reseed_warning(name, deadline))
 
 
 def _check_jobs(seen: Survey, report: GroupStatus, max_seconds: float) -> None:

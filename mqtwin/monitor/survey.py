@@ -12,11 +12,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mqtwin.connectors.activemq.site_client import SiteClient
-from mqtwin.connectors.delta.last_maintenance import Upkeep, last_upkeep
+from mqtwin.connectors.delta.last_maintenance import LastMaintenance, read_last_maintenance
 from mqtwin.connectors.delta.storage import Folder
-from mqtwin.connectors.delta.table_lock import Beat, last_beat
+from mqtwin.connectors.delta.last_alive import LastAlive, read_last_alive
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.protocol.failover_steps import rivalry, was_replaced
+from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Ledger, Verdict
 from mqtwin.protocol.rivals import View
 from mqtwin.runtime.background import in_background, within
@@ -59,8 +60,8 @@ class Survey:
     """In a glance: the count and oldest time of each destination's events that Delta lacks."""
     unread: int = 0
     """Records that a glance had no time for, and took on trust."""
-    beat: Beat | None = None
-    upkeep: Upkeep = field(default_factory=Upkeep)
+    beat: LastAlive | None = None
+    upkeep: LastMaintenance = field(default_factory=LastMaintenance)
     partitions: int = 1
     ended_at: float = 0
     """By the monotonic clock."""
@@ -85,20 +86,23 @@ class Survey:
         return next(filter(None, (rivalry(*each) for each in self.sites.items())), "")
 
     @property
-    def fault(self) -> str:
+    def fault(self) -> Fault | None:
         """Why the group is halted, or nothing."""
         ledger = self.logged or self.stored
         if ledger is not None and ledger.fault:
             return ledger.fault
         state = self.sites.get(self.primary or "")
         if state is None or not state.has_outbox:
-            return ""
+            return None
         if state.broken:
-            return f"break: {state.broken}"
+            return Fault(FaultKind.BREAK, state.broken)
         confirmed = self.confirmed.get(str(self.primary), Position(0, 0))
         if self.logged is not None and confirmed > self.logged.head:
-            return f"hole: Kafka confirmed up to {confirmed}, and has only up to {self.logged.head}"
-        return ledger.contradiction(str(self.primary), state.position, state.hash) if ledger else ""
+            detail = f"Kafka confirmed up to {confirmed}, and has only up to {self.logged.head}"
+            return Fault(FaultKind.HOLE, detail)
+        if ledger is None:
+            return None
+        return ledger.contradiction(str(self.primary), state.position, state.hash)
 
     def shows_replaced(self, name: str, state: SiteState) -> bool:
         """By any part that could be seen."""
@@ -170,9 +174,9 @@ def survey(
     return seen
 
 
-def _open(seen: Survey, table: "EventTable", folder: Folder, seconds: float | None) -> Beat | None:
-    def read() -> Beat | None:
-        beat, seen.upkeep = last_beat(folder), last_upkeep(folder)
+def _open(seen: Survey, table: "EventTable", folder: Folder, seconds: float | None) -> LastAlive | None:
+    def read() -> LastAlive | None:
+        beat, seen.upkeep = read_last_alive(folder), read_last_maintenance(folder)
         table.refresh()
         return beat
 

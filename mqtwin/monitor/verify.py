@@ -25,7 +25,7 @@ from mqtwin.monitor.wait import wait
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL, Role
-from mqtwin.schemas.errors import CannotTellError, RefusedError
+from mqtwin.schemas.errors import CannotTellError, Problem, RefusedError
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.settings import Settings
 
@@ -144,7 +144,7 @@ def _pages(site: SiteClient, scope: str) -> Iterator[list[dict[str, Any]]]:
 
 
 def _await_history(table: EventTable, end: Position, timeout_seconds: float) -> None:
-    late = f"Delta does not reach {end}; check `storage`, and that compact runs"
+    late = Problem(f"Delta does not reach {end}", "check `storage`, and that compact runs")
     table.await_ledger(lambda now: now.head >= end, timeout_seconds, late)
 
 

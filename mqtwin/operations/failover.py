@@ -21,6 +21,7 @@ from mqtwin.operations.handover import Handover, look_for_change, view_for
 from mqtwin.operations.turn_back import turn_back
 from mqtwin.protocol import failover_steps, rivals
 from mqtwin.protocol.failover_steps import Action, Intent, Step
+from mqtwin.protocol.faults import Fault
 from mqtwin.protocol.ledger import Epoch
 from mqtwin.protocol.rivals import View
 from mqtwin.schemas.control import Role
@@ -55,7 +56,7 @@ class Plan:
     seen: Survey
     intent: Intent
     steps: list[str]
-    fault: str = ""
+    fault: Fault | None = None
 
 
 def failover(
@@ -162,7 +163,7 @@ def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) ->
         *(new.site, new.number, old.site, str(Position(held.number, held.cut))),
         fenced=all(map(is_closed, replaced)),
         stranded_events=stranded,
-        given_up=given_up or None,
+        given_up=str(given_up) if given_up else None,
         last_exposure=gaps.last_exposure(settings, ledger.group, old) if is_exposed else None,
         old_role=state.role if state is not None else None,
     )

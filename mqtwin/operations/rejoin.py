@@ -21,12 +21,13 @@ from mqtwin.jobs.shipping.membership import add_members
 from mqtwin.monitor.survey import Survey, survey
 from mqtwin.operations.reseed import reseed
 from mqtwin.protocol.failover_steps import can_stand_down
+from mqtwin.protocol.faults import FaultKind
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.stranded import Commit, Key, commits_of, reason_to_park
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import PARKED, Role, SiteState
-from mqtwin.schemas.errors import RefusedError, UnavailableError
+from mqtwin.schemas.errors import Problem, RefusedError, UnavailableError
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.settings import Settings
@@ -146,8 +147,10 @@ class _Stranded:
 def _flaw(name: str, state: SiteState, ended: Epoch, then: Epoch) -> str:
     if state.broken:
         return state.broken
-    if ended.site != name or ended.fault.startswith(("fork", "break")):
-        return ended.fault or f"epoch {ended.number} was site {ended.site}'s"
+    if ended.fault and (ended.site != name or ended.fault.kind != FaultKind.HOLE):
+        return str(ended.fault)
+    if ended.site != name:
+        return f"epoch {ended.number} was site {ended.site}'s"
     if ended.is_seeding or (then.seeded and not then.base):
         return "its successor did not start from its epoch"
     if not state.confirmed <= ended.head <= state.position.sequence:
@@ -157,7 +160,7 @@ def _flaw(name: str, state: SiteState, ended: Epoch, then: Epoch) -> str:
 
 def _await_delta(table: EventTable, primary: SiteClient, timeout_seconds: float) -> None:
     goal = primary.barrier().position
-    late = f"Delta has not reached {goal}; start the jobs, and run this again"
+    late = Problem(f"Delta has not reached {goal}", "start the jobs, and run this again")
     table.await_ledger(lambda now: now.cut >= goal, timeout_seconds, late)
 
 

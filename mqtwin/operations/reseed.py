@@ -13,6 +13,7 @@ from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.shipping.membership import add_members
 from mqtwin.monitor.survey import Survey, survey
 from mqtwin.protocol.failover_steps import inherited
+from mqtwin.protocol.faults import FaultKind
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import newest_epoch
 from mqtwin.runtime.logs import log
@@ -179,7 +180,7 @@ def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
         shared = _messages(settings, seen.group, name, state.scope)
         if own := sum(count for queue, count in counts.items() if queue not in shared):
             return f"site {name} holds {own} messages of its own, which were excluded until now"
-    if seen.fault.startswith("fork"):
+    if seen.fault and seen.fault.kind == FaultKind.FORK:
         return f"site {name} holds {held} messages of the history that site {primary} has lost"
     if seen.sites[primary].role == Role.UNASSIGNED:
         return f"site {name} holds {held} messages, and site {primary} is not their primary"

@@ -244,7 +244,7 @@ def can_stand_down(view: View, name: str) -> bool:
         and not (state.broken or state.seeding or state.position < view.floor)
         and ended is not None
         and then is not None
-        and (ended.site, ended.cut, ended.fault) == (name, state.position.sequence, "")
+        and (ended.site, ended.cut, ended.fault) == (name, state.position.sequence, None)
         and not then.seeded
     )
 

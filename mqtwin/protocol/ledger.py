@@ -9,8 +9,9 @@ import copy
 import json
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
+from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header, Unreadable
@@ -47,7 +48,7 @@ class Epoch:
     """The last sequence that follows without a hole."""
     cut: int = 0
     """The last sequence at which the primary really had the state; 0 during a seed."""
-    fault: str = ""
+    fault: Fault | None = None
     """Why events after the cut were given up, once the epoch has ended."""
     scope: str = ""
     """The destinations that it replicates; empty for all."""
@@ -106,9 +107,9 @@ class Ledger:
     time: int = 0
     held_offset: int | None = None
     held_first: int = 0
-    lost: str = ""
+    lost: str | None = None
     """Set while records have vanished unread, until the chain shows that none mattered."""
-    halt: str = ""
+    halt: Fault | None = None
     """A fork or a break. Only the next epoch ends it."""
     rejected: int = 0
     stranded: int = 0
@@ -136,29 +137,29 @@ class Ledger:
         return Position(self.epoch.number, self.epoch.cut)
 
     @property
-    def fault(self) -> str:
-        """Why the group is halted, or nothing."""
+    def fault(self) -> Fault | None:
+        """Why the group is halted, if it is."""
         if self.halt:
             return self.halt
         if self.held_offset is not None:
             last = Position(self.epoch.number, self.held_first - 1)
-            hole = f"hole: the log lacks the events after {self.head} up to {last}"
-            return f"{hole} ({self.lost})" if self.lost else hole
-        return f"hole after {self.head}: {self.lost}" if self.lost else ""
+            return _missing_events(self.head, last, cause=self.lost)
+        return Fault(FaultKind.HOLE, self.lost, after=self.head) if self.lost else None
 
     def find(self, number: int) -> Epoch | None:
         return next((epoch for epoch in self.epochs if epoch.number == number), None)
 
-    def contradiction(self, site: str, position: Position, newest_hash: bytes) -> str:
+    def contradiction(self, site: str, position: Position, newest_hash: bytes) -> Fault | None:
         """The fork that shows in a primary's state, read after this ledger; or nothing."""
         if site != self.epoch.site or position.epoch > self.epoch.number or not self.epoch.head:
-            return ""
+            return None
         logged = dict(self.recent).get(position.sequence, newest_hash.hex())
         if position >= self.head and logged == newest_hash.hex():
-            return ""
-        return (
-            f"fork: site {site} at {position} lacks events that the log has from it, up to "
-            f"{self.head}, as a restored store does"
+            return None
+        return Fault(
+            FaultKind.FORK,
+            f"site {site} at {position} lacks events that the log has from it, up to "
+            f"{self.head}, as a restored store does",
         )
 
     def align(self, topic_id: str, low: int, high: int, *, is_rewritten: bool = False) -> None:
@@ -224,7 +225,7 @@ class Ledger:
     def _note(self, record: Header) -> None:
         epoch, version = self.epoch, number_in(record.attributes, "terms_version")
         if record.kind == "break":
-            self.halt = self.halt or f"break: {record.attributes.get('reason')}"
+            self.halt = self.halt or Fault(FaultKind.BREAK, str(record.attributes.get("reason")))
             epoch.lease_ms = 0 if "ends_lease" in record.attributes else epoch.lease_ms
         elif record.site == epoch.site and version > epoch.terms_version:
             epoch.adopt(Terms.of(record.attributes))
@@ -233,7 +234,7 @@ class Ledger:
     def _frame(self, offset: int, frame: Header) -> Verdict:
         epoch = self.epoch
         if frame.epoch > epoch.number:
-            self.halt = self.halt or f"hole: the log lacks the seal that began epoch {frame.epoch}"
+            self.halt = self.halt or _missing_seal(frame.epoch)
         if self.halt:
             return Verdict.HELD
         if frame.first > epoch.head + 1:
@@ -245,16 +246,18 @@ class Ledger:
             return Verdict.REPEATED
         newest = self.recent[-1][1] if self.recent else epoch.seal_hash
         if frame.first != epoch.head + 1 or frame.previous.hex() != newest:
-            self.halt = (
-                f"fork: site {frame.site} wrote a second history at "
-                f"{Position(frame.epoch, frame.first)}, as a restored store or a second master does"
+            self.halt = Fault(
+                FaultKind.FORK,
+                f"site {frame.site} wrote a second history at "
+                f"{Position(frame.epoch, frame.first)}, as a restored store or a second master "
+                "does",
             )
             return Verdict.HELD
         epoch.head = frame.last
         epoch.cut = frame.last if frame.whole else epoch.cut
         self.recent = [*self.recent[1 - MAX_RECENT_FRAMES :], (frame.last, frame.hash.hex())]
         self.time = frame.time
-        self.lost = ""
+        self.lost = None
         if self.held_offset is not None and self.held_first <= epoch.head + 1:
             self.offset, self.held_offset = self.held_offset, None
         return Verdict.ACCEPTED
@@ -270,33 +273,62 @@ class Ledger:
         if seal.epoch < self.epoch.number:
             return Verdict.REPEATED
         if seal.epoch > self.epoch.number and not seal.seeded:
-            self.halt = self.halt or f"hole: the log lacks the seal that began epoch {seal.epoch}"
+            self.halt = self.halt or _missing_seal(seal.epoch)
             return Verdict.HELD
         reached, goal = self.cut, Position(seal.epoch, seal.last)
         self.epoch.fault = self.fault
         self.epoch.scope, self.epoch.rules = "", {}  # they can be long, and are not needed again
         self.epochs = [*self.epochs[1 - MAX_EPOCHS :], Epoch.begun_by(seal, offset)]
-        self.recent, self.time, self.held_offset, self.lost, self.halt = [], 0, None, "", ""
+        self.recent, self.time = [], 0
+        self.held_offset = self.lost = self.halt = None
         if reached < goal and not seal.seeded:
             self.epoch.seeded = True  # with a seed that never comes, so that no standby enters it
-            self.halt = f"hole: the log lacks the events after {reached} up to {goal}"
+            self.halt = _missing_events(reached, goal)
         return Verdict.SEALED
 
     def copy(self) -> Self:
         return copy.deepcopy(self)
 
     def to_json(self) -> str:
-        epochs = [
-            {name: value for name, value in vars(epoch).items() if (name, value) not in _LEFT_OUT}
-            for epoch in self.epochs
-        ]
-        return json.dumps({"format": FORMAT, **vars(self), "epochs": epochs}, separators=(",", ":"))
+        """The form that Delta stores. Its keys are the field names; "" stands for no fault."""
+        stored = {
+            "format": FORMAT,
+            **vars(self),
+            "epochs": [_epoch_to_json(epoch) for epoch in self.epochs],
+            "lost": self.lost or "",
+            "halt": str(self.halt or ""),
+        }
+        return json.dumps(stored, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text)
         if stored.pop("format") not in range(1, FORMAT + 1):
             raise IntegrityError("a newer mqtwin wrote this group's Delta table; upgrade this one")
-        stored["epochs"] = [Epoch(**epoch) for epoch in stored["epochs"]]
+        stored["epochs"] = [_epoch_from_json(epoch) for epoch in stored["epochs"]]
         stored["recent"] = [tuple(frame) for frame in stored["recent"]]
+        stored["lost"] = stored.get("lost") or None
+        stored["halt"] = _fault_from_json(stored.get("halt"))
         return cls(**stored)
+
+
+def _missing_seal(epoch: int) -> Fault:
+    return Fault(FaultKind.HOLE, f"the log lacks the seal that began epoch {epoch}")
+
+
+def _missing_events(after: Position, last: Position, cause: str | None = None) -> Fault:
+    detail = f"the log lacks the events after {after} up to {last}"
+    return Fault(FaultKind.HOLE, f"{detail} ({cause})" if cause else detail)
+
+
+def _epoch_to_json(epoch: Epoch) -> dict[str, Any]:
+    fields = {**vars(epoch), "fault": str(epoch.fault or "")}
+    return {name: value for name, value in fields.items() if (name, value) not in _LEFT_OUT}
+
+
+def _epoch_from_json(stored: dict[str, Any]) -> Epoch:
+    return Epoch(**{**stored, "fault": _fault_from_json(stored.get("fault"))})
+
+
+def _fault_from_json(text: str | None) -> Fault | None:
+    return Fault.parse(text) if text else None

@@ -14,6 +14,7 @@ Each doubt errs towards waiting longer, or towards asking for the operator's wor
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from mqtwin.protocol.faults import Fault
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.positions import Position
@@ -35,7 +36,7 @@ class View(NamedTuple):
     ledger: Ledger
     sites: Mapping[str, SiteState]
     """Those that answer."""
-    fault: str = ""
+    fault: Fault | None = None
     floor: Position = Position(0, 0)
     silent: tuple[str, ...] = ()
     closed: frozenset[int] = frozenset()

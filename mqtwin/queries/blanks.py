@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
-from mqtwin.connectors.delta.last_seen import last_sighting
+from mqtwin.connectors.delta.last_seen import read_last_seen
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.queries import lifetimes
@@ -50,9 +50,10 @@ def blanks(table: EventTable, ledger: Ledger, since: int = 0) -> list[Blank]:
         else:
             end, reason = new.began, old.fault or f"site {old.site} may have had more commits"
         if old.number and end > since and (new.seeded or not new.drained):
-            found.append(Blank(_last_known(table, old), end, reason, is_loss=new.seeded))
+            found.append(Blank(_last_known(table, old), end, str(reason), is_loss=new.seeded))
     if ledger.fault:
-        found.append(Blank(_last_known(table, ledger.epoch), math.inf, ledger.fault, is_loss=True))
+        start = _last_known(table, ledger.epoch)
+        found.append(Blank(start, math.inf, str(ledger.fault), is_loss=True))
     return found
 
 
@@ -109,7 +110,7 @@ def _primary_position(settings: Settings, table: EventTable, time_ms: int) -> Po
     successor = Position(_start(table).epoch + 1, 0)
     deadline, trouble = time.monotonic() + _SIGHTING_SECONDS, ""
     while name in settings.groups[table.group].sites and time.monotonic() < deadline:
-        seen = last_sighting(folder, name)
+        seen = read_last_seen(folder, name)
         if seen is not None and seen.time > time_ms and seen.position >= _start(table):
             return seen.position if seen.role == Role.PRIMARY else successor
         if not trouble:

@@ -6,6 +6,7 @@ import shutil
 from confluent_kafka import TopicPartition
 
 from mqtwin.monitor import survey
+from mqtwin.protocol.faults import FaultKind
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.records import Header, read_header
@@ -37,7 +38,7 @@ def depth(pair, queue):
 
 
 def assert_halted(pair, cause):
-    eventually(lambda: cause in pair.ledger().fault)
+    eventually(lambda: cause in str(pair.ledger().fault))
     code, report = pair.status()
     assert (code, report["health"]) == (3, "halted")
     assert cause in report["problems"][0]
@@ -58,7 +59,7 @@ def test_frames_4_and_5_wait_for_3_and_then_all_apply_once(pair, jms, queue):
     deliver(pair, [one, two, four, five, two])
     eventually(lambda: depth(pair, queue) == 3)
     assert pair.ledger().head.sequence == read_header(two).last
-    assert pair.ledger().fault.startswith("hole")
+    assert pair.ledger().fault.kind == FaultKind.HOLE
 
     deliver(pair, [three])
     pair.start("capture")  # which sends all five again
@@ -83,10 +84,10 @@ def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(pair, j
 
     deliver(pair, [one, *junk, two])
     eventually(lambda: depth(pair, queue) == 3)
-    assert pair.ledger().fault == ""
+    assert pair.ledger().fault is None
 
     deliver(pair, [three[:-9] + b"\xaa" + three[-8:-1] + b"\x01", four])
-    assert pair.ledger().fault.startswith("hole")
+    assert pair.ledger().fault.kind == FaultKind.HOLE
     assert depth(pair, queue) == 3
 
     pair.start("capture")
@@ -143,9 +144,9 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(
         eventually(lambda: log.append(frames * old.offset))
 
     assert_halted(pair, "the topic was made again")
-    eventually(lambda: f"lacks the events after {old.head}" in pair.ledger().fault)
+    eventually(lambda: f"lacks the events after {old.head}" in str(pair.ledger().fault))
     assert depth(pair, queue) == 1
-    assert "hole" in fault_at_a_glance()
+    assert fault_at_a_glance().kind == FaultKind.HOLE
 
     pair.kill(pair.primary)
     done = pair.cli("failover", "--to", pair.standby, "--yes", "--accept-data-loss", STOPPED)
@@ -154,7 +155,7 @@ def test_a_topic_made_again_and_filled_past_the_old_offset_halts(
     pair.swap()
     assert jms.drain(pair.url(), queue) == sent[:1]
     pair.heal()
-    assert fault_at_a_glance() == ""
+    assert fault_at_a_glance() is None
 
 
 def test_a_restored_primary_halts_as_a_fork_and_the_standby_is_untouched(

@@ -57,7 +57,7 @@ def test_messages_from_10_producers_with_consumers_running_are_equal(pair, jms, 
     for client in (*producers, *consumers):
         client.call("close")
     pair.wait()
-    assert pair.ledger().fault == ""
+    assert pair.ledger().fault is None
     assert pair.state(pair.standby).unknown_removes == 0
     pair.disaster()
 

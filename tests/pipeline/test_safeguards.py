@@ -145,7 +145,7 @@ def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_e
         assert "gave up its outbox" in problems(pair)
         pair.kill(pair.primary)
         pair.start("kafka", pair.primary)
-        eventually(lambda: "gave up its outbox" in pair.ledger().fault, 120)
+        eventually(lambda: "gave up its outbox" in str(pair.ledger().fault), 120)
         assert pair.status()[1]["outbox"]["bytes"] == 0
         assert pair.cli("failover", "--to", pair.standby, "--yes").returncode == 4
         assert pair.cli("reseed", "--yes").returncode == 0

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from mqtwin.history import History
+from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Epoch
 from mqtwin.queries import blanks
 from mqtwin.schemas.errors import CannotTellError
@@ -26,7 +27,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(blanks, "_CATCH_UP_SECONDS", 0.1)
 
 
-def history_of(folder, fault="", **successor):
+def history_of(folder, fault=None, **successor):
     """A message at 10 s. The next epoch is sealed at 30 s; a seed of it ends at 40 s."""
     written, first = WrittenTable(folder), Epoch(1, "a", False, "", 0, 1, 1, fault, began=START)
     written.append(numbered([ADD], time=START + 10_000), epochs=[first])
@@ -52,11 +53,11 @@ def test_a_lost_primary_leaves_one_until_its_successor_is_named(tmp_path):
     assert len(history.events(at(0))) == 1
 
 
-@pytest.mark.parametrize("fault", ["break: purged", ""])
+@pytest.mark.parametrize("fault", [Fault(FaultKind.BREAK, "purged"), None])
 def test_a_break_or_a_reseed_leaves_one_until_the_end_of_the_next_seed(tmp_path, fault):
     history, _ = history_of(tmp_path, fault, seeded=True)
     for question in (history.depths, history.events, history.savings, history.progress):
-        with pytest.raises(CannotTellError, match=f"not whole .*{fault}"):
+        with pytest.raises(CannotTellError, match=f"not whole .*{fault or 'seeded anew'}"):
             question(at(20))
     assert list(history.trace("m").event) == ["stored", "unknown"]
     assert history.depths().empty

@@ -1,7 +1,9 @@
+import json
 import random
 
 import pytest
 
+from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import MAX_EPOCHS, Ledger, Verdict
 from mqtwin.protocol.route import route
 from mqtwin.schemas import records
@@ -37,13 +39,16 @@ def test_shuffled_and_repeated_frames_are_accepted_once_in_order_however_they_ar
         accepted += more
 
     assert accepted == frames
-    assert (ledger.fault, ledger.rejected, ledger.cut) == ("", 2, Position(1, 180))
+    assert (ledger.fault, ledger.rejected, ledger.cut) == (None, 2, Position(1, 180))
     assert ledger == fold(log)[0]
 
 
 def test_a_hole_is_named():
     one, _, _, four = chain(FIRST, 4)
-    assert fold([FIRST, one, four])[0].fault == "hole: the log lacks the events after 1:1 up to 1:3"
+    assert (
+        str(fold([FIRST, one, four])[0].fault)
+        == "hole: the log lacks the events after 1:1 up to 1:3"
+    )
 
 
 def test_the_cut_is_the_last_whole_frame_before_the_first_seal():
@@ -54,7 +59,7 @@ def test_the_cut_is_the_last_whole_frame_before_the_first_seal():
     ledger, _ = fold([FIRST, *whole, *partial, winner, loser, *late, whole[0], *chain(winner, 1)])
 
     assert (ledger.find(1).cut, ledger.find(1).head, ledger.stranded) == (2, 3, 2)
-    assert (ledger.epoch.site, ledger.cut, ledger.fault) == ("west", Position(2, 1), "")
+    assert (ledger.epoch.site, ledger.cut, ledger.fault) == ("west", Position(2, 1), None)
 
 
 @pytest.mark.parametrize(("restored_at", "time", "size"), [(5, 2, 1), (5, 0, 1), (98, 0, 7)])
@@ -64,18 +69,18 @@ def test_a_second_history_is_a_fork_whatever_its_clock_says(restored_at, time, s
 
     ledger, accepted = fold([FIRST, *frames, *second, *chain(frames[-1], 1)])
 
-    assert ledger.fault.startswith("fork")
+    assert ledger.fault.kind == FaultKind.FORK
     assert accepted == frames
 
 
 def test_a_primary_that_is_behind_the_log_or_differs_from_it_has_forked():
     frames = chain(FIRST, 3)
     ledger, _ = fold([FIRST, *frames])
-    assert ledger.contradiction("east", Position(1, 3), frames[2].hash) == ""
-    assert ledger.contradiction("east", Position(1, 9), b"later") == ""
-    assert ledger.contradiction("east", Position(1, 2), frames[1].hash).startswith("fork")
-    assert ledger.contradiction("east", Position(1, 3), b"other").startswith("fork")
-    assert ledger.contradiction("east", Position(0, 7), b"older").startswith("fork")
+    assert ledger.contradiction("east", Position(1, 3), frames[2].hash) is None
+    assert ledger.contradiction("east", Position(1, 9), b"later") is None
+    assert ledger.contradiction("east", Position(1, 2), frames[1].hash).kind == FaultKind.FORK
+    assert ledger.contradiction("east", Position(1, 3), b"other").kind == FaultKind.FORK
+    assert ledger.contradiction("east", Position(0, 7), b"older").kind == FaultKind.FORK
 
 
 def test_a_break_holds_all_until_the_next_epoch():
@@ -83,16 +88,20 @@ def test_a_break_holds_all_until_the_next_epoch():
     notice = read_header(records.notice_of_break(GROUP, 1, "east", "why"))
     mend = seal(1, seeded=True)
     log = [FIRST, one, notice, two]
-    assert (fold(log)[0].fault, fold(log)[1]) == ("break: why", [one])
+    assert (fold(log)[0].fault, fold(log)[1]) == (Fault(FaultKind.BREAK, "why"), [one])
 
     mended, _ = fold([*log, mend, *chain(mend, 1)])
-    assert (mended.fault, mended.cut, mended.find(1).fault) == ("", Position(2, 1), "break: why")
+    assert (mended.fault, mended.cut, mended.find(1).fault) == (
+        None,
+        Position(2, 1),
+        Fault(FaultKind.BREAK, "why"),
+    )
 
 
 def test_an_epoch_whose_seal_is_missing_is_a_hole_that_only_a_seed_mends():
     lost = seal(1, "west")
     ledger, accepted = fold([FIRST, *chain(lost, 1), seal(2)])
-    assert (ledger.fault, accepted) == ("hole: the log lacks the seal that began epoch 2", [])
+    assert (str(ledger.fault), accepted) == ("hole: the log lacks the seal that began epoch 2", [])
     assert fold([FIRST, *chain(lost, 1), seal(2, seeded=True)])[0].head == Position(3, 0)
 
 
@@ -104,14 +113,14 @@ def test_records_that_vanish_are_a_hole_until_the_chain_goes_on(topic, low, high
     one, two = chain(FIRST, 2)
     ledger, _ = fold([FIRST, one], Ledger(GROUP, topic_id="one"))
     ledger.align("one", 2, 2)
-    assert ledger.fault == ""
+    assert ledger.fault is None
 
     ledger.align(topic, low, high)
-    assert cause in ledger.fault
+    assert cause in ledger.fault.detail
     assert ledger.offset == low
 
     ledger.admit(low, two)
-    assert ledger.fault == ""
+    assert ledger.fault is None
 
 
 def test_a_ledger_does_not_grow_with_the_log():
@@ -119,6 +128,32 @@ def test_a_ledger_does_not_grow_with_the_log():
     ledger, _ = fold([*seals, *chain(seals[-1], 2000)])
     assert len(ledger.epochs) == MAX_EPOCHS
     assert len(ledger.to_json()) < 20_000
+
+
+@pytest.mark.parametrize(
+    ("fault", "text"),
+    [
+        (None, ""),
+        (Fault(FaultKind.FORK, "two masters"), "fork: two masters"),
+        (Fault(FaultKind.BREAK, "error: disk\nfull"), "break: error: disk\nfull"),
+        (Fault(FaultKind.BREAK, ""), "break: "),
+        (Fault(FaultKind.HOLE, "deleted", after=Position(3, 7)), "hole after 3:7: deleted"),
+    ],
+)
+def test_a_fault_is_stored_as_its_text_and_read_back_with_its_kind(fault, text):
+    ledger = Ledger(GROUP, halt=fault)
+    ledger.epoch.fault = fault
+
+    stored = json.loads(ledger.to_json())
+
+    assert (stored["halt"], stored["epochs"][0]["fault"], stored["lost"]) == (text, text, "")
+    assert Ledger.from_json(ledger.to_json()) == ledger
+
+
+def test_a_stored_fault_of_an_unknown_kind_is_refused():
+    stored = json.loads(Ledger(GROUP).to_json()) | {"halt": "flood: water"}
+    with pytest.raises(IntegrityError, match="unknown kind"):
+        Ledger.from_json(json.dumps(stored))
 
 
 def test_a_ledger_of_a_later_format_is_refused():
@@ -132,6 +167,6 @@ def test_a_seal_does_not_hide_that_records_before_it_were_lost():
 
     whole, short = (fold([FIRST, *read, ending])[0] for read in (frames, frames[:3]))
 
-    assert (whole.fault, route(whole, "north", Position(1, 3))[-1].end) == ("", Position(2, 0))
-    assert short.fault == "hole: the log lacks the events after 1:3 up to 1:5"
+    assert (whole.fault, route(whole, "north", Position(1, 3))[-1].end) == (None, Position(2, 0))
+    assert str(short.fault) == "hole: the log lacks the events after 1:3 up to 1:5"
     assert (short.epoch.site, route(short, "north", Position(1, 3))) == ("west", [])

@@ -4,6 +4,7 @@ import pytest
 
 from mqtwin.jobs.shipping.membership import Membership
 from mqtwin.protocol.failover_steps import Intent, check_rivals
+from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import Elapsed, View, seconds_to_outwait
 from mqtwin.schemas import records
@@ -90,7 +91,7 @@ def test_the_wait_is_what_is_left_of_the_longer_source():
     assert wait(10, {1: 4}) == 18
     assert wait(60, {1: 60}) == 0
     assert wait(60, {0: 60}) == 21  # a heartbeat came after that record
-    assert wait(60, {1: 60}, fault="hole") == 21
+    assert wait(60, {1: 60}, fault=Fault(FaultKind.HOLE, "records were deleted")) == 21
 
 
 def test_stale_settings_weaken_no_safeguard():
