@@ -1,54 +1,63 @@
 """The command line. Data goes to standard output, and logs and errors to standard error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from mqtwin.cli.commands import change_primary, history, installing, local, monitoring, replication
-from mqtwin.runtime.logs import exit_with, leave, log_to_stderr
-from mqtwin.schemas.errors import MqtwinError
+from mqtwin.runtime.command_line import new_app, run_app, with_shared_flags
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": local.demo,
+    "init": installing.init,
+    "plugin": installing.plugin,
+    "preflight": installing.preflight,
+    "check": monitoring.check,
+    "enable": replication.enable,
+    "run": local.run,
+    "status": monitoring.status,
+    "wait": monitoring.wait,
+    "verify": monitoring.verify,
+    "reseed": replication.reseed,
+    "disable": replication.disable,
+    "switchover": change_primary.switchover,
+    "failover": change_primary.failover,
+    "rejoin": replication.rejoin,
+    "drill": change_primary.drill,
+    "open": replication.open_,
+    "reconfigure": replication.reconfigure,
+    "purge-outbox": replication.purge_outbox,
+    "submit-line": local.submit_line,
+    "audit": history.audit,
+    "maintain": history.maintain,
+    "trace": history.trace,
+    "restore": history.restore,
+}
+"""In the order in which --help lists them."""
+
+_SANDBOX_COMMANDS: dict[str, Callable[..., None]] = {
+    "up": local.sandbox_up,
+    "kill": local.sandbox_kill,
+    "start": local.sandbox_start,
+    "traffic": local.sandbox_traffic,
+    "down": local.sandbox_down,
+}
 
 
-def _verbs(*functions: Callable[..., None]) -> typer.Typer:
-    group = typer.Typer(
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
-    for function in functions:
-        group.command(function.__name__.removeprefix("sandbox_").strip("_").replace("_", "-"))(
-            function
-        )
-    return group
+def _app_of(commands: Mapping[str, Callable[..., None]]) -> typer.Typer:
+    built = new_app()
+    for name, command in commands.items():
+        built.command(name)(with_shared_flags(command))
+    return built
 
 
-app = _verbs(
-    *(local.demo, installing.init, installing.plugin, installing.preflight),
-    *(monitoring.check, replication.enable, local.run),
-    *(
-        monitoring.status,
-        monitoring.wait,
-        monitoring.verify,
-        replication.reseed,
-        replication.disable,
-    ),
-    *(change_primary.switchover, change_primary.failover, replication.rejoin, change_primary.drill),
-    *(replication.open_, replication.reconfigure, replication.purge_outbox),
-    *(local.submit_line, history.audit, history.maintain, history.trace, history.restore),
-)
+app = _app_of(_COMMANDS)
 app.add_typer(
-    _verbs(
-        local.sandbox_up,
-        local.sandbox_kill,
-        local.sandbox_start,
-        local.sandbox_traffic,
-        local.sandbox_down,
-    ),
+    _app_of(_SANDBOX_COMMANDS),
     name="sandbox",
-    help="Real brokers, Kafka and the jobs on this machine.",
+    help="Run real brokers, Kafka and the jobs on this machine.",
 )
 
 
@@ -71,10 +80,4 @@ def _root(
 
 
 def main() -> None:
-    log_to_stderr()
-    try:
-        app(prog_name="mqtwin")
-    except MqtwinError as error:
-        exit_with(error)
-    except SystemExit as ending:
-        leave(int(ending.code or 0))
+    run_app(app, "mqtwin")

@@ -1,4 +1,4 @@
-"""Work on a thread that cannot hold up the exit."""
+"""Runs a call that may hang on a daemon thread, so that the call cannot delay the exit."""
 
 import threading
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def in_background(work: Callable[[], T]) -> Future[T]:
             outcome.set_result(work())
         except Exception as failure:
             outcome.set_exception(failure)
-        except BaseException as panic:  # as a library written in Rust raises
+        except BaseException as panic:  # a panic in a library written in Rust is no Exception
             outcome.set_exception(RuntimeError(repr(panic)))
 
     threading.Thread(target=run, name=ABANDONED, daemon=True).start()
@@ -27,7 +27,7 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:
-    """Raises TimeoutError, and leaves the work behind, if it takes longer."""
+    """Return the result of `work`, or raise TimeoutError and leave `work` running."""
     outcome = in_background(work)
     if not wait([outcome], seconds).done:
         raise TimeoutError(f"no answer within {describe_seconds(seconds)}")

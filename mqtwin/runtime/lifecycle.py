@@ -1,10 +1,11 @@
-"""What every job does around its work: arguments, signals, threads, and retry or stop.
+"""What every job does around its work: flags, signals, threads, and the choice of retry or stop.
 
-A worker that meets an error of mqtwin logs it and tries again until its cause is gone, except under
---once. The other workers go on.
+A job runs one worker thread for each site or group. A worker that meets an `MqtwinError` logs the
+error and starts again until the cause is gone, except under --once; the other workers go on. Any
+other exception is a bug, and stops the whole job.
 """
 
-import argparse
+import json
 import os
 import signal
 import threading
@@ -13,19 +14,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from mqtwin.connectors.settings_file import load_settings
+from mqtwin.connectors.settings_file import find_settings, load_settings
 from mqtwin.runtime import metrics
-from mqtwin.runtime.logs import LogFormat, Reminder, exit_with, log, log_to_stderr
+from mqtwin.runtime.command_line import JobOptions, new_app, run_app, with_shared_flags
+from mqtwin.runtime.logs import Reminder, log, log_causes
+from mqtwin.runtime.masking import masked
 from mqtwin.schemas.errors import Exit, MqtwinError, SettingsError, StillBehindError
 from mqtwin.schemas.settings import Settings
 
 RUNNING = "is running"
+"""The words in a job's log output by which the sandbox knows that the job has started."""
+_MIN_PAUSE_SECONDS = 0.1
 _MAX_PAUSE_SECONDS = 2.0
 _STOP_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
 class Run:
+    """One run of a job: what the job serves, and the event that asks it to stop."""
+
     settings: Settings
     groups: list[str]
     site: str | None = None
@@ -34,7 +41,7 @@ class Run:
 
     @property
     def sites(self) -> list[tuple[str, str]]:
-        """Each site to serve, after its group."""
+        """The sites to serve, as (group, site) pairs."""
         return [
             (group, name)
             for group in self.groups
@@ -45,28 +52,25 @@ class Run:
 
 def run_script(job: Callable[[Run], None], description: str | None) -> None:
     """The `main` of a job that was started as a file, as spark-submit does."""
-    parser = argparse.ArgumentParser(description=(description or "").partition("\n")[0])
-    parser.add_argument("--config", help="the settings file")
-    parser.add_argument("--group", help="serve this group only")
-    parser.add_argument("--site", help="serve this site only")
-    parser.add_argument("--once", action="store_true", help="drain what is there, then exit")
-    parser.add_argument("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics there")
-    parser.add_argument("--log-format", type=LogFormat, choices=list(LogFormat))
-    given = parser.parse_args()
-    log_to_stderr(given.log_format)
-    try:
-        settings = load_settings(given.config)
-        groups = settings.choose_groups(given.group, given.site)
-        run_job(job, Run(settings, groups, given.site, given.once), given.metrics)
-    except MqtwinError as error:
-        exit_with(error)
+
+    def command(options: JobOptions) -> None:
+        run_job(job, options)
+
+    app = new_app()
+    summary = (description or "").partition("\n")[0]
+    add = app.command(help=summary, context_settings={"help_option_names": ["-h", "--help"]})
+    add(with_shared_flags(command))
+    run_app(app)
 
 
-def run_job(job: Callable[[Run], None], run: Run, metrics_address: str | None = None) -> None:
-    if not log.handlers:
-        log_to_stderr()
-    if metrics_address is not None:
-        log.info("metrics are at %s", metrics.serve(metrics_address))
+def run_job(job: Callable[[Run], None], options: JobOptions) -> None:
+    """Load the settings, and run the job until it returns. SIGTERM and SIGINT ask it to stop."""
+    settings = load_settings(options.config)
+    groups = settings.choose_groups(options.group, options.site)
+    run = Run(settings, groups, site=options.site, once=options.once)
+    log.debug("settings from %s: %s", find_settings(options.config), json.dumps(masked(settings)))
+    if options.metrics is not None:
+        log.info("metrics are at %s", metrics.serve(options.metrics))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: run.stopping.set())
     if "PYSPARK_GATEWAY_PORT" in os.environ:
@@ -84,8 +88,9 @@ def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> 
     failures: list[BaseException] = []
     drained: list[str] = []
 
-    def persist(name: str, worker: Callable[[], None]) -> None:
-        reminder, pause = Reminder(f"{job} {name}"), 0.1
+    def run_with_retries(name: str, worker: Callable[[], None]) -> None:
+        reminder = Reminder(f"{job} {name}")
+        pause_seconds = _MIN_PAUSE_SECONDS
         errors = metrics.ERRORS.labels(job, name)
         while not run.stopping.is_set():
             started = time.monotonic()
@@ -93,23 +98,31 @@ def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> 
                 worker()
                 if not run.stopping.is_set():
                     drained.append(name)
-                return None
+                return
             except MqtwinError as error:
                 if run.once:
-                    return failures.append(error)
+                    log.debug("%s %s is not retried, because of --once", job, name)
+                    failures.append(error)
+                    return
                 errors.inc()
-                reminder.report(str(error))
+                reminder.report(error)
                 was_working = time.monotonic() - started > _MAX_PAUSE_SECONDS
-                pause = 0.1 if was_working else min(pause * 2, _MAX_PAUSE_SECONDS)
-                # A wrong password is not tried often enough to look like an attack.
-                run.stopping.wait(pause * (5 if isinstance(error, SettingsError) else 1))
+                doubled_seconds = min(pause_seconds * 2, _MAX_PAUSE_SECONDS)
+                pause_seconds = _MIN_PAUSE_SECONDS if was_working else doubled_seconds
+                # Retry a wrong password more slowly, so that it does not look like an attack.
+                wait_seconds = pause_seconds * (5 if isinstance(error, SettingsError) else 1)
+                log.debug("%s %s starts again in %.1f s: %s", job, name, wait_seconds, error.reason)
+                run.stopping.wait(wait_seconds)
             except BaseException as crash:
                 if not run.stopping.is_set():
+                    log.debug("%s stops, because %s met an unexpected error", job, name)
                     failures.append(crash)
                 run.stopping.set()
-        return None
 
-    threads = [threading.Thread(target=persist, args=each, daemon=True) for each in workers.items()]
+    threads = [
+        threading.Thread(target=run_with_retries, args=each, daemon=True)
+        for each in workers.items()
+    ]
     for thread in threads:
         thread.start()
     log.info("%s %s for %s", job, RUNNING, ", ".join(workers))
@@ -120,19 +133,20 @@ def supervise(job: str, run: Run, workers: Mapping[str, Callable[[], None]]) -> 
         thread.join(max(deadline - time.monotonic(), 0))
     for failure in failures[1:]:
         log.error("%s: %s", job, failure)
+        log_causes(failure)
     if failures:
         raise failures[0]
     log.info("%s has stopped", job)
     is_undrained = run.once and len(drained) < len(workers)
     if any(thread.is_alive() for thread in threads):
-        # As safe as a kill, and a call that hangs cannot hold up the exit.
+        # A job may be killed at any moment, so exit rather than wait for a call that hangs.
         os._exit(Exit.BEHIND if is_undrained else Exit.DONE)
     if is_undrained:
-        raise StillBehindError(f"{job} was stopped before it had drained; run it again")
+        raise StillBehindError(f"{job} was stopped before it had drained", next_step="run it again")
 
 
 def _stop_with_parent(stopping: threading.Event) -> None:
-    """A signal to spark-submit reaches its JVM only, which would leave this process behind."""
+    """Stop the job when spark-submit's JVM ends: a signal to that JVM never reaches Python."""
     parent = os.getppid()
     while os.getppid() == parent:
         time.sleep(0.2)

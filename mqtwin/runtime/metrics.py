@@ -55,14 +55,16 @@ RESEED_DEADLINE = Gauge(
 FILES = Gauge("mqtwin_table_files", "The Delta table's files after it", _GROUP)
 AUDIT_FAILURES = Gauge("mqtwin_audit_failures", "Expectations that the last audit failed", _GROUP)
 
-_named: set[str] = set()
+_labelled_destinations: set[str] = set()
 
 
 def count_replayed(group: str, site: str, destination: str, events: int) -> None:
-    """Destinations past the first thousand share the label `other`."""
-    if len(_named) < _MAX_DESTINATIONS:
-        _named.add(destination)
-    _REPLAYED.labels(group, site, destination if destination in _named else "other").inc(events)
+    """To bound the number of series, destinations after the first 1,000 are labelled `other`."""
+    if len(_labelled_destinations) < _MAX_DESTINATIONS:
+        _labelled_destinations.add(destination)
+    _REPLAYED.labels(
+        group, site, destination if destination in _labelled_destinations else "other"
+    ).inc(events)
 
 
 def forget(group: str, site: str, *gauges: Gauge) -> None:
@@ -71,11 +73,11 @@ def forget(group: str, site: str, *gauges: Gauge) -> None:
 
 
 def serve(address: str) -> str:
-    """Returns the URL. Port 0 takes a free one."""
+    """Serve the metrics over HTTP, and return their URL. Port 0 means any free port."""
     try:
-        is_any = address.endswith(":0")
-        host, port = split_address(f"{address[:-1]}1" if is_any else address)
-        server, _ = start_http_server(0 if is_any else port, host)
+        is_any_port = address.endswith(":0")
+        host, port = split_address(f"{address[:-1]}1" if is_any_port else address)
+        server, _ = start_http_server(0 if is_any_port else port, host)
     except (ValueError, OSError) as wrong:
-        raise SettingsError(f"--metrics {address}: {wrong}") from None
+        raise SettingsError(f"--metrics {address}: {wrong}") from wrong
     return f"http://{address.rpartition(':')[0]}:{server.server_port}/metrics"

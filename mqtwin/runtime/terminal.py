@@ -1,4 +1,4 @@
-"""Users' text on a screen or in a spreadsheet, where it must stay text."""
+"""Prints text from messages so that no terminal or spreadsheet reads it as a command."""
 
 from rich.console import Console
 
@@ -8,10 +8,10 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def printable(text: str) -> str:
-    """With line breaks and escape codes spelled out."""
+    """The text with its line breaks and escape codes spelled out."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def cell(text: str) -> str:
-    """For CSV: a spreadsheet runs a cell that starts like a formula, unless a quote leads it."""
+    """A CSV cell. Text that starts like a formula gets a quote, or a spreadsheet would run it."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -12,8 +12,6 @@ import typer
 from mqtwin.cli.commands.options import (
     AcceptDataLoss,
     AsJson,
-    Config,
-    GroupName,
     Timeout,
     Yes,
     confirm_site,
@@ -21,6 +19,7 @@ from mqtwin.cli.commands.options import (
     write_report,
 )
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.runtime.command_line import Config, GroupName
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.records import now_ms
 from mqtwin.schemas.settings import Settings
@@ -88,7 +87,6 @@ def switchover(
     config: Config = None,
     group: GroupName = None,
     yes: Yes = False,
-    _: Annotated[bool, typer.Option("--accept-data-loss", help="Accepted; it loses none.")] = False,
     as_json: AsJson = False,
     dry_run: DryRun = False,
 ) -> None:

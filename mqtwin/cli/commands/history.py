@@ -11,8 +11,6 @@ import typer
 
 from mqtwin.cli.commands.options import (
     AsJson,
-    Config,
-    GroupName,
     Timeout,
     Yes,
     confirm,
@@ -20,6 +18,7 @@ from mqtwin.cli.commands.options import (
     write_report,
 )
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.runtime.command_line import Config, GroupName
 from mqtwin.schemas.durations import describe_time, parse_time
 from mqtwin.schemas.errors import CannotTellError, Exit, SettingsError
 from mqtwin.schemas.records import now_ms
@@ -66,7 +65,6 @@ def maintain(
     config: Config = None,
     group: GroupName = None,
     as_json: AsJson = False,
-    _: Annotated[bool, typer.Option("--yes", help="Accepted; it never asks.")] = False,
 ) -> None:
     """Trim the log and the history by the settings, merge small files, and delete unused ones."""
     from mqtwin.jobs.upkeep.maintenance import maintain_group

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from mqtwin.cli.commands.options import AsJson, Config, GroupName
+from mqtwin.cli.commands.options import AsJson
+from mqtwin.runtime.command_line import Config, GroupName, SiteName
 from mqtwin.schemas.errors import Exit
 
 
@@ -20,7 +21,7 @@ def init(config: Config = None) -> None:
 
 def plugin(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to put the jar.")] = Path(),
-    site: Annotated[str | None, typer.Option(metavar="NAME", help="This site only.")] = None,
+    site: SiteName = None,
     config: Config = None,
     group: GroupName = None,
 ) -> None:

@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from mqtwin.cli.commands.options import AsJson, Config, GroupName, seconds_of
+from mqtwin.cli.commands.options import AsJson, seconds_of
 from mqtwin.connectors.settings_file import find_settings, load_settings
-from mqtwin.runtime.logs import LogFormat, log_to_stderr
+from mqtwin.runtime.command_line import JobOptions
 from mqtwin.sandbox.shape import Shape, Store
 from mqtwin.schemas.versions import ActiveMq
 
@@ -33,14 +33,6 @@ class Job(StrEnum):
     AUDIT = "audit"
 
 
-SiteName = Annotated[str | None, typer.Option(metavar="NAME", help="This site only.")]
-Once = Annotated[bool, typer.Option("--once", help="Drain what is there, then exit.")]
-Metrics = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there.")
-]
-Logs = Annotated[LogFormat | None, typer.Option(help="Else MQTWIN_LOG_FORMAT, else text.")]
-
-
 def demo(
     messages: Annotated[int, typer.Option(min=100, max=200_000, help="How many to send.")] = 10_000,
 ) -> None:
@@ -50,45 +42,27 @@ def demo(
     raise typer.Exit(run_demo(messages))
 
 
-def run(
-    job: Job,
-    config: Config = None,
-    group: GroupName = None,
-    site: SiteName = None,
-    once: Once = False,
-    metrics: Metrics = None,
-    log_format: Logs = None,
-) -> None:
-    """Run a job, as spark-submit does."""
-    from mqtwin.runtime.lifecycle import Run, run_job
+def run(job: Job, options: JobOptions) -> None:
+    """Run one of the five jobs in this process, as spark-submit would."""
+    from mqtwin.runtime.lifecycle import run_job
 
-    log_to_stderr(log_format)
-    settings = load_settings(config)
-    given = Run(settings, settings.choose_groups(group, site), site, once)
-    run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), given, metrics)
+    run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), options)
 
 
 def submit_line(
     job: Job,
+    options: JobOptions,
     master: Annotated[str | None, typer.Option(metavar="URL", help="Spark's master.")] = None,
     properties_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Spark properties, as in conf/spark.")
     ] = None,
-    config: Config = None,
-    group: GroupName = None,
-    site: SiteName = None,
-    once: Once = False,
-    metrics: Metrics = None,
-    log_format: Logs = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the whole spark-submit command for a job: its jars, code and properties."""
     from mqtwin.install.submit import submission
 
-    load_settings(config).choose_groups(group, site)
-    flags = {"--group": group, "--site": site, "--metrics": metrics, "--log-format": log_format}
-    arguments = [f"{flag}={value}" for flag, value in flags.items() if value] + ["--once"] * once
-    planned = submission(job, find_settings(config), arguments, properties_file)
+    load_settings(options.config).choose_groups(options.group, options.site)
+    planned = submission(job, find_settings(options.config), options.arguments(), properties_file)
     print(json.dumps(asdict(planned)) if as_json else shlex.join(planned.command(master)))
 
 

@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-from mqtwin.cli.commands.options import AsJson, Config, GroupName, Timeout, seconds_of
+from mqtwin.cli.commands.options import AsJson, Timeout, seconds_of
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.runtime.command_line import Config, GroupName
 from mqtwin.schemas.errors import Exit, SettingsError
 
 

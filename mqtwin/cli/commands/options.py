@@ -9,11 +9,6 @@ import typer
 from mqtwin.schemas.durations import parse_seconds
 from mqtwin.schemas.errors import RefusedError, SettingsError
 
-Config = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="The settings; else MQTWIN_CONFIG, else ./mqtwin.yaml."),
-]
-GroupName = Annotated[str | None, typer.Option("--group", metavar="NAME", help="This group only.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 AcceptDataLoss = Annotated[

@@ -9,14 +9,13 @@ import typer
 from mqtwin.cli.commands.options import (
     AcceptDataLoss,
     AsJson,
-    Config,
-    GroupName,
     Timeout,
     Yes,
     confirm,
     seconds_of,
 )
 from mqtwin.connectors.settings_file import load_settings
+from mqtwin.runtime.command_line import Config, GroupName
 from mqtwin.runtime.logs import log
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.settings import Settings
@@ -90,7 +89,6 @@ def rejoin(
     config: Config = None,
     group: GroupName = None,
     yes: Yes = False,
-    _: Annotated[bool, typer.Option("--accept-data-loss", help="Accepted; it loses none.")] = False,
     timeout: Timeout = "12h",
     no_wait: NoWait = False,
     as_json: AsJson = False,
