@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
 
@@ -49,7 +50,13 @@ def plugin_jar() -> Path:
 def build_jar(name: str, folder: Path, release: int, jar_sets: Sequence[str]) -> Path:
     """Compile a folder of sources against pinned jars, unless the cache has the result."""
     sources = sorted(folder.rglob("*.java"))
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    manifest = (
+        "Manifest-Version: 1.0\r\n"
+        f"Implementation-Title: {name}\r\n"
+        f"Implementation-Version: {metadata.version('mqtwin')}\r\n\r\n"
+    ).encode()
+    contents = b"".join(source.read_bytes() for source in sources)
+    digest = hashlib.sha256(manifest + contents).hexdigest()
     jar = cache_folder() / "built" / f"{name}-{digest[:16]}.jar"
     if jar.exists():
         return jar
@@ -61,6 +68,7 @@ def build_jar(name: str, folder: Path, release: int, jar_sets: Sequence[str]) ->
         if compiled.returncode != 0:
             raise MqtwinError(f"javac could not build {name}:\n{compiled.stderr}")
         with zipfile.ZipFile(Path(scratch, jar.name), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("META-INF/MANIFEST.MF", manifest)
             for built in sorted(Path(scratch).rglob("*.class")):
                 archive.write(built, built.relative_to(scratch))
         Path(scratch, jar.name).replace(jar)

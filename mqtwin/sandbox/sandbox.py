@@ -1,6 +1,8 @@
-"""Starts and ends a sandbox's parts."""
+"""Starts and ends the parts of a sandbox: the brokers, Kafka and the jobs, all on this machine."""
 
 import contextlib
+import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,11 +18,13 @@ from mqtwin.connectors.jvm.jars import find_jars
 from mqtwin.connectors.jvm.java import class_path, java_tool, plugin_jar
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.connectors.spark_home import find_spark
+from mqtwin.connectors.waiting import poll
 from mqtwin.monitor.wait import wait
 from mqtwin.operations.reseed import enable
 from mqtwin.runtime.lifecycle import RUNNING
-from mqtwin.runtime.logs import log
+from mqtwin.runtime.logs import LogLevel, log
 from mqtwin.sandbox import kafka
+from mqtwin.sandbox.launcher import LAUNCHER_CLASS, launcher_jar
 from mqtwin.sandbox.layout import GROUP, JOBS, SLAVE, Layout
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.reaper import reaping
@@ -36,8 +40,8 @@ from mqtwin.schemas.errors import (
 from mqtwin.schemas.settings import Settings, nearest
 
 _START_SECONDS = 180.0
-_VOUCH_SECONDS = 15.0
-_PROMISE_SECONDS = 2.0
+_OPEN_BY_KAFKA_SECONDS = 15.0
+_OPEN_BY_PROMISES_SECONDS = 2.0
 _STOP_SECONDS = 15.0
 
 
@@ -56,16 +60,17 @@ class Sandbox:
         return load_settings(self.layout.settings_file)
 
     def up(self, standbys: int = 1, shape: Shape | None = None) -> None:
-        """Make the sandbox, or start what is stopped of one that exists, which keeps its shape."""
+        """Create the sandbox, or start the stopped parts of an existing one. Its shape is fixed."""
         if shape is not None and self.layout.exists() and shape != self.layout.shape:
             raise SettingsError(
-                f"{self.layout.folder} was made with other brokers; name a new folder, or give "
-                "none of --activemq, --store and --slaves"
+                f"{self.layout.folder} was made with other brokers",
+                next_step="name a new folder, or give none of --activemq, --store and --slaves",
             )
         java_tool("java")
         java_tool("javac")
         find_jars("activemq", "jaas", "kafka", *find_spark().jar_sets(s3=False)["spark"])
         plugin_jar()
+        launcher_jar()
         if not self.layout.exists():
             self.layout.write(shape)
         added = self.layout.grow(standbys)
@@ -74,14 +79,14 @@ class Sandbox:
         with self._lock(), reaping(self.layout.folder, temporary=False):
             log.info("starting Kafka, %d brokers and Spark in %s", len(sites), self.layout.folder)
             for job in ("capture", "replay") if added else ():
-                self.processes[job].end(_STOP_SECONDS)  # they read the sites as they start
+                self.processes[job].end(_STOP_SECONDS)  # a job reads the sites only at its start
             self._start_all(["kafka", *sites], unawaited=["compact"])
             self._start_all(self.layout.brokers)  # the slaves, now that the stores are locked
             if added or all(self._state(site).role == Role.UNASSIGNED for site in sites):
                 self._assign_roles(settings)
             self._start_all(["capture", "replay"])
             for site in sites:
-                self._await_vouch(site, site)
+                self._await_opening(site, site)
             log.info("waiting for the first events to pass through Spark")
             self._await("compact", lambda: self._replicates(settings))
 
@@ -94,7 +99,7 @@ class Sandbox:
                 self.processes[part].end()
                 raise
         if part in self.layout.brokers:
-            self._await_vouch(part.removesuffix(SLAVE), part)
+            self._await_opening(part.removesuffix(SLAVE), part)
 
     def kill(self, part: str) -> None:
         self._check(part)
@@ -107,7 +112,7 @@ class Sandbox:
                 list(pool.map(lambda part: self.processes[part].end(_STOP_SECONDS), parts))
 
     def addresses(self, site: str) -> Any:
-        """Where clients reach the site now: at its master."""
+        """The client addresses of whichever of the site's brokers is the master now."""
         listed = self.layout.endpoints()["sites"][site]
         if "slave" not in listed:
             return listed
@@ -118,19 +123,23 @@ class Sandbox:
     def _check(self, part: str) -> None:
         if not self.layout.exists():
             raise SettingsError(
-                f"{self.layout.folder} is not a sandbox; make one with `mqtwin sandbox up DIR`"
+                f"{self.layout.folder} is not a sandbox",
+                next_step="make one with `mqtwin sandbox up DIR`",
             )
         if part not in (parts := list(self.layout.parts)):
-            raise SettingsError(f"this sandbox has no part {part!r}; {nearest(part, parts)}")
+            raise SettingsError(
+                f"this sandbox has no part {part!r}", next_step=f"{nearest(part, parts)}"
+            )
 
     def _lock(self) -> FileLock:
         return FileLock(self.layout.folder / "logs" / ".lock")
 
     def _start_all(self, parts: Sequence[str], unawaited: Sequence[str] = ()) -> None:
-        """Launch those that do not run, and wait until they are up."""
+        """Launch each part that is stopped, and wait until it is up, unless it is `unawaited`."""
         stopped = [part for part in (*parts, *unawaited) if self.processes[part].leader() is None]
         for part in stopped:
-            self.processes[part].start(self.command(part), {"SPARK_LOCAL_IP": "127.0.0.1"})
+            log.debug("starting %s, whose output goes to %s", part, self.layout.log_of(part))
+            self.processes[part].start(self.command(part), _environment())
         for part in parts:
             if part in stopped:
                 self._await(part, partial(self._is_up, part))
@@ -141,8 +150,9 @@ class Sandbox:
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
         if part in self.layout.brokers:
             java = [java_tool("java"), "@jvm.options", "-cp"]
-            jars = class_path([plugin_jar(), *find_jars(*JAR_SETS[self.layout.activemq_of(part)])])
-            return [*java, jars, "io.mqtwin.sandbox.Launcher", "activemq.xml"]
+            activemq = find_jars(*JAR_SETS[self.layout.activemq_of(part)])
+            jars = class_path([launcher_jar(), plugin_jar(), *activemq])
+            return [*java, jars, LAUNCHER_CLASS, "activemq.xml"]
         home = self.layout.home_of("kafka")
         if not (home / "data" / "meta.properties").exists():
             kafka.format_store(home, kafka.new_cluster_id())
@@ -153,7 +163,7 @@ class Sandbox:
             output = self.processes[part].output()
             is_started = "Connector mqtwin started" in output or "in slave mode" in output
             site = part.removesuffix(SLAVE)
-            has_peer = site + SLAVE in self.layout.brokers  # which may be the one that answers
+            has_peer = site + SLAVE in self.layout.brokers  # the peer may be the one that answers
             return (is_started or not has_peer) and self._state(site) is not None
         started = "Kafka Server started" if part == "kafka" else f"{part} {RUNNING}"
         return started in self.processes[part].output()
@@ -165,18 +175,23 @@ class Sandbox:
     def _assign_roles(self, settings: Settings) -> None:
         for site in self.layout.sites:
             if obstacle := self._state(site).vitals.obstacle:
-                raise MqtwinError(f"{site} could not open to clients: {obstacle}; free that port")
+                raise MqtwinError(
+                    f"{site} could not open to clients: {obstacle}", next_step="free that port"
+                )
         enable(settings, GROUP)
         for site in self.layout.sites:
             self._await(site, partial(self._is_settled, site))
 
     def _is_settled(self, site: str) -> bool:
-        """A new standby has restarted."""
+        """False while a new standby has yet to restart."""
         state = self._state(site)
         return state.role != Role.STANDBY or not state.loaded
 
-    def _await_vouch(self, name: str, broker: str) -> None:
-        """A primary starts closed. Capture and Kafka, or its standbys, soon open or fence it."""
+    def _await_opening(self, name: str, broker: str) -> None:
+        """A primary starts closed to clients. Wait briefly until it opens or is fenced.
+
+        Either needs capture and Kafka, or the promises of the primary's standbys.
+        """
         started = time.monotonic()
 
         def are_up(parts: Sequence[str]) -> bool:
@@ -185,8 +200,8 @@ class Sandbox:
 
         def is_settled() -> bool:
             state = self._state(name)
-            seconds = _PROMISE_SECONDS if are_up(state.needed_promises or ()) else 0
-            seconds = _VOUCH_SECONDS if are_up(["capture", "kafka"]) else seconds
+            seconds = _OPEN_BY_PROMISES_SECONDS if are_up(state.needed_promises or ()) else 0
+            seconds = _OPEN_BY_KAFKA_SECONDS if are_up(["capture", "kafka"]) else seconds
             is_closed = state.role == Role.PRIMARY and not state.serving
             return not (is_closed and time.monotonic() - started < seconds)
 
@@ -202,12 +217,29 @@ class Sandbox:
         return True
 
     def _await(self, part: str, condition: Callable[[], bool]) -> None:
-        process, deadline = self.processes[part], time.monotonic() + _START_SECONDS
-        while process.leader() is not None and time.monotonic() < deadline:
+        """Wait until the condition holds. Raises if the part ends first, or the time runs out."""
+        process = self.processes[part]
+
+        def failure(outcome: str) -> MqtwinError:
+            last_line = "".join(process.output().strip().splitlines()[-1:])
+            return MqtwinError(
+                f"{part} {outcome} ({last_line})", next_step=f"see {self.layout.log_of(part)}"
+            )
+
+        def is_ready() -> bool:
+            if process.leader() is None:
+                raise failure("has ended")
             with contextlib.suppress(UnavailableError):
-                if condition():
-                    return
-            time.sleep(0.1)
-        outcome = "has ended" if process.leader() is None else "is not ready in time"
-        last_words = "".join(process.output().strip().splitlines()[-1:])
-        raise MqtwinError(f"{part} {outcome} ({last_words}); see {self.layout.log_of(part)}")
+                return condition()
+            return False
+
+        if not poll(is_ready, _START_SECONDS, every_seconds=0.1):
+            raise failure("has ended" if process.leader() is None else "is not ready in time")
+
+
+def _environment() -> dict[str, str]:
+    """A job must log at info or below, because the sandbox waits for its `RUNNING` line."""
+    inherited = os.environ.get("MQTWIN_LOG_LEVEL", "").strip().lower()
+    is_debug = inherited == LogLevel.DEBUG or log.level == logging.DEBUG
+    level = LogLevel.DEBUG if is_debug else LogLevel.INFO
+    return {"SPARK_LOCAL_IP": "127.0.0.1", "MQTWIN_LOG_LEVEL": level}

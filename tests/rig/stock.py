@@ -9,6 +9,7 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.jvm.jars import find_jars
 from mqtwin.connectors.jvm.java import class_path, java_tool, plugin_jar
 from mqtwin.protocol.ledger import Epoch
+from mqtwin.sandbox.launcher import LAUNCHER_CLASS, launcher_jar
 from mqtwin.sandbox.layout import BROKER_OPTIONS, free_ports
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.shape import JAR_SETS, Shape, Store
@@ -63,8 +64,9 @@ class Broker:
         self.process = Process(home, home / "log")
 
     def launch(self, *first_jars):
-        jars = class_path([*first_jars, plugin_jar(), *find_jars(*JAR_SETS[self._shape.activemq])])
-        main = ["io.mqtwin.sandbox.Launcher", "activemq.xml"]
+        activemq = find_jars(*JAR_SETS[self._shape.activemq])
+        jars = class_path([*first_jars, launcher_jar(), plugin_jar(), *activemq])
+        main = [LAUNCHER_CLASS, "activemq.xml"]
         self.process.start([java_tool("java"), *BROKER_OPTIONS, "-cp", jars, *main])
 
     def refusal(self, *first_jars):
