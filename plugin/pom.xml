@@ -52,7 +52,7 @@
     <dependency>
       <groupId>org.junit.jupiter</groupId>
       <artifactId>junit-jupiter</artifactId>
-      <version>5.11.4</version>
+      <version>5.14.1</version>
       <scope>test</scope>
     </dependency>
   </dependencies>
