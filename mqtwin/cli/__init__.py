@@ -1,1 +1,1 @@
-"""The `mqtwin` command: its verbs, prompts and screens."""
+"""The `mqtwin` command: its subcommands, prompts and screens."""

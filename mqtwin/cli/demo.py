@@ -1,7 +1,7 @@
-"""The whole story on this machine: traffic, a killed primary, a failover, and a count.
+"""The demo: sends traffic to a sandbox, kills the primary, fails over, and counts the messages.
 
-What is found, lost and doubled comes from a client that reads the promoted standby, set against
-what the clients of the primary were confirmed.
+The counts do not rely on mqtwin's own records. An ordinary client reads the promoted standby, and
+its messages are compared with the sends and acknowledgements that the old primary confirmed.
 """
 
 import signal
@@ -18,10 +18,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
-from mqtwin.cli import display
+from mqtwin.cli.role_views import failover_lines
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.waiting import poll
 from mqtwin.operations.failover import carry_out, plan
+from mqtwin.runtime import terminal
 from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.sandbox.reaper import reaping
@@ -30,14 +32,16 @@ from mqtwin.schemas import tables
 from mqtwin.schemas.errors import Exit, UnavailableError
 
 _QUEUE = "/queue/payments"
-_BATCH = 50
+_BATCH_MESSAGES = 50
 _CONSUMED_SHARE = 0.6
-_RATE = 1000
+_MESSAGES_PER_SECOND = 1000
 _CAPTURE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Tally:
+    """How the messages that consumers got, before and after the failover, differ from the sent."""
+
     lost: int
     doubled: int
     in_order: bool
@@ -46,10 +50,10 @@ class Tally:
     def of(
         cls, sent: Sequence[bytes], consumed: Sequence[bytes], found: Sequence[bytes]
     ) -> "Tally":
-        owed, delivered = Counter(sent), Counter([*consumed, *found])
+        expected, delivered = Counter(sent), Counter([*consumed, *found])
         return cls(
-            lost=(owed - delivered).total(),
-            doubled=(delivered - owed).total(),
+            lost=(expected - delivered).total(),
+            doubled=(delivered - expected).total(),
             in_order=[*consumed, *found] == list(sent),
         )
 
@@ -72,8 +76,8 @@ class _Stages:
         names = ("committed on east", "safe in Kafka", "compacted into Delta", "applied on west")
         self._tasks = {name: self.bars.add_task(name) for name in names}
 
-    def look(self, total: int) -> bool:
-        """Returns True if Kafka has all that the primary has committed."""
+    def refresh(self, total: int) -> bool:
+        """Redraw the bars. Returns True if Kafka has everything that the primary has committed."""
         applied = self._west.state().position.sequence
         compacted = self._table.refresh().ledger.head.sequence
         east = self._east.barrier()
@@ -90,35 +94,41 @@ class _Stages:
 def run_demo(messages: int) -> Exit:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
-    say = display.console(stderr=True)
+    narrator = terminal.console(stderr=True)
     folder = Path(tempfile.mkdtemp(prefix="mqtwin-demo-"))
     with reaping(folder, temporary=True):
-        say.print("1. Starting two stock ActiveMQ brokers, Kafka, Spark and Delta", style="bold")
+        narrator.print(
+            "1. Starting two stock ActiveMQ brokers, Kafka, Spark and Delta", style="bold"
+        )
         sandbox = Sandbox(folder)
         sandbox.up()
-        say.print(f"2. Sending {messages:,} payments to east, and consuming some", style="bold")
-        sent, consumed = _traffic(sandbox, messages, say)
-        say.print("3. Killing east with kill -9, once Kafka has its last commit", style="bold")
+        narrator.print(
+            f"2. Sending {messages:,} payments to east, and consuming some", style="bold"
+        )
+        sent, consumed = _traffic(sandbox, messages, narrator)
+        narrator.print("3. Killing east with kill -9, once Kafka has its last commit", style="bold")
         sandbox.kill("east")
-        say.print("4. mqtwin failover --to west", style="bold")
+        narrator.print("4. mqtwin failover --to west", style="bold")
         started = time.monotonic()
         chosen = plan(sandbox.settings, GROUP, "west")
         for step in chosen.steps:
-            say.print(f"   {step}", markup=False)
+            narrator.print(f"   {step}", markup=False)
         done = carry_out(sandbox.settings, chosen)
-        say.print(f"   {display.failover_lines(done)[0]} ({time.monotonic() - started:.1f} s)")
-        say.print("5. Reading every message on west, as an ordinary client", style="bold")
+        narrator.print(f"   {failover_lines(done)[0]} ({time.monotonic() - started:.1f} s)")
+        narrator.print("5. Reading every message on west, as an ordinary client", style="bold")
         with StompClient(sandbox.layout.endpoints()["sites"]["west"]["stomp"]) as reader:
             found = [delivery.body for delivery in reader.drain(_QUEUE)]
         table = EventTable(sandbox.settings, GROUP)
         table.refresh()
         compacted = table.count(f"{tables.VIEWS['compacted_away']} and kind = 'add'")
     tally = Tally.of(sent, consumed, found)
-    _print_result(len(sent), len(consumed), compacted, len(found), tally)
+    _print_result(
+        tally, sent=len(sent), consumed=len(consumed), compacted=compacted, found=len(found)
+    )
     return tally.exit_code
 
 
-def _traffic(sandbox: Sandbox, messages: int, say: Console) -> tuple[list[bytes], list[bytes]]:
+def _traffic(sandbox: Sandbox, messages: int, narrator: Console) -> tuple[list[bytes], list[bytes]]:
     settings, address = sandbox.settings, sandbox.layout.endpoints()["sites"]["east"]["stomp"]
     sent: list[bytes] = []
     consumed: list[bytes] = []
@@ -128,29 +138,28 @@ def _traffic(sandbox: Sandbox, messages: int, say: Console) -> tuple[list[bytes]
         SiteClient(settings, GROUP, "west") as west,
         StompClient(address) as client,
     ):
-        stages = _Stages(east, west, EventTable(settings, GROUP), say)
+        stages = _Stages(east, west, EventTable(settings, GROUP), narrator)
         client.subscribe(_QUEUE)
         started = time.monotonic()
         with stages.bars:
             while len(sent) < messages:
-                numbers = range(len(sent), min(len(sent) + _BATCH, messages))
+                numbers = range(len(sent), min(len(sent) + _BATCH_MESSAGES, messages))
                 bodies = [f"payment {number} ".encode().ljust(1024, b".") for number in numbers]
                 client.send(_QUEUE, bodies)
                 sent += bodies
                 if due := min(len(sent), to_consume) - len(consumed):
                     consumed += [delivery.body for delivery in client.receive(due)]
-                if len(sent) % (4 * _BATCH) == 0:
-                    stages.look(messages + to_consume)
-                time.sleep(max(started + len(sent) / _RATE - time.monotonic(), 0))
-            deadline = time.monotonic() + _CAPTURE_SECONDS
-            while not stages.look(messages + to_consume):
-                if time.monotonic() > deadline:
-                    raise UnavailableError("capture has stopped moving events; run the demo again")
-                time.sleep(0.02)
+                if len(sent) % (4 * _BATCH_MESSAGES) == 0:
+                    stages.refresh(messages + to_consume)
+                time.sleep(max(started + len(sent) / _MESSAGES_PER_SECOND - time.monotonic(), 0))
+            if not poll(lambda: stages.refresh(messages + to_consume), _CAPTURE_SECONDS, 0.02):
+                raise UnavailableError(
+                    "capture has stopped moving events", next_step="run the demo again"
+                )
     return sent, consumed
 
 
-def _print_result(sent: int, consumed: int, compacted: int, found: int, tally: Tally) -> None:
+def _print_result(tally: Tally, *, sent: int, consumed: int, compacted: int, found: int) -> None:
     table = Table("", "messages", box=box.SIMPLE_HEAD)
     table.columns[1].justify = "right"
     rows = {
@@ -163,7 +172,7 @@ def _print_result(sent: int, consumed: int, compacted: int, found: int, tally: T
     }
     for name, count in rows.items():
         table.add_row(name, f"{count:,}")
-    out = display.console()
+    out = terminal.console()
     out.print(table)
     if tally.in_order:
         out.print("Every message is where it should be, once, in order.", style="bold green")

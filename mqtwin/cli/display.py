@@ -1,12 +1,9 @@
-"""Reports, as people read them. Names go in as plain text, never as markup."""
+"""The text of `check`, `preflight` and `verify`. Names are printed as text, never as markup."""
 
 from rich.text import Text
 
-from mqtwin.cli.role_views import failover_lines as failover_lines
-from mqtwin.cli.status_view import status_view as status_view
 from mqtwin.monitor.findings import Finding, Level
 from mqtwin.monitor.verify import Verification
-from mqtwin.runtime.terminal import console as console
 from mqtwin.runtime.terminal import printable
 
 
@@ -26,6 +23,8 @@ def verification_lines(done: Verification) -> list[str]:
         examples = f", such as {', '.join(each.examples)}" if each.examples else ""
         lines.append(f"{each.destination}: {each.count:,} {each.kind}{examples}")
     lines += [f"{name}: not compared, as it was restructured meanwhile" for name in done.skipped]
-    lines += [f"Site {done.standby} takes no more events: {done.broken}."] if done.broken else []
-    lines += [] if done.is_equal else ["Run `mqtwin reseed` to mend it."]
+    if done.broken:
+        lines.append(f"Site {done.standby} takes no more events: {done.broken}.")
+    if not done.is_equal:
+        lines.append("Run `mqtwin reseed` to repair the standby.")
     return [printable(line) for line in lines]

@@ -1,8 +1,9 @@
-"""Shows a seed on its way through the stages, until the standbys have it."""
+"""Shows a seed's progress through capture, compact and replay, until the standbys have it."""
 
 import contextlib
 import time
 from concurrent import futures
+from dataclasses import dataclass, field
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -22,65 +23,80 @@ _LOG_SECONDS = 5.0
 _STALL_SECONDS = 45.0
 
 
+@dataclass(frozen=True)
+class _Counts:
+    """How many of a seed's events have reached each stage."""
+
+    expected: int = 0
+    copied: int = 0
+    in_kafka: int = 0
+    in_delta: int = 0
+    on_standbys: dict[str, int] = field(default_factory=dict)
+
+    def by_stage(self) -> dict[str, int]:
+        stages = {"copied": self.copied, "in Kafka": self.in_kafka, "in Delta": self.in_delta}
+        return stages | {f"on {name}": count for name, count in self.on_standbys.items()}
+
+    def bottleneck(self) -> tuple[str, int]:
+        """The first job with a large backlog, and a count that grows while that job works."""
+        if self.copied - self.in_kafka > self.in_kafka // 10:
+            return "capture", self.in_kafka
+        if self.in_kafka - self.in_delta > self.in_delta // 10:
+            return "compact", self.in_delta
+        # Replay begins only when the whole seed is in Delta, so Delta's growth counts as progress.
+        return "replay", self.in_delta + min(self.on_standbys.values(), default=0)
+
+
 def await_seed(settings: Settings, group: str, timeout_seconds: float) -> Position:
+    """Draws bars on a terminal, and otherwise logs the counts. Warns of a job that has stalled."""
     reached = in_background(lambda: wait(settings, group, timeout_seconds))
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.completed:,} events")
     console = Console(stderr=True)
     table, tasks = EventTable(settings, group), {}
-    last: dict[str, int] = {}
+    previous = _Counts()
     logged_at, moved_at = 0.0, time.monotonic()
     with Progress(*columns, console=console, disable=not console.is_terminal) as bars:
         while not reached.done():
             with contextlib.suppress(UnavailableError):
-                total, counts = _counts(settings, table)
-                for stage, count in counts.items():
+                counts = _read_counts(settings, table)
+                stages = counts.by_stage()
+                for stage, count in stages.items():
                     if stage not in tasks:
                         tasks[stage] = bars.add_task(stage)
-                    bars.update(tasks[stage], completed=count, total=total)
+                    bars.update(tasks[stage], completed=count, total=counts.expected)
                 now = time.monotonic()
-                moved_at, last = (now if _slowest(counts) != _slowest(last) else moved_at), counts
+                if counts.bottleneck() != previous.bottleneck():
+                    moved_at = now
+                previous = counts
                 if bars.disable and now - logged_at > _LOG_SECONDS:
                     logged_at = now
-                    figures = ", ".join(f"{count:,} {stage}" for stage, count in counts.items())
-                    log.info("of about %s events: %s", f"{total:,}", figures)
+                    figures = ", ".join(f"{count:,} {stage}" for stage, count in stages.items())
+                    log.info("of about %s events: %s", f"{counts.expected:,}", figures)
                 if now - moved_at > _STALL_SECONDS:
                     moved_at = now
-                    log.warning("no progress; does `mqtwin run %s` run?", _slowest(counts)[0])
+                    log.warning("no progress; does `mqtwin run %s` run?", counts.bottleneck()[0])
             futures.wait([reached], 1)
     return reached.result()
 
 
-def _counts(settings: Settings, table: EventTable) -> tuple[int, dict[str, int]]:
-    """The seed's expected length, and how many events each stage has."""
-    states, held = {}, 0
+def _read_counts(settings: Settings, table: EventTable) -> _Counts:
+    states, stored_messages = {}, 0
     for name in settings.groups[table.group].sites:
         with SiteClient(settings, table.group, name, LOOK_SECONDS) as site:
             states[name] = state = site.state()
             if state.role == Role.PRIMARY and state.seeding:
-                held = sum(site.depths(state.scope).values())
+                stored_messages = sum(site.depths(state.scope).values())
     primary = max(states.values(), key=lambda state: (state.role == Role.PRIMARY, state.position))
     epoch, copied = primary.position
-    stored = table.refresh().ledger.find(epoch)
-    counts = {
-        "copied": copied,
-        "in Kafka": primary.confirmed,
-        "in Delta": stored.head if stored else 0,
-    }
-    for name, state in states.items():
-        if state.role == Role.STANDBY:
-            counts[f"on {name}"] = state.position.sequence if state.position.epoch == epoch else 0
-    return max(held, copied), counts
-
-
-def _slowest(counts: dict[str, int]) -> tuple[str, int]:
-    """The first job for which much is waiting, and a count that grows while it works."""
-    copied, logged, stored, *applied = *counts.values(), *[0] * (4 - len(counts))
-    passed = {"capture": logged, "compact": stored, "replay": min(applied)}
-    waiting = {
-        "capture": copied - logged,
-        "compact": logged - stored,
-        "replay": stored - min(applied),
-    }
-    # Replay begins only when the whole seed is in Delta, so it is blamed last.
-    job = next((job for job in passed if waiting[job] > passed[job] // 10), "replay")
-    return job, passed[job] if job != "replay" else stored + min(applied)
+    compacted = table.refresh().ledger.find(epoch)
+    return _Counts(
+        expected=max(stored_messages, copied),
+        copied=copied,
+        in_kafka=primary.confirmed,
+        in_delta=compacted.head if compacted else 0,
+        on_standbys={
+            name: state.position.sequence if state.position.epoch == epoch else 0
+            for name, state in states.items()
+            if state.role == Role.STANDBY
+        },
+    )

@@ -1,4 +1,4 @@
-"""A change of role as people read it: the state and the plan before, and the outcome after."""
+"""The text of a failover, a switchover and a rejoin: the state, the plan and the outcome."""
 
 from typing import TYPE_CHECKING
 
@@ -13,19 +13,19 @@ if TYPE_CHECKING:
     from mqtwin.operations.rejoin import Rejoined
 
 
-def plan_lines(settings: Settings, seen: Survey, steps: list[str]) -> list[str]:
-    lines = [f"Group {seen.group} now:"]
-    for name, state in seen.sites.items():
+def plan_lines(settings: Settings, observed: Survey, steps: list[str]) -> list[str]:
+    lines = [f"Group {observed.group} now:"]
+    for name, state in observed.sites.items():
         clients = "open" if state.serving else "closed"
         lines.append(f"  site {name} is {state.role} at {state.position}, {clients} to clients")
-    lines += [f"  site {name} does not answer: {why}" for name, why in seen.silent.items()]
+    lines += [f"  site {name} does not answer: {why}" for name, why in observed.silent.items()]
     lines.append(
-        f"  Kafka has up to {seen.logged.cut}" if seen.logged else "  Kafka does not answer"
+        f"  Kafka has up to {observed.logged.cut}" if observed.logged else "  Kafka does not answer"
     )
-    ledger = seen.logged or seen.stored
-    if ledger is not None and ledger.epoch.site in seen.silent and not seen.storage_error:
-        last = gaps.last_exposure(settings, seen.group, ledger.epoch)
-        lines.append(f"  {_last_seen(last)}")
+    ledger = observed.logged or observed.stored
+    if ledger is not None and ledger.epoch.site in observed.silent and not observed.storage_error:
+        last = gaps.last_exposure(settings, observed.group, ledger.epoch)
+        lines.append(f"  {_last_exposure_line(last)}")
     return [*lines, "Plan:", *(f"  {number}. {step}" for number, step in enumerate(steps, 1))]
 
 
@@ -51,7 +51,7 @@ def failover_lines(done: Failover) -> list[str]:
         lines.append(f"Site {name} is closed to clients.")
     if done.stranded_events is None and done.old_role != Role.STANDBY:
         lines.append("What it committed after that is unknown, and stays in its store.")
-        lines.append(_last_seen(done.last_exposure))
+        lines.append(_last_exposure_line(done.last_exposure))
     elif done.stranded_events:
         lines.append(f"{done.stranded_events} events that it committed later stay in its store.")
     elif done.stranded_events == 0 and not done.given_up:
@@ -70,10 +70,12 @@ def rejoin_lines(done: "Rejoined") -> list[str]:
         f"{done.compacted_commits:,} had no lasting effect."
     ]
     lines += [f"  {count:,} parked: {reason}" for reason, count in done.reasons.items()]
-    return lines + [f"Look through {PARKED}: each message has its reason."] * bool(done.reasons)
+    if done.reasons:
+        lines.append(f"Look through {PARKED}: each message has its reason.")
+    return lines
 
 
-def _last_seen(last: gaps.LastExposure | None) -> str:
+def _last_exposure_line(last: gaps.LastExposure | None) -> str:
     if last is None:
         return "Its last exposure is unknown, as replay has not seen it in this epoch."
     return (

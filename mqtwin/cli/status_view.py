@@ -1,4 +1,4 @@
-"""The screen of `status`. Names go in as plain text, never as markup."""
+"""The screen of `status`. Names are printed as plain text, never as markup."""
 
 import itertools
 from collections.abc import Iterator
@@ -30,26 +30,26 @@ def status_view(group: str, report: GroupStatus) -> RenderableType:
     table = Table("part", "role", "position", "waiting for it", "fed by", box=box.SIMPLE_HEAD)
     for row in _rows(report):
         table.add_row(*(Text("unknown" if cell is None else printable(cell)) for cell in row))
-    return Group(title, table, *map(Text, _answers(report)), *problems, step)
+    return Group(title, table, *map(Text, _summary_lines(report)), *problems, step)
 
 
 def _rows(report: GroupStatus) -> Iterator[tuple[str | None, ...]]:
     primary = report.sites.get(report.primary or "", SiteStatus())
     if report.primary is not None:
         yield report.primary, _role(primary), primary.position, "", ""
-    capture = _heard("capture", primary.capture_silent_seconds)
+    capture = _last_contact("capture", primary.capture_silent_seconds)
     yield "Kafka", "log", report.log_position, _gap(report.exposure), capture
-    compact = _heard("compact", report.compact_silent_seconds)
+    compact = _last_contact("compact", report.compact_silent_seconds)
     yield "Delta", "history", report.delta_position, _gap(report.compact), compact
     for name, site in report.sites.items():
         if site.lag is not None:
-            replay = _heard("replay", site.replay_silent_seconds)
+            replay = _last_contact("replay", site.replay_silent_seconds)
             yield name, _role(site), site.position, _gap(site.replay or Gap()), replay
         elif name != report.primary:
             yield name, _role(site), site.position, "", ""
 
 
-def _answers(report: GroupStatus) -> Iterator[str]:
+def _summary_lines(report: GroupStatus) -> Iterator[str]:
     yield f"Exposure, which a disaster would lose now: {_gap(report.exposure)}"
     if last := report.last_exposure:
         age = describe_seconds(last.age_seconds)
@@ -72,7 +72,9 @@ def _answers(report: GroupStatus) -> Iterator[str]:
         yield f"Failover to {name}: {safety}{obstacle}"
     if report.lease is not None:
         yield f"Lease: {_lease(report.lease)}"
-    if masters := [f"{name} at {own.master}" for name, own in report.sites.items() if own.master]:
+    if masters := [
+        f"{name} at {site.master}" for name, site in report.sites.items() if site.master
+    ]:
         yield f"Masters: {', '.join(masters)}"
     for change in report.role_changes[-_SHOWN_CHANGES:]:
         sites = f"from {change.old_primary} to {change.primary}"
@@ -101,7 +103,7 @@ def _role(site: SiteStatus) -> str:
     return f"{site.role or 'no answer'}{closed}"
 
 
-def _heard(job: str, seconds: float | None) -> str:
+def _last_contact(job: str, seconds: float | None) -> str:
     return f"{job}, not heard" if seconds is None else f"{job}, {describe_seconds(seconds)} ago"
 
 

@@ -1,4 +1,4 @@
-"""The spark-submit command that runs a job. It holds no secret: the job reads the settings."""
+"""Builds a job's spark-submit command, which has no secret: the job reads the settings itself."""
 
 import hashlib
 import itertools
@@ -50,16 +50,16 @@ class Submission:
 def submission(
     job: str, config: Path, arguments: Sequence[str] = (), properties_file: Path | None = None
 ) -> Submission:
-    """For client mode on this machine. A properties file comes before `compact.spark`."""
+    """The command for client mode on this machine. A properties file overrides `compact.spark`."""
     settings = load_settings(config)
-    given = {} if properties_file is None else _read(properties_file)
+    given = {} if properties_file is None else _read_properties(properties_file)
     conf, jars = {"spark.pyspark.driver.python": sys.executable}, []
     if job == "compact":
         conf |= {**REQUIRED, **properties(settings)}
         jars = [jar.as_uri() for jar in find_jars(*itertools.chain(*jar_sets(settings).values()))]
-        # Given --jars, spark-submit would ignore these, such as a login module's.
-        own = conf.pop("spark.jars", "")
-        jars += filter(None, [given.get("spark.jars", own)])
+        # With --jars, spark-submit ignores `spark.jars`, so carry over jars such as a login module.
+        configured_jars = conf.pop("spark.jars", "")
+        jars += filter(None, [given.get("spark.jars", configured_jars)])
     home = os.environ.get("SPARK_HOME") or str(files("pyspark"))
     return Submission(
         spark_binary=str(Path(home, "bin", "spark-submit")),
@@ -73,11 +73,11 @@ def submission(
     )
 
 
-def _read(path: Path) -> dict[str, str]:
+def _read_properties(path: Path) -> dict[str, str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as unreadable:
-        raise SettingsError(f"--properties-file cannot be read: {unreadable}") from None
+        raise SettingsError(f"--properties-file cannot be read: {unreadable}") from unreadable
     pairs = (re.match(r"\s*([^\s=]+)[\s=]*(.*)", line) for line in lines)
     return {pair[1]: pair[2].strip() for pair in pairs if pair}
 

@@ -1,4 +1,4 @@
-"""Makes a site an ordinary broker again. It keeps every message that it holds."""
+"""Makes a site an ordinary broker again. The site keeps every message in its store."""
 
 from dataclasses import replace
 
@@ -20,22 +20,24 @@ def disable(settings: Settings, group: str, name: str, accept_data_loss: bool = 
         if state.position < state.dirty_until and not accept_data_loss:
             raise RefusedError(
                 f"site {name} is in the middle of a range, and lacks messages until it reaches "
-                f"{state.dirty_until}; let replay finish, or add --accept-data-loss"
+                f"{state.dirty_until}",
+                next_step="let replay finish, or add --accept-data-loss",
             )
         if state.role == Role.PRIMARY:
-            tell_log_of_disabling(settings, site, state.position.epoch)
-        primary = _primary_that_asks(settings, group, name)
+            record_disabling(settings, site, state.position.epoch)
+        primary = _primary_with_member(settings, group, name)
         if not site.release(force=accept_data_loss).serving:
             site.await_state(lambda now: now.serving, "as an ordinary broker")
     if primary is not None:
+        log.debug("removing site %s from the members of primary %s", name, primary)
         with SiteClient(settings, group, primary) as site:
             state = site.state()
             members = tuple(each for each in state.terms.members or () if each != name)
             change_terms(settings, site, state, replace(state.terms, members=members))
 
 
-def _primary_that_asks(settings: Settings, group: str, name: str) -> str | None:
-    """The primary whose member a site is. Refuses if losing its promises would close that."""
+def _primary_with_member(settings: Settings, group: str, name: str) -> str | None:
+    """The primary that has the site as a member. Refuses if that primary would have to close."""
     others = [each for each in settings.groups[group].sites if each != name]
     for primary, state in ask_sites(settings, group, others).items():
         if not isinstance(state, SiteState) or state.role != Role.PRIMARY:
@@ -48,15 +50,16 @@ def _primary_that_asks(settings: Settings, group: str, name: str) -> str | None:
                     kafka.extent()
             except MqtwinError as error:
                 raise RefusedError(
-                    f"{error}. Site {primary} serves on the promises of site {name}, and would "
-                    f"close; bring Kafka back, or disable site {primary} first"
+                    f"{error.reason}. Site {primary} serves on the promises of site {name}, and "
+                    "would close",
+                    next_step=f"bring Kafka back, or disable site {primary} first",
                 ) from error
         return primary
     return None
 
 
-def tell_log_of_disabling(settings: Settings, site: SiteClient, epoch: int) -> None:
-    """So that no failover counts on the site's lease, or on a standby that has gone stale."""
+def record_disabling(settings: Settings, site: SiteClient, epoch: int) -> None:
+    """Record a break in Kafka, so that no failover trusts the site's lease or a stale standby."""
     reason = f"replication was disabled on site {site.name}"
     try:
         with KafkaLog(settings, site.group, timeout_seconds=5) as kafka:

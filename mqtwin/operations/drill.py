@@ -9,7 +9,7 @@ from mqtwin.monitor.check import send_canary
 from mqtwin.monitor.findings import Level
 from mqtwin.monitor.verify import verify
 from mqtwin.operations.failover import plan, switchover
-from mqtwin.runtime.logs import log
+from mqtwin.runtime.logs import log, log_causes
 from mqtwin.runtime.terminal import printable
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import (
@@ -50,16 +50,16 @@ class Drill:
         )
 
 
-def drill(settings: Settings, group: str, to: str, timeout_seconds: float = 300) -> Drill:
-    """It stops at the first failure, with the roles as they then are."""
-    home = plan(settings, group, to, planned=True).seen.primary or to
-    if home == to:
-        raise RefusedError(f"site {to} is the primary; name a standby with --to")
+def drill(settings: Settings, group: str, to: str, timeout_seconds: float) -> Drill:
+    """Run the stages and store the report. The drill stops at a failure, and undoes nothing."""
+    original = plan(settings, group, to, planned=True).observed.primary or to
+    if original == to:
+        raise RefusedError(f"site {to} is the primary", next_step="name a standby with --to")
 
     def compare() -> str:
         results = verify(settings, group, timeout_seconds)
         if unequal := [each.standby for each in results if not each.is_equal]:
-            raise StillBehindError(f"site {unequal[0]} differs; run `mqtwin verify`")
+            raise StillBehindError(f"site {unequal[0]} differs", next_step="run `mqtwin verify`")
         return f"{results[0].compared:,} messages are equal"
 
     def switch(name: str) -> str:
@@ -75,9 +75,9 @@ def drill(settings: Settings, group: str, to: str, timeout_seconds: float = 300)
     stages: dict[str, Callable[[], str]] = {
         "verify": compare,
         f"switch over to {to}": lambda: switch(to),
-        f"canary from {to}": lambda: canary(to, home),
-        f"switch back to {home}": lambda: switch(home),
-        f"canary from {home}": lambda: canary(home, to),
+        f"canary from {to}": lambda: canary(to, original),
+        f"switch back to {original}": lambda: switch(original),
+        f"canary from {original}": lambda: canary(original, to),
     }
     done = Drill(group, describe_time(now_ms()))
     for name, work in stages.items():
@@ -86,16 +86,17 @@ def drill(settings: Settings, group: str, to: str, timeout_seconds: float = 300)
         try:
             outcome = work()
         except MqtwinError as error:
+            log_causes(error)
             outcome, done.exit_code = str(error), error.exit_code
         seconds = round(time.monotonic() - started, 2)
-        done.stages.append(Stage(name, seconds, not done.exit_code, outcome))
+        done.stages.append(Stage(name, seconds, passed=not done.exit_code, outcome=outcome))
         if done.exit_code:
             break
     folder, file = Folder(settings, group), f"drills/{done.time[:19].replace(':', '')}Z.txt"
     try:
         folder.write(file, f"{done}\n".encode())
         done.report = f"{folder.location}/{file}"
-    except UnavailableError as error:  # the stages still tell which site leads now
-        done.stages.append(Stage("store the report", 0, False, str(error)))
+    except UnavailableError as error:  # the stages must still show which site is the primary
+        done.stages.append(Stage("store the report", 0, passed=False, outcome=str(error)))
         done.exit_code = done.exit_code or error.exit_code
     return done

@@ -1,29 +1,34 @@
-"""Makes a standby the primary: in a disaster with all that the log has, or as planned with all.
+"""Failover and switchover: makes a standby the primary, and reports what was lost.
 
-1. Refuse if data that is known to exist would be given up, or if two sites could come to serve.
-2. If the old primary answers, close it to clients and move its last frames to the log.
-3. Append a seal, and read the log up to it. The first seal for an epoch wins.
+A failover promotes the standby with every commit that reached Kafka. A switchover is planned, needs
+the old primary, and loses nothing.
+
+1. Refuse if data that is known to exist would be lost, or if two sites could serve (split brain).
+2. If the old primary answers, close it to clients and move its last frames to Kafka.
+3. Append a seal, and read the Kafka log up to the seal. The first seal for an epoch wins.
 4. Bring the standby to the cut. If the old primary is silent, the standby first withdraws its
    promises, and then waits for what is left of the lease.
-5. Promote the standby. In a switchover, the old primary then becomes a standby where it is.
+5. Promote the standby. In a switchover, the old primary then becomes a standby without a seed.
 
-Step 3 decides. After a crash at any step, the same command goes on from where the log says it is.
-A switchover that fails once it has closed the old primary opens that site again.
+The seal of step 3 is the point of decision. The command stores no state of its own, so after a
+crash at any step the same command continues from what Kafka and the sites show. A switchover that
+fails after it has closed the old primary opens that site again: see `turn_back.py`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from mqtwin.monitor import gaps
 from mqtwin.monitor.gaps import LastExposure
 from mqtwin.monitor.survey import Survey
-from mqtwin.operations.handover import Handover, look_for_change, view_for
+from mqtwin.operations.handover import Handover, survey_for_change, view_for
+from mqtwin.operations.step_reasons import describe_view
 from mqtwin.operations.turn_back import turn_back
 from mqtwin.protocol import failover_steps, rivals
 from mqtwin.protocol.failover_steps import Action, Intent, Step
 from mqtwin.protocol.faults import Fault
 from mqtwin.protocol.ledger import Epoch
 from mqtwin.protocol.rivals import View
+from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds, describe_time
 from mqtwin.schemas.errors import MqtwinError, RefusedError
@@ -34,47 +39,32 @@ from mqtwin.schemas.settings import Settings
 
 @dataclass(frozen=True)
 class Failover:
+    """The outcome of a change of primary, as `--json` prints it."""
+
     primary: str
     epoch: int
     old_primary: str | None
     cut: str | None
-    """The last position of the old epoch that the new primary holds."""
+    """The last position of the old epoch that reached the new primary."""
     fenced: bool | None
     """Whether the old primary is known to be closed to clients."""
     stranded_events: int | None
-    """What the old primary committed after the cut; None if it cannot be asked."""
+    """How many events the old primary committed after the cut; None if that is unknown."""
     given_up: str | None
+    """Why data after the cut was lost, if any was known to exist."""
     last_exposure: LastExposure | None = None
-    """If it cannot be asked: what it had beyond the cut when it was last seen."""
+    """If `stranded_events` is unknown: what the old primary had beyond the cut when last seen."""
     old_role: Role | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A look at the group, in which the change was not refused."""
+    """A change of primary that a survey of the group gave no reason to refuse."""
 
-    seen: Survey
+    observed: Survey
     intent: Intent
     steps: list[str]
     fault: Fault | None = None
-
-
-def failover(
-    settings: Settings,
-    group: str,
-    to: str,
-    accept_data_loss: bool = False,
-    *,
-    old_primary_is_stopped: bool = False,
-) -> Failover:
-    chosen = plan(
-        settings,
-        group,
-        to,
-        accept_data_loss=accept_data_loss,
-        old_primary_is_stopped=old_primary_is_stopped,
-    )
-    return carry_out(settings, chosen)
 
 
 def switchover(settings: Settings, group: str, to: str) -> Failover:
@@ -89,41 +79,50 @@ def plan(
     planned: bool = False,
     accept_data_loss: bool = False,
     old_primary_is_stopped: bool = False,
-    decided_at: int | None = None,
+    decided_at_ms: int | None = None,
 ) -> Plan:
-    """Changes nothing. `decided_at` is when the operator gave the command, in milliseconds."""
-    seen = look_for_change(settings, group, to, planned=planned)
-    view = view_for(seen, to)
+    """Changes nothing. `decided_at_ms` is when the operator gave the command."""
+    observed = survey_for_change(settings, group, to, planned=planned)
+    view = view_for(observed, to)
     epoch = view.ledger.epoch
-    # A seal from after `now` is another machine's clock, and would refuse every command.
-    if decided_at is not None and epoch.site != to and decided_at < epoch.began <= now_ms():
+    # Ignore a seal dated in the future: its writer's clock is ahead, and it would otherwise make
+    # every command look older than the seal.
+    if decided_at_ms is not None and epoch.site != to and decided_at_ms < epoch.began <= now_ms():
         raise RefusedError(
             f"site {epoch.site} was given epoch {epoch.number} at {describe_time(epoch.began)}, "
-            "after this command began; see `mqtwin status`"
+            "after this command began",
+            next_step="see `mqtwin status`",
         )
-    intent = Intent(to, epoch.number, planned, accept_data_loss, old_primary_is_stopped)
-    return Plan(
-        seen, intent, _describe(view, intent, failover_steps.next_step(intent, view)), view.fault
+    intent = Intent(
+        to,
+        epoch.number,
+        planned=planned,
+        accept_data_loss=accept_data_loss,
+        old_primary_is_stopped=old_primary_is_stopped,
     )
+    log.debug("planning a change to site %s: %s", to, describe_view(view))
+    first_step = failover_steps.next_step(intent, view)
+    return Plan(observed, intent, _describe(view, intent, first_step), view.fault)
 
 
-def carry_out(
-    settings: Settings, chosen: Plan, before_step: Callable[[Step], None] = lambda _: None
-) -> Failover:
-    home = _primary_before(chosen)
+def carry_out(settings: Settings, chosen: Plan) -> Failover:
+    """Returns when the new primary takes clients."""
+    old_primary = _primary_before(chosen)
     try:
-        with Handover(settings, chosen.seen, chosen.intent) as handover:
-            view = handover.run(before_step)
+        with Handover(settings, chosen.observed, chosen.intent) as handover:
+            view = handover.run()
     except MqtwinError as error:
-        if not (chosen.intent.planned and home):
+        if not (chosen.intent.planned and old_primary):
             raise
-        outcome = turn_back(settings, chosen.seen.group, chosen.intent, home)
-        raise type(error)(". ".join(filter(None, [str(error), outcome]))) from error
+        outcome = turn_back(settings, chosen.observed.group, chosen.intent, old_primary)
+        if outcome is None:
+            raise
+        raise type(error)(f"{error}. {outcome.reason}", outcome.next_step) from error
     return _report(settings, chosen, handover, view)
 
 
 def _primary_before(chosen: Plan) -> str | None:
-    ledger = chosen.seen.logged
+    ledger = chosen.observed.logged
     if ledger is None or ledger.epoch.site != chosen.intent.to:
         return ledger.epoch.site if ledger else None
     return next((each.site for each in reversed(failover_steps.replaced_epochs(ledger))), None)
@@ -131,16 +130,26 @@ def _primary_before(chosen: Plan) -> str | None:
 
 def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) -> Failover:
     ledger, new = view.ledger, view.ledger.epoch
-    # A site that was named and never promoted is not the one that the operator must hear of.
+    # Report the site that really served, not one that a seal named and that was never promoted.
     replaced = failover_steps.replaced_epochs(ledger)
     if not replaced or replaced[-1].site not in settings.groups[ledger.group].sites:
-        return Failover(new.site, new.number, None, None, None, None, None)
+        return Failover(
+            new.site,
+            new.number,
+            old_primary=None,
+            cut=None,
+            fenced=None,
+            stranded_events=None,
+            given_up=None,
+        )
     old = replaced[-1]
     whole = [each for each in ledger.epochs if each.number <= old.number and not each.is_seeding]
-    held = whole[-1] if whole else old
+    inherited = whole[-1] if whole else old
     last, stranded = handover.last_states.get(old.site), None
     state = view.sites.get(old.site)
-    given_up = old.fault or chosen.fault or ("a seed that was not whole" if old.is_seeding else "")
+    given_up = (
+        old.fault or chosen.fault or ("a seed that was not whole" if old.is_seeding else None)
+    )
     if last is not None and last.role == Role.FENCED and last.has_led(old.number):
         given_up = given_up or last.broken
         stranded = None if last.broken else max(last.position.sequence - old.cut, 0)
@@ -158,9 +167,12 @@ def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) ->
         )
         return has_lapsed or (known is not None and known.role == Role.FENCED)
 
-    is_exposed = stranded is None and not chosen.seen.storage_error
+    is_exposed = stranded is None and not chosen.observed.storage_error
     return Failover(
-        *(new.site, new.number, old.site, str(Position(held.number, held.cut))),
+        primary=new.site,
+        epoch=new.number,
+        old_primary=old.site,
+        cut=str(Position(inherited.number, inherited.cut)),
         fenced=all(map(is_closed, replaced)),
         stranded_events=stranded,
         given_up=str(given_up) if given_up else None,
@@ -170,6 +182,7 @@ def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) ->
 
 
 def _describe(view: View, intent: Intent, first: Step | None) -> list[str]:
+    """The plan, in sentences for the operator to confirm."""
     ledger, to = view.ledger, intent.to
     name = ledger.epoch.site
     if first is None:
@@ -186,11 +199,13 @@ def _describe(view: View, intent: Intent, first: Step | None) -> list[str]:
     steps.append(f"Bring site {to} there, from {view.sites[to].position}.")
     if silent := " and ".join(dict.fromkeys(each.site for each in rivals.silent_rivals(view, to))):
         if intent.old_primary_is_stopped:
-            steps.append(f"Take your word that site {silent} is stopped, and do not wait for it.")
+            steps.append(f"Assume that site {silent} is stopped, and do not wait for its lease.")
         elif seconds := rivals.seconds_to_outwait(view, to):
             wait = f"Wait about {describe_seconds(max(round(seconds), 1))}"
             steps.append(f"{wait}, until the lease of site {silent} has ended.")
         else:
             steps.append(f"Do not wait: the lease of site {silent} has ended already.")
     steps.append(f"Open site {to} to clients.")
-    return steps + [f"Restart site {name} as a standby."] * (intent.planned and name != to)
+    if intent.planned and name != to:
+        steps.append(f"Restart site {name} as a standby.")
+    return steps

@@ -1,8 +1,12 @@
-"""Carries out a change of primary: look, let `failover_steps` decide, take that step, repeat."""
+"""The loop of a change of primary: read the state, ask `failover_steps` for a step, take the step.
+
+Only Kafka and the target site can stop a failover. Any other site that fails counts as silent from
+then on, which errs towards waiting for that site's lease. Every step may be repeated, and the state
+is read again after each one, so the loop also copes with a second operator who acts meanwhile.
+"""
 
 import contextlib
 import time
-from collections.abc import Callable
 from typing import Self
 
 from mqtwin.connectors.activemq.site_client import SiteClient
@@ -11,6 +15,7 @@ from mqtwin.jobs.applying.catch_up import BeyondTheLogError, catch_up
 from mqtwin.jobs.shipping.shipment import Shipment
 from mqtwin.monitor.survey import LOOK_SECONDS, STORAGE_SECONDS, Survey, survey
 from mqtwin.monitor.timed_table import ImpatientTable
+from mqtwin.operations.step_reasons import describe_view, reason_for
 from mqtwin.operations.stopwatch import Stopwatch
 from mqtwin.protocol import failover_steps, rivals
 from mqtwin.protocol.failover_steps import Action, Intent, Step
@@ -20,7 +25,13 @@ from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.schemas.errors import MqtwinError, RefusedError, SettingsError, UnavailableError
+from mqtwin.schemas.errors import (
+    MqtwinError,
+    Problem,
+    RefusedError,
+    SettingsError,
+    UnavailableError,
+)
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.terms import Terms, strongest
@@ -29,73 +40,79 @@ _MAX_TRIES = 4
 # A switchover closes the primary only when the standby has no more than this left to apply.
 _NEAR_EVENTS = 1000
 _SPARE_SECONDS = 0.02
-_LAST_RESORT_SECONDS = 300.0
+_STORAGE_WAIT_SECONDS = 300.0
 
 
-def look_for_change(settings: Settings, group: str, to: str, *, planned: bool) -> Survey:
+def survey_for_change(settings: Settings, group: str, to: str, *, planned: bool) -> Survey:
     """A survey in which only Kafka and the target can stand in a failover's way."""
-    seen = survey(settings, group, storage_seconds=STORAGE_SECONDS)
-    if to in seen.errors:
-        raise type(seen.errors[to])(f"{seen.errors[to]}. Nothing was changed")
-    for name, state in list(seen.sites.items()):
+    observed = survey(settings, group, storage_seconds=STORAGE_SECONDS)
+    if to in observed.errors:
+        error = observed.errors[to]
+        raise type(error)(f"{error.reason}. Nothing was changed", error.next_step) from error
+    for name, state in list(observed.sites.items()):
         if name != to and not planned and (fork := failover_steps.rivalry(name, state)):
-            seen.count_as_silent(name, RefusedError(fork))  # only one of them could be fenced
-    if seen.stored is not None and seen.logged is not None and seen.logged.fault:
-        _try_without_storage(settings, seen, seen.stored)
-    return seen
+            # Only one of the site's two masters could be fenced, so wait for the lease instead.
+            observed.count_as_silent(name, RefusedError(fork.reason, fork.next_step))
+    if observed.stored is not None and observed.logged is not None and observed.logged.fault:
+        _try_without_storage(settings, observed, observed.stored)
+    return observed
 
 
-def _try_without_storage(settings: Settings, seen: Survey, stored: Ledger) -> None:
-    """A table that was put back from an old copy shows a hole that the log does not have."""
-    with KafkaLog(settings, seen.group) as kafka, contextlib.suppress(UnavailableError):
+def _try_without_storage(settings: Settings, observed: Survey, stored: Ledger) -> None:
+    """Ignore a Delta table restored from an old copy, which shows a hole that Kafka lacks."""
+    with KafkaLog(settings, observed.group) as kafka, contextlib.suppress(UnavailableError):
         origin = kafka.origin()
         if origin is None or origin.offset <= stored.offset:
             return
         logged = kafka.advance(origin)
         if not logged.fault and logged.head >= stored.head:
-            seen.logged, seen.stored = logged, None
-            seen.storage_error = "`storage` is older than the log's start; check it"
+            log.debug("ignoring `storage`: Kafka alone has no fault, and reaches %s", logged.head)
+            observed.logged, observed.stored = logged, None
+            observed.storage_error = Problem(
+                "`storage` is older than the log's start", next_step="check it"
+            )
 
 
-def view_for(seen: Survey, to: str) -> View:
-    if seen.logged is None:
+def view_for(observed: Survey, to: str) -> View:
+    if observed.logged is None:
         raise RefusedError(
-            f"{seen.log_error}. Without the log, the old primary cannot be fenced, nor the standby "
-            "completed. Nothing was changed. If Kafka is lost too, see `failover --without-log`"
+            f"{observed.log_error}. Without the log, the old primary cannot be fenced, nor the "
+            "standby completed. Nothing was changed",
+            next_step="if Kafka is lost too, see `failover --without-log`",
         )
     stopwatch = Stopwatch()
-    stopwatch.note(seen, to, seen.ended_at)
-    return seen.view(seen.logged)._replace(elapsed=stopwatch.read())
+    stopwatch.record(observed, to, observed.ended_at)
+    return observed.view(observed.logged)._replace(elapsed=stopwatch.read())
 
 
 class Handover:
-    """It keeps its survey up to date. A site that has once been silent is not asked again."""
+    """Runs the loop, and keeps its survey current. A site that went silent is not asked again."""
 
-    def __init__(self, settings: Settings, seen: Survey, intent: Intent) -> None:
+    def __init__(self, settings: Settings, observed: Survey, intent: Intent) -> None:
         self._settings = settings
-        self._seen = seen
+        self._observed = observed
         self._intent = intent
-        self._view = view_for(seen, intent.to)
+        self._view = view_for(observed, intent.to)
         self._stopwatch = Stopwatch()
-        self._stopwatch.note(seen, intent.to, seen.ended_at)
+        self._stopwatch.record(observed, intent.to, observed.ended_at)
         self._stack = contextlib.ExitStack()
-        self._kafka = self._stack.enter_context(KafkaLog(settings, seen.group))
+        self._kafka = self._stack.enter_context(KafkaLog(settings, observed.group))
         self._kafka.prepare_to_append()
         self._sites: dict[str, SiteClient] = {}
-        for name in list(seen.sites):
+        for name in list(observed.sites):
             try:
                 site = SiteClient(
-                    settings, seen.group, name, None if name == intent.to else LOOK_SECONDS
+                    settings, observed.group, name, None if name == intent.to else LOOK_SECONDS
                 )
                 self._sites[name] = self._stack.enter_context(site)
             except SettingsError as error:  # one of its files has gone since the survey
                 if name == intent.to:
                     raise
-                seen.count_as_silent(name, error)
+                observed.count_as_silent(name, error)
         self._arrivals: list[tuple[Position, int]] = []
-        self.taken: list[Step] = []
-        self.last_states = dict(seen.sites)
-        """Each site while it last had an outbox."""
+        self._taken: list[Step] = []
+        self.last_states = dict(observed.sites)
+        """Each site's last state as a primary or a fenced site, or else its state in the survey."""
 
     def __enter__(self) -> Self:
         return self
@@ -103,43 +120,50 @@ class Handover:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def run(self, before_step: Callable[[Step], None] = lambda _: None) -> View:
-        self._look()
-        while step := failover_steps.next_step(self._intent, self._view, self.taken):
-            before_step(step)
+    def run(self) -> View:
+        """Take steps until the change is complete, and return the final state."""
+        self._refresh()
+        while step := failover_steps.next_step(self._intent, self._view, self._taken):
+            reason = reason_for(step, self._intent, self._view)
+            log.debug("step `%s` on site %s: %s", step.action, step.site, reason)
             if step.action == Action.FENCE and self._intent.planned and not self._intent.turns_back:
                 self._bring_near()
             if step.site in self._sites:
                 self._try(step)
-            self._look()
-        if self._arrivals:  # as replay would tell, for the lag in the history
+            self._refresh()
+        log.debug("no step is left: site %s is the primary, and takes clients", self._intent.to)
+        if self._arrivals:  # record the lag in the history, as replay would have done
             with contextlib.suppress(MqtwinError):
-                told = records.heartbeat(self._seen.group, self._intent.to, self._arrivals)
-                self._kafka.append([told])
+                heartbeat = records.heartbeat(self._observed.group, self._intent.to, self._arrivals)
+                self._kafka.append([heartbeat])
         return self._view
 
     def _try(self, step: Step) -> None:
-        tries = self.taken.count(step)
-        self.taken.append(step)
+        tries = self._taken.count(step)
+        self._taken.append(step)
         try:
             if tries == _MAX_TRIES:
-                raise UnavailableError(f"cannot {step.action} site {step.site}; read its log")
+                raise UnavailableError(
+                    f"cannot {step.action} site {step.site}", next_step="read its log"
+                )
             self._take(step.action, self._sites[step.site], self._view.sites[step.site])
         except MqtwinError as error:
             if isinstance(error, RefusedError) and not tries:
-                return  # once, it may be that another operator was first
+                # A first refusal may only mean that another operator has taken this step.
+                log.debug("reading the state again after a first refusal: %s", error)
+                return
             if step.site == self._intent.to:
                 raise
             log.warning("%s", error)
             if step.action != Action.DRAIN:
-                self._lose(step.site, error)
+                self._count_as_silent(step.site, error)
 
     def _take(self, action: Action, site: SiteClient, state: SiteState) -> None:
         ledger = self._view.ledger
         match action:
             case Action.FENCE:
                 log.info("closing site %s to clients", site.name)
-                self._seen.sites[site.name] = site.fence(state.position.epoch, sealed=False)
+                self._observed.sites[site.name] = site.fence(state.position.epoch, sealed=False)
             case Action.DRAIN:
                 shipment = Shipment(site, self._kafka, state)
                 shipment.begin()
@@ -170,58 +194,67 @@ class Handover:
     def _promote(self, site: SiteClient, state: SiteState) -> None:
         ledger, is_stopped = self._view.ledger, self._intent.old_primary_is_stopped
         if not self._kafka.confirm_epoch(ledger):
-            return  # the next look shows a later seal
+            log.debug("not promoting site %s: Kafka has a later seal", site.name)
+            return
         log.info("promoting site %s at %s", site.name, state.position)
+        lease_seconds = 0 if is_stopped else rivals.longest_lease_seconds(self._view, site.name)
         site.promote(
             ledger.epoch,
             ledger.topic_id,
             state.position,
             state.clock,
-            outwait_seconds=0
-            if is_stopped
-            else rivals.longest_lease_seconds(self._view, site.name),
+            outwait_seconds=lease_seconds,
             peers=self._view.sites.keys(),
         )
 
-    def _look(self) -> None:
-        """In the survey's order: the sites, then the log, then those that write to it."""
-        seen, before = self._seen, self._view
+    def _refresh(self) -> None:
+        """Read in a survey's order: the sites, then Kafka, then the sites with an outbox again."""
+        observed, before = self._observed, self._view
         self._ask(list(self._sites))
-        seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
-        seen.logged = self._kafka.advance(before.ledger)
-        self._stopwatch.note(seen, self._intent.to, time.monotonic())
-        self._ask([name for name in self._sites if seen.sites[name].has_outbox])
-        self.last_states |= {name: state for name, state in seen.sites.items() if state.has_outbox}
+        observed.confirmed = {
+            n: Position(s.position.epoch, s.confirmed) for n, s in observed.sites.items()
+        }
+        observed.logged = self._kafka.advance(before.ledger)
+        self._stopwatch.record(observed, self._intent.to, time.monotonic())
+        self._ask([name for name in self._sites if observed.sites[name].has_outbox])
+        self.last_states |= {
+            name: state for name, state in observed.sites.items() if state.has_outbox
+        }
         closed = {each.number for each in before.ledger.epochs if rivals.is_closed(before, each)}
-        self._view = seen.view(seen.logged)._replace(
+        self._view = observed.view(observed.logged)._replace(
             closed=frozenset(closed), elapsed=self._stopwatch.read()
         )
+        log.debug("state: %s", describe_view(self._view))
 
     def _ask(self, names: list[str]) -> None:
         for name in names:
             try:
-                self._seen.sites[name] = self._sites[name].state()
+                self._observed.sites[name] = self._sites[name].state()
             except MqtwinError as error:
                 if name == self._intent.to:
                     raise
-                self._lose(name, error)
+                self._count_as_silent(name, error)
 
-    def _lose(self, name: str, error: MqtwinError) -> None:
-        """What a fenced site was seen to hold still counts, until its epoch is sealed."""
-        if self._seen.sites[name].role != Role.FENCED or self._stopwatch.has_seen_seal:
+    def _count_as_silent(self, name: str, error: MqtwinError) -> None:
+        """Count a site as silent. A fenced site's last state is kept until its epoch is sealed."""
+        if self._observed.sites[name].role != Role.FENCED or self._stopwatch.has_seen_seal:
             del self._sites[name]
-            self._seen.count_as_silent(name, error)
+            self._observed.count_as_silent(name, error)
+        else:
+            log.debug("keeping the last state of fenced site %s until the seal: %s", name, error)
 
     def _bring_near(self) -> None:
+        """Let the standby catch up while the primary still serves, to shorten the outage."""
         for _ in range(_MAX_TRIES):
             reached = self._catch_up()
-            self._look()
+            self._refresh()
             head = self._view.ledger.head
+            log.debug("before the fence, the standby is at %s and Kafka at %s", reached, head)
             if reached.epoch != head.epoch or head.sequence - reached.sequence <= _NEAR_EVENTS:
                 return
 
     def _catch_up(self) -> Position:
-        table = self._seen.table if self._seen.stored is not None else None
+        table = self._observed.table if self._observed.stored is not None else None
         site, ledger = self._sites[self._intent.to], self._view.ledger
         try:
             reached = catch_up(site, self._kafka, table, ledger)
@@ -229,7 +262,7 @@ class Handover:
             log.warning(
                 "Kafka no longer has all that site %s needs; waiting for storage", site.name
             )
-            table = ImpatientTable(self._settings, site.group, _LAST_RESORT_SECONDS)
+            table = ImpatientTable(self._settings, site.group, _STORAGE_WAIT_SECONDS)
             reached = catch_up(site, self._kafka, table, ledger)
         self._arrivals.append((reached, records.now_ms()))
         return reached
@@ -239,8 +272,9 @@ class Handover:
         ended = rivals.newest_epoch(view)
         is_unknown = ended > ledger.epoch.number
         if is_unknown and self._kafka.advance(ledger).epoch.number > ledger.epoch.number:
-            return  # the log has not lost that epoch: it began after this look
-        # A successor that is not exactly at the cut must give the other standbys a new start.
+            log.debug("not sealing: another seal has reached Kafka since the state was read")
+            return
+        # A new primary that cannot reach the cut exactly must seed the other standbys.
         seeded = is_unknown or not failover_steps.reaches_cut(ledger, to, state)
         reached = failover_steps.reach(ledger, to, state)
         cut = reached.sequence if reached.epoch == ended else 0
@@ -253,6 +287,7 @@ class Handover:
         drained = bool(
             old and old.role == Role.FENCED and old.position == ledger.cut and not old.broken
         )
+        log.debug("the seal names site %s: seeded=%s, drained=%s, %s", to, seeded, drained, terms)
         self._kafka.seal(
             ledger, ended, to, terms, seeded=seeded, scope=state.scope, cut=cut, drained=drained
         )

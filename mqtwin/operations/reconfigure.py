@@ -1,4 +1,4 @@
-"""Makes a primary's safeguards and members what the settings say, also where that weakens them."""
+"""Applies the settings' safeguards and members to a primary, even where that weakens them."""
 
 from dataclasses import dataclass
 
@@ -23,24 +23,24 @@ class Change:
 
 
 def plan_change(settings: Settings, group: str) -> Change:
-    """It needs only the primary, so it works while Kafka is down."""
+    """Changes nothing. Only the primary must answer, so this works while Kafka is down."""
     wanted = settings.groups[group]
     answers = ask_sites(settings, group, list(wanted.sites))
     states = {name: each for name, each in answers.items() if isinstance(each, SiteState)}
     primaries = [name for name, state in states.items() if state.role == Role.PRIMARY]
     if not primaries:
-        raise RefusedError(f"no primary of group {group} answers; see `mqtwin status`")
+        raise RefusedError(f"no primary of group {group} answers", next_step="see `mqtwin status`")
     primary = max(primaries, key=lambda name: states[name].position)
     state = states[primary]
-    now = state.terms
-    terms = Terms(now.lease_ms, now.members, wanted.rules)
+    in_force = state.terms
+    terms = Terms(in_force.lease_ms, in_force.members, wanted.rules)
     if state.knows_promises:
-        kept = {name for name in now.members or () if name in wanted.sites}
-        left = {name for name, each in states.items() if each.role == Role.UNASSIGNED}
+        kept = {name for name in in_force.members or () if name in wanted.sites}
+        disabled = {name for name, each in states.items() if each.role == Role.UNASSIGNED}
         standbys = {name for name, each in states.items() if each.role == Role.STANDBY}
-        members = tuple(sorted((kept - left) | standbys))
-        terms = Terms(now.lease_ms or wanted.lease_ms, members, wanted.rules)
-    return Change(group, primary, state, terms, _differences(now, terms))
+        members = tuple(sorted((kept - disabled) | standbys))
+        terms = Terms(in_force.lease_ms or wanted.lease_ms, members, wanted.rules)
+    return Change(group, primary, state, terms, _differences(in_force, terms))
 
 
 def make_change(settings: Settings, change: Change) -> None:
@@ -49,8 +49,8 @@ def make_change(settings: Settings, change: Change) -> None:
             change_terms(settings, site, change.state, change.terms)
 
 
-def _differences(now: Terms, wanted: Terms) -> list[str]:
-    before, after = _described(now), _described(wanted)
+def _differences(in_force: Terms, wanted: Terms) -> list[str]:
+    before, after = _described(in_force), _described(wanted)
     return [
         f"{key}: from {before.get(key, 'none')} to {after.get(key, 'none')}"
         for key in sorted(before.keys() | after.keys())

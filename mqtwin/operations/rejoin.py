@@ -1,11 +1,11 @@
 """Brings an old primary back as a standby, and recovers what it committed after the cut.
 
-1. Fence it, and copy its outbox to the log, where readers set those frames aside.
-2. Merge each stranded commit on the primary, or park it with the reason.
-3. Wait until Kafka has the outcome. Only then is the old primary's copy given up.
-4. Make it a standby: where it is if nothing was stranded, and else by a reseed.
+1. Fence the old primary, and copy its outbox to Kafka, where readers treat the frames as stranded.
+2. Merge each stranded commit into the current primary, or park the commit with the reason.
+3. Wait until Delta has the outcome. Only then may the old primary's copy be overwritten.
+4. Make the old primary a standby: at its position if nothing was stranded, or else by a reseed.
 
-The primary notes how far it has come with each commit, so a rerun merges nothing twice.
+The current primary records its progress with each commit, so a rerun merges nothing twice.
 """
 
 import itertools
@@ -34,29 +34,31 @@ from mqtwin.schemas.settings import Settings
 
 _PAGE_EVENTS = 500
 _PART_BYTES = 4 << 20
-_GIVE_UP = "`mqtwin disable {0}` opens it for you to look, and `mqtwin reseed` overwrites it"
 
 Event = dict[str, Any]
 
 
 @dataclass
 class Rejoined:
+    """The outcome of a rejoin, as `--json` prints it."""
+
     site: str
     stranded_events: int = 0
     merged_commits: int = 0
     parked_commits: int = 0
     compacted_commits: int = 0
-    """Those of which nothing was left, such as a send whose message was consumed there."""
+    """Commits with no lasting effect, such as a send whose message the same site delivered."""
     reasons: dict[str, int] = field(default_factory=dict)
     """How many commits were parked, by the reason."""
     reseeded: bool = False
 
 
 def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 300) -> Rejoined:
-    """The timeout bounds each wait for Delta. A seed may still be on its way at the return."""
-    seen, ledger = _look(settings, group, name)
-    done, state = Rejoined(name), seen.sites[name]
+    """The timeout bounds each wait for Delta. A seed may still be running when this returns."""
+    observed, ledger = _survey_for_rejoin(settings, group, name)
+    done, state = Rejoined(name), observed.sites[name]
     if state.role == Role.STANDBY:
+        log.debug("site %s is a standby already, and only needs to be a member", name)
         add_members(settings, group, ledger.epoch.site, [name])
         return done
     with (
@@ -64,62 +66,82 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
         SiteClient(settings, group, ledger.epoch.site) as primary,
     ):
         if state.has_outbox:
-            state = seen.sites[name] = old.fence(state.position.epoch, sealed=True)
-            if can_stand_down(seen.view(ledger), name):
+            state = observed.sites[name] = old.fence(state.position.epoch, sealed=True)
+            if can_stand_down(observed.view(ledger), name):
+                log.debug("site %s has nothing stranded, so it needs no seed", name)
                 old.stand_down(state.position)
                 old.await_state(lambda now: not now.loaded, "as a standby")
                 add_members(settings, group, primary.name, [name])
                 return done
-            source = _Stranded(old, state, seen.table, ledger)
+            source = _StrandedEvents(old, state, observed.table, ledger)
             done.stranded_events = source.span.until - source.span.after
+            log.debug("site %s has stranded events: %s", name, source.span)
             with KafkaLog(settings, group) as kafka:
                 for frames in source.frames():
                     kafka.append(frames)
-            _await_delta(seen.table, primary, timeout_seconds)
-            _merge(source, primary, seen.table, done)
-            _await_delta(seen.table, primary, timeout_seconds)
+            _await_delta(observed.table, primary, timeout_seconds)
+            _merge(source, primary, observed.table, done)
+            _await_delta(observed.table, primary, timeout_seconds)
     reseed(settings, group, recovered=name if state.has_outbox else None)
     done.reseeded = True
     return done
 
 
-def _look(settings: Settings, group: str, name: str) -> tuple[Survey, Ledger]:
-    seen = survey(settings, group)
-    for error in filter(None, map(seen.errors.get, (name, seen.primary or name))):
+def _survey_for_rejoin(settings: Settings, group: str, name: str) -> tuple[Survey, Ledger]:
+    observed = survey(settings, group)
+    for error in filter(None, map(observed.errors.get, (name, observed.primary or name))):
         if not isinstance(error, UnavailableError):
             raise error
-    if seen.logged is None or seen.stored is None or {name, seen.primary} & seen.silent.keys():
-        causes = filter(None, [seen.log_error, seen.storage_error, *seen.silent.values()])
-        raise UnavailableError(f"{'; '.join(causes)}. Nothing was changed")
-    epoch = seen.logged.epoch
-    leader = seen.sites.get(epoch.site)
+    if (
+        observed.logged is None
+        or observed.stored is None
+        or {name, observed.primary} & observed.silent.keys()
+    ):
+        silences = [error.problem for error in observed.errors.values()]
+        cause = Problem.combined(
+            filter(None, [observed.log_error, observed.storage_error, *silences])
+        )
+        raise UnavailableError(f"{cause.reason}. Nothing was changed", cause.next_step)
+    epoch = observed.logged.epoch
+    leader = observed.sites.get(epoch.site)
     if epoch.site == name:
-        raise RefusedError(f"the log names site {name} as the primary; see `mqtwin status`")
-    if seen.fault or leader is None or not (leader.serving and leader.has_led(epoch.number)):
-        raise RefusedError("the group has no open, sound primary to join; see `mqtwin status`")
-    if seen.sites[name].has_outbox and seen.sites[name].position.epoch > epoch.number:
-        raise RefusedError(f"site {name} leads an epoch that the log lacks; start its capture")
-    return seen, seen.logged
+        raise RefusedError(
+            f"the log names site {name} as the primary", next_step="see `mqtwin status`"
+        )
+    if observed.fault or leader is None or not (leader.serving and leader.has_led(epoch.number)):
+        raise RefusedError(
+            "the group has no open, sound primary to join", next_step="see `mqtwin status`"
+        )
+    if observed.sites[name].has_outbox and observed.sites[name].position.epoch > epoch.number:
+        raise RefusedError(
+            f"site {name} leads an epoch that the log lacks", next_step="start its capture"
+        )
+    return observed, observed.logged
 
 
-class _Stranded:
-    """What a site committed beyond its successor's start: in Delta at first, then in its outbox."""
+class _StrandedEvents:
+    """What an old primary committed after its successor's start: in Delta, then in its outbox."""
 
     def __init__(
         self, site: SiteClient, state: SiteState, table: EventTable, ledger: Ledger
     ) -> None:
         self._site, self._table = site, table
         number = state.position.epoch
-        ended, then = ledger.find(number), ledger.find(number + 1)
-        cause = _flaw(site.name, state, ended, then) if ended and then else "its epoch is unknown"
-        if ended is None or then is None or cause:
+        ended, successor = ledger.find(number), ledger.find(number + 1)
+        cause = (
+            _why_unmergeable(site.name, state, ended, successor)
+            if ended and successor
+            else "its epoch is unknown"
+        )
+        if ended is None or successor is None or cause:
             raise RefusedError(
-                f"what site {site.name} holds cannot be merged, as {cause}; "
-                + _GIVE_UP.format(site.name)
+                f"what site {site.name} holds cannot be merged, as {cause}",
+                next_step=f"`mqtwin disable {site.name}` opens it for you to look, and "
+                "`mqtwin reseed` overwrites it",
             )
         self._logged = ended.head
         self.span = EpochRange(
-            number, then.base if then.seeded else ended.cut, state.position.sequence
+            number, successor.base if successor.seeded else ended.cut, state.position.sequence
         )
 
     def frames(self) -> Iterator[list[bytes]]:
@@ -128,7 +150,10 @@ class _Stranded:
             frames = list(self._site.fetch(after)[1])
             newest = records.read_header(frames[-1]) if frames else None
             if not isinstance(newest, Header):
-                raise UnavailableError(f"site {self._site.name} gave no frame after {after}")
+                raise UnavailableError(
+                    f"site {self._site.name} gave no frame after {after}",
+                    next_step="run this again",
+                )
             yield frames
             after = Position(newest.epoch, newest.last)
 
@@ -144,18 +169,19 @@ class _Stranded:
             yield from records.read_events(frame)
 
 
-def _flaw(name: str, state: SiteState, ended: Epoch, then: Epoch) -> str:
+def _why_unmergeable(name: str, state: SiteState, ended: Epoch, successor: Epoch) -> str | None:
+    """Why a site's stranded commits cannot be merged; None if they can."""
     if state.broken:
         return state.broken
     if ended.fault and (ended.site != name or ended.fault.kind != FaultKind.HOLE):
         return str(ended.fault)
     if ended.site != name:
         return f"epoch {ended.number} was site {ended.site}'s"
-    if ended.is_seeding or (then.seeded and not then.base):
+    if ended.is_seeding or (successor.seeded and not successor.base):
         return "its successor did not start from its epoch"
     if not state.confirmed <= ended.head <= state.position.sequence:
         return "some of its commits are neither in its outbox nor in the log"
-    return ""
+    return None
 
 
 def _await_delta(table: EventTable, primary: SiteClient, timeout_seconds: float) -> None:
@@ -164,30 +190,34 @@ def _await_delta(table: EventTable, primary: SiteClient, timeout_seconds: float)
     table.await_ledger(lambda now: now.cut >= goal, timeout_seconds, late)
 
 
-def _merge(source: _Stranded, primary: SiteClient, table: EventTable, done: Rejoined) -> None:
+def _merge(source: _StrandedEvents, primary: SiteClient, table: EventTable, done: Rejoined) -> None:
+    """Merge or park each stranded commit, in order, and count the outcomes in `done`."""
     commits, epoch = commits_of(source.events()), source.span.epoch
-    seen, parked_sequences = _added_since(table, epoch, {k for c in commits for k in c.added})
+    added_again, parked_sequences = _added_since(
+        table, epoch, {k for c in commits for k in c.added}
+    )
     later = [each for each in table.refresh().ledger.epochs if each.number > epoch]
     has_gaps = any(each.fault or each.is_seeding for each in later)
-    is_blind = has_gaps or table.floor.position > Position(epoch + 1, 0)
+    lacks_history = has_gaps or table.floor.position > Position(epoch + 1, 0)
     through, events = primary.merged_through(epoch), source.events()
     log.info("%d commits of site %s were stranded", len(commits), done.site)
     parked: set[int] = set()
     reasons: Counter[str] = Counter()
     for commit in commits:
-        own = list(itertools.islice(events, commit.last - commit.first + 1))
-        reason = reason_to_park(commit, seen, parked)
-        if is_blind and commit.added and commit.kept:
+        commit_events = list(itertools.islice(events, commit.last - commit.first + 1))
+        reason = reason_to_park(commit, added_again, parked)
+        if lacks_history and commit.added and commit.kept:
             reason = reason or "the history has too little to tell if it was sent again"
         if commit.last <= through:
             was_parked = not parked_sequences.isdisjoint(range(commit.first, commit.last + 1))
             reason = "parked by an earlier run" if was_parked else ""
         elif commit.kept or reason:
-            parts = _parts(table.group, epoch, commit, own)
+            parts = _parts(table.group, epoch, commit, commit_events)
             outcome, reason = primary.merge(Position(epoch, commit.last), parts, reason)
             if outcome == "earlier":
-                raise RefusedError("another rejoin is under way; let it end")
+                raise RefusedError("another rejoin is under way", next_step="let it end")
         if reason:
+            log.debug("commit %s is parked: %s", Position(epoch, commit.last), reason)
             parked.add(commit.first)
             reasons[reason] += 1
         done.merged_commits += bool(commit.kept and not reason)
@@ -196,19 +226,20 @@ def _merge(source: _Stranded, primary: SiteClient, table: EventTable, done: Rejo
 
 
 def _added_since(table: EventTable, epoch: int, wanted: set[Key]) -> tuple[set[Key], set[int]]:
-    """Which of some messages later epochs have added; and the sequences that were parked."""
+    """The wanted messages that later epochs added too, and the sequences that are parked."""
     adds = f"{tables.VIEWS['history']} and kind in ('add', 'audit') and epoch > {epoch:d}"
-    prefix, seen, parked = f"ID:mqtwin-parked:{epoch}:1:", set(), set()
+    prefix, added, parked = f"ID:mqtwin-parked:{epoch}:1:", set(), set()
     for batch in table.read(("destination", "key"), adds):
         for key in zip(batch["destination"].to_pylist(), batch["key"].to_pylist(), strict=True):
             if key in wanted:
-                seen.add(key)
+                added.add(key)
             elif key[0] == PARKED and key[1].startswith(prefix):
                 parked.add(int(key[1].removeprefix(prefix)))
-    return seen, parked
+    return added, parked
 
 
 def _parts(group: str, epoch: int, commit: Commit, events: list[Event]) -> list[bytes]:
+    """The events of a commit that survive compaction, in records of about `_PART_BYTES`."""
     kept = [event for event in events if event["sequence"] in commit.kept]
     totals = itertools.accumulate(len(event["body"]) + 512 for event in kept)
     grouped = itertools.groupby(zip(kept, totals, strict=True), lambda x: x[1] // _PART_BYTES)

@@ -1,11 +1,13 @@
-"""Starts a new epoch with a copy of the primary's whole state: to begin, and to mend any break.
+"""Starts a new epoch with a seed, which is a snapshot of the primary's whole state.
 
-1. Refuse if a site would lose messages that only it holds.
+A seed begins replication (`mqtwin enable`), and repairs a hole, fork or break (`mqtwin reseed`).
+
+1. Refuse if a site would lose messages that no other site has.
 2. Append a seal that names the primary as its own successor.
-3. Tell the primary, which copies its store into the log while it serves clients.
-4. Make every other site a standby. Replay clears one only when the whole seed is in Delta.
+3. Promote the primary again. The primary then copies its store to Kafka while it serves clients.
+4. Make every other site a standby. Replay clears a standby only when the whole seed is in Delta.
 
-After a crash at any step, run it again: a seed that is under way goes on.
+After a crash at any step, run the command again: a seed that is under way continues.
 """
 
 from mqtwin.connectors.activemq.site_client import SiteClient
@@ -18,7 +20,7 @@ from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import newest_epoch
 from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import CANARY, MERGED, POLICIES, Role
-from mqtwin.schemas.errors import RefusedError, UnavailableError
+from mqtwin.schemas.errors import Problem, RefusedError, UnavailableError
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.terms import RULE, Terms, strongest
 
@@ -26,29 +28,40 @@ from mqtwin.schemas.terms import RULE, Terms, strongest
 def enable(
     settings: Settings, group: str, primary: str | None = None, accept_data_loss: bool = False
 ) -> int:
-    """Make the topic and assign roles. A group that replicates is left as it is.
+    """Create the topic, assign roles, and return the epoch. A working group is left as it is.
 
-    A site that is added beside a standby starts from the history, unless that has been trimmed.
+    A site that is added beside a standby loads the history, or a new seed if that was trimmed.
     """
     with KafkaLog(settings, group) as kafka:
         kafka.create()
-    seen, ledger = _look(settings, group)
-    leading = [name for name, state in seen.sites.items() if state.role == Role.PRIMARY]
-    if leading and primary not in (None, seen.primary):
+    observed, ledger = _survey_for_seed(settings, group)
+    leading = [name for name, state in observed.sites.items() if state.role == Role.PRIMARY]
+    if leading and primary not in (None, observed.primary):
         raise RefusedError(
-            f"site {seen.primary} is the primary already; to change that, use `mqtwin failover`"
+            f"site {observed.primary} is the primary already",
+            next_step="to change that, use `mqtwin failover`",
         )
-    standbys = [name for name, state in seen.sites.items() if state.role == Role.STANDBY]
-    added = [name for name, state in seen.sites.items() if state.role == Role.UNASSIGNED]
-    has_roles = len(standbys) + len(added) == len(seen.sites) - 1
-    can_join = not added or (bool(standbys) and _has_whole_history(seen, ledger))
-    if leading and has_roles and can_join and _is_sound(settings, seen):
-        _refuse_losses(settings, seen, leading[0], [] if accept_data_loss else added)
+    standbys = [name for name, state in observed.sites.items() if state.role == Role.STANDBY]
+    added = [name for name, state in observed.sites.items() if state.role == Role.UNASSIGNED]
+    has_roles = len(standbys) + len(added) == len(observed.sites) - 1
+    can_join = not added or (bool(standbys) and _has_whole_history(observed, ledger))
+    if leading and has_roles and can_join and _is_sound(settings, observed):
+        log.debug("group %s replicates already, and needs no seed; new sites: %s", group, added)
+        _refuse_losses(settings, observed, leading[0], [] if accept_data_loss else added)
         for name in added:
             with SiteClient(settings, group, name) as site:
                 site.stand_by(ledger.epoch.number)
         add_members(settings, group, leading[0], [*standbys, *added])
-        return seen.sites[leading[0]].position.epoch
+        return observed.sites[leading[0]].position.epoch
+    log.debug(
+        "group %s needs a seed: primaries=%s, standbys=%s, unassigned=%s, can_join=%s, fault=%s",
+        group,
+        leading,
+        standbys,
+        added,
+        can_join,
+        observed.fault,
+    )
     first = primary or next(iter(settings.groups[group].sites))
     return reseed(settings, group, accept_data_loss, first)
 
@@ -63,133 +76,151 @@ def reseed(
 ) -> int:
     """Returns the seed's epoch. If no site is a primary, `first_primary` becomes one.
 
-    With `recovered`, only that site is made a standby: what it holds has been merged.
+    With `recovered`, only that site is made a standby: `rejoin` has merged its stranded commits.
     """
-    seen, ledger = _look(settings, group, needs_all=recovered is None)
-    primary = _choose_primary(seen, first_primary)
-    others = [recovered] if recovered else [name for name in seen.sites if name != primary]
-    if recovered in seen.silent:
-        raise UnavailableError(seen.silent[recovered])
+    observed, ledger = _survey_for_seed(settings, group, needs_all=recovered is None)
+    primary = _choose_primary(observed, first_primary)
+    others = [recovered] if recovered else [name for name in observed.sites if name != primary]
+    if recovered in observed.errors:
+        error = observed.errors[recovered]
+        raise UnavailableError(error.reason, error.next_step) from error
 
     def refuse_losses(names: list[str]) -> None:
         at_stake = [name for name in names if name != recovered and not accept_data_loss]
-        _refuse_losses(settings, seen, primary, at_stake)
+        _refuse_losses(settings, observed, primary, at_stake)
 
-    if _is_under_way(settings, seen, ledger):
+    if _is_under_way(settings, observed, ledger):
         log.info("the seed of epoch %d goes on", ledger.epoch.number)
-        refuse_losses([name for name in others if seen.sites[name].role != Role.STANDBY])
+        refuse_losses([name for name in others if observed.sites[name].role != Role.STANDBY])
     else:
         refuse_losses(others)
-        ledger = _begin(settings, seen, ledger, primary)
+        ledger = _begin_seed(settings, observed, ledger, primary)
     for name in others:
-        state = seen.sites[name]
+        state = observed.sites[name]
         with SiteClient(settings, group, name) as site:
             if state.role == Role.PRIMARY:
-                seen.sites[name] = site.fence(state.position.epoch, sealed=True)
+                log.debug("fencing site %s, which still acts as a primary", name)
+                observed.sites[name] = site.fence(state.position.epoch, sealed=True)
             if state.role != Role.STANDBY:
-                refuse_losses([name])  # it has taken clients since it was looked at
+                refuse_losses([name])  # clients may have sent messages since the survey
+                log.debug("site %s is %s, and becomes a standby", name, state.role)
                 site.stand_by(ledger.epoch.number)
     add_members(settings, group, primary, others)
     return ledger.epoch.number
 
 
-def _look(settings: Settings, group: str, needs_all: bool = True) -> tuple[Survey, Ledger]:
-    seen = survey(settings, group)
-    for error in seen.errors.values() if needs_all else ():
+def _survey_for_seed(
+    settings: Settings, group: str, needs_all: bool = True
+) -> tuple[Survey, Ledger]:
+    observed = survey(settings, group)
+    for error in observed.errors.values() if needs_all else ():
         if not isinstance(error, UnavailableError):
             raise error
-    if seen.logged is None or (seen.silent and needs_all) or seen.primary in seen.silent:
-        causes = "; ".join(filter(None, [seen.log_error, *seen.silent.values()]))
-        raise UnavailableError(f"{causes}. Nothing was changed")
-    if seen.rivalry:
-        raise RefusedError(f"{seen.rivalry} first. Nothing was changed")
-    return seen, seen.logged
+    if (
+        observed.logged is None
+        or (observed.silent and needs_all)
+        or observed.primary in observed.silent
+    ):
+        silences = [error.problem for error in observed.errors.values()]
+        cause = Problem.combined(filter(None, [observed.log_error, *silences]))
+        raise UnavailableError(f"{cause.reason}. Nothing was changed", cause.next_step)
+    if fork := observed.rivalry:
+        raise RefusedError(
+            f"{fork.reason}. Nothing was changed", next_step=f"{fork.next_step} first"
+        )
+    return observed, observed.logged
 
 
-def _is_sound(settings: Settings, seen: Survey) -> bool:
-    """The primary leads the log's epoch, with no fault, and with the scope of the settings."""
-    state = seen.sites.get(seen.primary or "")
+def _is_sound(settings: Settings, observed: Survey) -> bool:
+    """True if the primary leads Kafka's newest epoch, with no fault and the settings' scope."""
+    state = observed.sites.get(observed.primary or "")
     return (
-        not seen.fault
-        and seen.logged is not None
+        not observed.fault
+        and observed.logged is not None
         and state is not None
         and state.role == Role.PRIMARY
-        and state.has_led(seen.logged.epoch.number)
-        and state.scope == settings.groups[seen.group].scope
-        and not any(each.broken for each in seen.sites.values())
+        and state.has_led(observed.logged.epoch.number)
+        and state.scope == settings.groups[observed.group].scope
+        and not any(each.broken for each in observed.sites.values())
     )
 
 
-def _is_under_way(settings: Settings, seen: Survey, ledger: Ledger) -> bool:
+def _is_under_way(settings: Settings, observed: Survey, ledger: Ledger) -> bool:
     unfinished = any(
         state.seeding or (state.role == Role.STANDBY and state.position.epoch < ledger.epoch.number)
-        for state in seen.sites.values()
+        for state in observed.sites.values()
     )
-    is_whole = seen.table.floor.position.epoch < ledger.epoch.number  # none of it is trimmed
-    return ledger.epoch.seeded and unfinished and is_whole and _is_sound(settings, seen)
+    is_whole = observed.table.floor.position.epoch < ledger.epoch.number  # the seed is not trimmed
+    return ledger.epoch.seeded and unfinished and is_whole and _is_sound(settings, observed)
 
 
-def _has_whole_history(seen: Survey, ledger: Ledger) -> bool:
-    """From the newest seed on."""
+def _has_whole_history(observed: Survey, ledger: Ledger) -> bool:
+    """True if nothing from the newest seed on has been trimmed."""
     seeds = [epoch.number for epoch in ledger.epochs if epoch.seeded]
-    return not seen.storage_error and seen.table.floor.position.epoch < max(seeds, default=0)
+    return not observed.storage_error and observed.table.floor.position.epoch < max(
+        seeds, default=0
+    )
 
 
-def _refuse_losses(settings: Settings, seen: Survey, primary: str, names: list[str]) -> None:
-    if losses := list(filter(None, (_loss(settings, seen, primary, name) for name in names))):
+def _refuse_losses(settings: Settings, observed: Survey, primary: str, names: list[str]) -> None:
+    if losses := list(filter(None, (_loss(settings, observed, primary, name) for name in names))):
         raise RefusedError(
-            f"{'; '.join(losses)}. To give them up, add --accept-data-loss to `mqtwin enable` or "
-            "`mqtwin reseed`"
+            "; ".join(losses),
+            next_step="to discard them, add --accept-data-loss to `mqtwin enable` or "
+            "`mqtwin reseed`",
         )
 
 
-def _choose_primary(seen: Survey, first_primary: str | None) -> str:
-    named = seen.sites.get(seen.primary or "")
+def _choose_primary(observed: Survey, first_primary: str | None) -> str:
+    named = observed.sites.get(observed.primary or "")
     if named is not None and named.role == Role.PRIMARY:
-        return str(seen.primary)
-    if first_primary is not None and seen.sites[first_primary].role == Role.UNASSIGNED:
+        return str(observed.primary)
+    if first_primary is not None and observed.sites[first_primary].role == Role.UNASSIGNED:
         return first_primary
     if named is None or named.role == Role.UNASSIGNED:
         raise RefusedError(
-            f"group {seen.group} has no primary to copy; run `mqtwin enable --primary SITE` "
-            "for an unassigned site, or `mqtwin failover --to SITE` for a standby"
+            f"group {observed.group} has no primary to copy",
+            next_step="run `mqtwin enable --primary SITE` for an unassigned site, or `mqtwin "
+            "failover --to SITE` for a standby",
         )
     raise RefusedError(
-        f"the log names site {seen.primary} as the primary, and it is {named.role}; "
-        "run `mqtwin failover --to SITE` first"
+        f"the log names site {observed.primary} as the primary, and it is {named.role}",
+        next_step="run `mqtwin failover --to SITE` first",
     )
 
 
-def _loss(settings: Settings, seen: Survey, primary: str, name: str) -> str:
-    state = seen.sites[name]
+def _loss(settings: Settings, observed: Survey, primary: str, name: str) -> str | None:
+    """What a seed from the primary would destroy on a site; None if nothing."""
+    state = observed.sites[name]
     if state.has_outbox:
-        kept = inherited(seen.logged, name, state.position.epoch) if seen.logged else None
+        kept = inherited(observed.logged, name, state.position.epoch) if observed.logged else None
         if kept is None or state.position.sequence > kept or state.broken:
             return (
                 f"site {name} has commits up to {state.position} that no other site got, which "
                 f"`mqtwin rejoin {name}` recovers"
             )
-    scope = settings.groups[seen.group].scope
-    counts = _messages(settings, seen.group, name, scope)
-    held = sum(counts.values())
-    if not held:
-        return ""
+    scope = settings.groups[observed.group].scope
+    counts = _message_counts(settings, observed.group, name, scope)
+    stored = sum(counts.values())
+    if not stored:
+        return None
     if state.role == Role.UNASSIGNED:
-        return f"site {name} holds {held} messages of its own"
+        return f"site {name} holds {stored} messages of its own"
     if state.position.epoch and state.scope != scope:
-        shared = _messages(settings, seen.group, name, state.scope)
+        shared = _message_counts(settings, observed.group, name, state.scope)
         if own := sum(count for queue, count in counts.items() if queue not in shared):
             return f"site {name} holds {own} messages of its own, which were excluded until now"
-    if seen.fault and seen.fault.kind == FaultKind.FORK:
-        return f"site {name} holds {held} messages of the history that site {primary} has lost"
-    if seen.sites[primary].role == Role.UNASSIGNED:
-        return f"site {name} holds {held} messages, and site {primary} is not their primary"
-    if not any(_messages(settings, seen.group, primary, scope).values()):
-        return f"site {name} holds {held} messages, and site {primary} is empty"
-    return ""
+    if observed.fault and observed.fault.kind == FaultKind.FORK:
+        return f"site {name} holds {stored} messages of the history that site {primary} has lost"
+    if observed.sites[primary].role == Role.UNASSIGNED:
+        return f"site {name} holds {stored} messages, and site {primary} is not their primary"
+    if not any(_message_counts(settings, observed.group, primary, scope).values()):
+        return f"site {name} holds {stored} messages, and site {primary} is empty"
+    return None
 
 
-def _messages(settings: Settings, group: str, name: str, scope: str) -> dict[str, int]:
+def _message_counts(settings: Settings, group: str, name: str, scope: str) -> dict[str, int]:
+    """The number of stored messages in each destination, without mqtwin's bookkeeping queues."""
     with SiteClient(settings, group, name) as site:
         depths = site.depths(scope)
     return {
@@ -197,20 +228,27 @@ def _messages(settings: Settings, group: str, name: str, scope: str) -> dict[str
     }
 
 
-def _begin(settings: Settings, seen: Survey, ledger: Ledger, primary: str) -> Ledger:
-    wanted, ended = settings.groups[seen.group], newest_epoch(seen.view(ledger))
-    others = seen.sites.keys() - {primary}
-    rules = strongest(seen.sites[primary].rules, wanted.rules)
+def _begin_seed(settings: Settings, observed: Survey, ledger: Ledger, primary: str) -> Ledger:
+    """Seal the current epoch, and start the seed. Returns the ledger after the seal."""
+    wanted, ended = settings.groups[observed.group], newest_epoch(observed.view(ledger))
+    others = observed.sites.keys() - {primary}
+    rules = strongest(observed.sites[primary].rules, wanted.rules)
     terms = Terms(wanted.lease_ms, tuple(sorted(others)), rules)
-    with KafkaLog(settings, seen.group) as kafka, SiteClient(settings, seen.group, primary) as site:
-        state = site.state()  # the seal's append renews its lease from here
+    with (
+        KafkaLog(settings, observed.group) as kafka,
+        SiteClient(settings, observed.group, primary) as site,
+    ):
+        state = site.state()  # read before the seal, whose append renews the lease from this clock
         if state.vitals.obstacle:
-            raise RefusedError(f"site {primary} cannot open to clients: {state.vitals.obstacle}")
+            raise RefusedError(
+                f"site {primary} cannot open to clients: {state.vitals.obstacle}",
+                next_step="repair that on its machine",
+            )
         ledger = kafka.seal(ledger, ended, primary, terms, seeded=True, scope=wanted.scope)
         if ledger.epoch.site != primary or not ledger.epoch.seeded:
             raise RefusedError(
-                f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} meanwhile; "
-                "see `mqtwin status`"
+                f"site {ledger.epoch.site} was given epoch {ledger.epoch.number} meanwhile",
+                next_step="see `mqtwin status`",
             )
         if rules.get(f"{RULE}on_timeout") == "fail":
             log.warning("synchronous destinations wait, and may time out, until the seed is whole")

@@ -1,7 +1,7 @@
-"""Puts what a destination held at a past time into a new queue on the primary.
+"""Copies the messages that were pending in a destination at a past time to a new queue.
 
-The messages keep their ids, order and content. They go in many transactions, and one that the queue
-holds is skipped, so after a crash `resume` finishes the work.
+The messages keep their ids, order and content. They are sent to the primary in many transactions,
+and a message that is already in the queue is skipped, so `resume` finishes the work after a crash.
 """
 
 import itertools
@@ -17,6 +17,7 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable, places_of
 from mqtwin.monitor.survey import survey
 from mqtwin.queries.past import qualified, state_at
+from mqtwin.runtime.logs import log
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL, Role
 from mqtwin.schemas.durations import describe_time
@@ -34,7 +35,7 @@ class Restored:
     queue: str
     position: str
     time: str
-    """Of the last commit up to the time that was asked for."""
+    """The time of the last commit at or before the time that was asked for."""
 
 
 def restore(
@@ -49,22 +50,28 @@ def restore(
 ) -> Restored:
     source, target = qualified(destination), qualified(into)
     _check_request(source, target, subscription)
-    table, seen = EventTable(settings, group).existing(), survey(settings, group)
-    name = seen.primary or ""
-    if name in seen.silent:
-        raise CannotTellError(f"{seen.silent[name]}. Nothing was changed")
-    if name not in seen.sites or seen.sites[name].role != Role.PRIMARY:
-        raise RefusedError(f"group {group} has no primary to restore to; see `mqtwin status`")
+    table, observed = EventTable(settings, group).existing(), survey(settings, group)
+    name = observed.primary or ""
+    if error := observed.errors.get(name):
+        raise CannotTellError(f"{error.reason}. Nothing was changed", error.next_step) from error
+    if name not in observed.sites or observed.sites[name].role != Role.PRIMARY:
+        raise RefusedError(
+            f"group {group} has no primary to restore to", next_step="see `mqtwin status`"
+        )
     with SiteClient(settings, group, name) as site:
         _, depths = site.census()
         if depths.get(target) and not resume:
             raise RefusedError(
-                f"{target} holds messages; name a new queue, or add --resume to finish a restore"
+                f"{target} holds messages",
+                next_step="name a new queue, or add --resume to finish a restore",
             )
         with state_at(settings, table, time_ms, source) as (moment, database):
             if not database.execute("from chosen limit 1").fetchall():
-                raise SettingsError(f"the history has no {source} at that time; check its name")
+                raise SettingsError(
+                    f"the history has no {source} at that time", next_step="check its name"
+                )
             _check_subscription(database, subscription)
+            log.debug("restoring %s at %s into %s on %s", source, moment.position, target, name)
             count = 0
             for messages in _requests(_messages(table, database, source, subscription)):
                 site.restore(target.removeprefix("queue://"), messages)
@@ -74,11 +81,15 @@ def restore(
 
 def _check_request(source: str, target: str, subscription: str | None) -> None:
     if target.startswith("topic://") or target in (source, "queue://"):
-        raise SettingsError("--into must name another queue")
+        raise SettingsError(
+            f"cannot restore into {target}", next_step="--into must name another queue"
+        )
     if source.startswith(INTERNAL) or target.startswith(INTERNAL):
-        raise SettingsError("the plugin's own queues cannot be restored; name another")
+        raise SettingsError("the plugin's own queues cannot be restored", next_step="name another")
     if subscription is not None and not source.startswith("topic://"):
-        raise SettingsError("a queue has no subscription; write a topic as topic://NAME")
+        raise SettingsError(
+            "a queue has no subscription", next_step="write a topic as topic://NAME"
+        )
 
 
 def _check_subscription(database: DuckDBPyConnection, subscription: str | None) -> None:
@@ -86,7 +97,8 @@ def _check_subscription(database: DuckDBPyConnection, subscription: str | None) 
     known = sorted(name for (name,) in rows.fetchall())
     if subscription is not None and subscription not in known:
         raise SettingsError(
-            f"the topic had no subscription {subscription!r}; {nearest(subscription, known)}"
+            f"the topic had no subscription {subscription!r}",
+            next_step=f"{nearest(subscription, known)}",
         )
 
 
@@ -104,7 +116,7 @@ def _messages(
 
 
 def _bodies(table: EventTable, source: str, page: list[tuple[Any, ...]]) -> Iterator[bytes]:
-    """A few at a time, by their sizes, so that a page of big messages is never held whole."""
+    """Read bodies a few MiB at a time, so that a page of big messages is never all in memory."""
     sizes = _column(table, source, "size", [place for place, _ in page])
     totals = itertools.accumulate(sizes[place] for place, _ in page)
     for _, part in itertools.groupby(
@@ -122,22 +134,24 @@ def _column(table: EventTable, source: str, name: str, places: list[int]) -> dic
     condition = f"{tables.VIEWS['history']} and destination = {tables.text(source)} and {span}"
     found: dict[int, Any] = {}
     for batch in table.read(("epoch", "sequence", name), condition):
-        own = places_of(batch)
-        is_wanted = pc.is_in(own, pa.array(places, pa.int64()))
+        batch_places = places_of(batch)
+        is_wanted = pc.is_in(batch_places, pa.array(places, pa.int64()))
         values = batch[name].filter(is_wanted).to_pylist()
-        found.update(zip(own.filter(is_wanted).to_pylist(), values, strict=True))
+        found.update(zip(batch_places.filter(is_wanted).to_pylist(), values, strict=True))
     if len(found) != len(places):
-        raise IntegrityError(f"{table.location} lacks part of a message; run `mqtwin audit --full`")
+        raise IntegrityError(
+            f"{table.location} lacks part of a message", next_step="run `mqtwin audit --full`"
+        )
     return found
 
 
 def _requests(messages: Iterator[bytes]) -> Iterator[list[bytes]]:
-    held, size = [], 0
+    request, size = [], 0
     for message in messages:
-        held.append(message)
+        request.append(message)
         size += len(message)
-        if size >= _REQUEST_BYTES or len(held) >= _PAGE_MESSAGES:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held
+        if size >= _REQUEST_BYTES or len(request) >= _PAGE_MESSAGES:
+            yield request
+            request, size = [], 0
+    if request:
+        yield request

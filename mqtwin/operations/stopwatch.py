@@ -1,4 +1,7 @@
-"""How long the log is known to have had its records, which a failover deducts from its wait."""
+"""Measures how much of a silent primary's lease has already passed, to shorten a failover's wait.
+
+Each time is a lower bound, so any error makes the failover wait longer.
+"""
 
 import time
 
@@ -8,7 +11,7 @@ from mqtwin.protocol.rivals import Elapsed
 
 
 class Stopwatch:
-    """The earliest times, by this machine's monotonic clock, at which the log had some records."""
+    """The earliest times, by this machine's monotonic clock, at which Kafka had given records."""
 
     def __init__(self) -> None:
         self._sealed_by: float | None = None
@@ -18,17 +21,17 @@ class Stopwatch:
     def has_seen_seal(self) -> bool:
         return self._sealed_by is not None
 
-    def note(self, seen: Survey, to: str, now: float) -> None:
-        """`now` must be no earlier than the end of that look."""
-        if seen.logged is None:
+    def record(self, observed: Survey, to: str, now: float) -> None:
+        """Record what a survey shows. `now` must be no earlier than the end of that survey."""
+        if observed.logged is None:
             return
-        epoch, own = seen.logged.epoch, seen.sites[to]
+        epoch, target = observed.logged.epoch, observed.sites[to]
         times = {epoch.renewed_offset: now}
-        if (mark := own.vitals.log_mark) and mark.topic_id == seen.logged.topic_id:
-            times[mark.offset] = now - own.vitals.log_mark_seconds
+        if (mark := target.vitals.log_mark) and mark.topic_id == observed.logged.topic_id:
+            times[mark.offset] = now - target.vitals.log_mark_seconds
         for offset, at in times.items():
             self._logged_by[offset] = min(at, self._logged_by.get(offset, at))
-        if epoch.site == to and not must_seal_again(own, epoch):
+        if epoch.site == to and not must_seal_again(target, epoch):
             self._sealed_by = self._sealed_by or now
 
     def read(self) -> Elapsed:

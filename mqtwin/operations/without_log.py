@@ -1,10 +1,10 @@
-"""Promotes a standby when Kafka is gone too. No seal can fence the old primary, or pick a winner.
+"""Promotes a standby when Kafka is lost too, so no seal can fence the old primary or pick a winner.
 
-The standby withdraws its promises and outwaits the lease, so an old primary that has lost Kafka as
-well has closed. One that still reaches Kafka goes on serving.
+The standby withdraws its promises and waits for a whole lease. By then an old primary that has lost
+Kafka as well has closed. An old primary that still reaches Kafka goes on serving (split brain).
 
-The seal is kept by the new primary, and its capture writes it when Kafka returns. The log may then
-have more of the old epoch than the standby had, so the new epoch begins with a seed.
+The new primary keeps the seal, and its capture job appends the seal when Kafka returns. Kafka may
+then have more of the old epoch than the standby had, so the new epoch begins with a seed.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from mqtwin.jobs.applying.catch_up import catch_up
 from mqtwin.monitor import gaps
 from mqtwin.monitor.survey import Survey
 from mqtwin.operations.failover import Failover
-from mqtwin.operations.handover import look_for_change
+from mqtwin.operations.handover import survey_for_change
 from mqtwin.protocol.failover_steps import Intent, check_rivals, reach, rivalry
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View, longest_lease_seconds, newest_epoch
@@ -37,79 +37,108 @@ _GIVEN_UP = "Kafka was not read, so whatever else it had is not on the new prima
 def plan_without_log(
     settings: Settings, group: str, to: str, *, old_primary_is_stopped: bool = False
 ) -> tuple[Survey, list[str]]:
-    seen = look_for_change(settings, group, to, planned=False)
-    state = seen.sites[to]
+    """Changes nothing. Returns the survey, and the plan in sentences for the operator."""
+    observed = survey_for_change(settings, group, to, planned=False)
+    state = observed.sites[to]
     if fork := rivalry(to, state):
-        raise RefusedError(f"{fork} first")
+        raise RefusedError(fork.reason, next_step=f"{fork.next_step} first")
     if state.role == Role.PRIMARY and state.owed_seal:
-        if seen.shows_replaced(to, state):
-            raise RefusedError(f"site {to} has been replaced since; see `mqtwin status`")
-        return seen, [f"Nothing: site {to} is the primary already."]
-    if seen.logged is not None:
-        raise RefusedError("Kafka answers, and a failover with it loses less; drop --without-log")
-    if leading := [name for name, each in seen.sites.items() if each.role == Role.PRIMARY]:
+        if observed.shows_replaced(to, state):
+            raise RefusedError(
+                f"site {to} has been replaced since", next_step="see `mqtwin status`"
+            )
+        return observed, [f"Nothing: site {to} is the primary already."]
+    if observed.logged is not None:
         raise RefusedError(
-            f"site {leading[0]} answers as a primary, and has more than any standby; if it is "
-            f"closed, run `mqtwin open {leading[0]} --alone`"
+            "Kafka answers, and a failover with it loses less", next_step="drop --without-log"
+        )
+    if leading := [name for name, each in observed.sites.items() if each.role == Role.PRIMARY]:
+        raise RefusedError(
+            f"site {leading[0]} answers as a primary, and has more than any standby",
+            next_step=f"if it is closed, run `mqtwin open {leading[0]} --alone`",
         )
     if state.role != Role.STANDBY or state.broken or not state.position.epoch:
-        raise RefusedError(f"site {to} is no standby that has had a seed; choose another")
+        raise RefusedError(
+            f"site {to} is no standby that has had a seed", next_step="choose another"
+        )
     if state.vitals.obstacle:
-        raise RefusedError(f"site {to} could not open to clients: {state.vitals.obstacle}")
-    view = _view_of(seen)
+        raise RefusedError(
+            f"site {to} could not open to clients: {state.vitals.obstacle}",
+            next_step="repair that on its machine, or choose another standby",
+        )
+    view = _view_of(observed)
     check_rivals(view, Intent(to, 0, old_primary_is_stopped=old_primary_is_stopped))
     seconds = 0 if old_primary_is_stopped else longest_lease_seconds(view, to)
-    goal = state.position if seen.stored is None else reach(seen.stored, to, state)
+    goal = state.position if observed.stored is None else reach(observed.stored, to, state)
     if goal < state.dirty_until:
         raise RefusedError(
             f"site {to} is in the middle of a range that ends at {state.dirty_until}, so it has a "
-            "state that no primary had; restore `storage`, or choose another standby"
+            "state that no primary had",
+            next_step="restore `storage`, or choose another standby",
         )
-    return seen, [
+    steps = [
         f"Bring site {to} from {state.position} to {goal}, with what Delta has.",
         "GIVE UP whatever else Kafka and the old primary have.",
-        *([f"Wait {describe_seconds(seconds)} for the old primary's lease."] if seconds else []),
-        f"Open site {to} to clients. An old primary that still reaches Kafka is NOT fenced.",
     ]
+    if seconds:
+        steps.append(f"Wait {describe_seconds(seconds)} for the old primary's lease.")
+    steps.append(
+        f"Open site {to} to clients. An old primary that still reaches Kafka is NOT fenced."
+    )
+    return observed, steps
 
 
-def _view_of(seen: Survey) -> View:
-    """As far as Delta knows the log."""
-    return seen.view(seen.stored or Ledger(seen.group))
+def _view_of(observed: Survey) -> View:
+    """Uses Delta's copy of the ledger, as Kafka cannot be read."""
+    return observed.view(observed.stored or Ledger(observed.group))
 
 
 def fail_over_without_log(
-    settings: Settings, seen: Survey, to: str, *, old_primary_is_stopped: bool = False
+    settings: Settings, observed: Survey, to: str, *, old_primary_is_stopped: bool = False
 ) -> Failover:
-    seconds = 0 if old_primary_is_stopped else longest_lease_seconds(_view_of(seen), to)
-    with SiteClient(settings, seen.group, to) as site:
+    seconds = 0 if old_primary_is_stopped else longest_lease_seconds(_view_of(observed), to)
+    with SiteClient(settings, observed.group, to) as site:
         if site.state().role == Role.STANDBY:
-            _promote(settings, seen, site, seconds)
+            _promote(settings, observed, site, seconds)
         state = site.state()
         if not state.owed_seal:
-            raise RefusedError(f"site {to} was promoted meanwhile; see `mqtwin status`")
+            raise RefusedError(f"site {to} was promoted meanwhile", next_step="see `mqtwin status`")
         if not state.serving:
+            log.debug("opening site %s with its lease suspended, as Kafka cannot renew it", to)
             site.open_alone(state.position.epoch)
     seal = cast(Header, records.read_header(state.owed_seal))
-    ended = seen.stored.find(seal.epoch) if seen.stored else None
-    old = ended.site if ended else next(iter(seen.silent), None)
-    reached = Epoch(seal.epoch, old or "", False, "", 0, cut=seal.last)
-    is_known = old and not seen.storage_error
-    exposure = gaps.last_exposure(settings, seen.group, reached) if is_known else None
+    ended = observed.stored.find(seal.epoch) if observed.stored else None
+    old = ended.site if ended else next(iter(observed.silent), None)
+    reached = Epoch(seal.epoch, old or "", seeded=False, seal_hash="", seal_offset=0, cut=seal.last)
+    is_known = old and not observed.storage_error
+    exposure = gaps.last_exposure(settings, observed.group, reached) if is_known else None
     cut = str(Position(seal.epoch, seal.last))
-    return Failover(to, seal.epoch + 1, old, cut, False, None, _GIVEN_UP, exposure)
+    return Failover(
+        primary=to,
+        epoch=seal.epoch + 1,
+        old_primary=old,
+        cut=cut,
+        fenced=False,
+        stranded_events=None,
+        given_up=_GIVEN_UP,
+        last_exposure=exposure,
+    )
 
 
-def _promote(settings: Settings, seen: Survey, site: SiteClient, lease_seconds: float) -> None:
-    view, wanted = _view_of(seen), settings.groups[seen.group]
+def _promote(settings: Settings, observed: Survey, site: SiteClient, lease_seconds: float) -> None:
+    view, wanted = _view_of(observed), settings.groups[observed.group]
     ended = newest_epoch(view)
-    if lease_seconds and seen.sites[site.name].knows_promises:
+    if lease_seconds and observed.sites[site.name].knows_promises:
+        log.debug("site %s withdraws its promises, which could renew the old lease", site.name)
         site.withdraw(ended + 1)
-    # No record tells when Kafka last renewed the lease, so all of it is waited for.
+    # Nothing shows when Kafka last renewed the lease, so wait for the whole lease.
     lapses_at = time.monotonic() + lease_seconds
-    if seen.stored is not None:
-        with KafkaLog(settings, seen.group, 1) as kafka, contextlib.suppress(MqtwinError):
-            catch_up(site, kafka, seen.table, seen.stored)
+    if observed.stored is not None:
+        log.debug(
+            "site %s catches up from Delta, which has up to %s", site.name, observed.stored.cut
+        )
+        with KafkaLog(settings, observed.group, 1) as kafka, contextlib.suppress(MqtwinError):
+            catch_up(site, kafka, observed.table, observed.stored)
     if (left := lapses_at - time.monotonic()) > 0:
         log.info("waiting %s for the old primary's lease to end", describe_seconds(left))
         time.sleep(left)
@@ -117,7 +146,7 @@ def _promote(settings: Settings, seen: Survey, site: SiteClient, lease_seconds: 
     cut = state.position.sequence if state.position.epoch == ended else 0
     terms = Terms(wanted.lease_ms, (), strongest(view.ledger.epoch.rules, wanted.rules))
     seal = records.seal(
-        seen.group, ended, site.name, seeded=True, scope=state.scope, cut=cut, terms=terms
+        observed.group, ended, site.name, seeded=True, scope=state.scope, cut=cut, terms=terms
     )
     log.info("promoting site %s at %s", site.name, state.position)
     epoch = Epoch.begun_by(cast(Header, records.read_header(seal)), -1)
@@ -127,5 +156,5 @@ def _promote(settings: Settings, seen: Survey, site: SiteClient, lease_seconds: 
         state.position,
         owed_seal=seal,
         outwait_seconds=lease_seconds,
-        peers=seen.sites.keys(),
+        peers=observed.sites.keys(),
     )

@@ -1,4 +1,4 @@
-"""What a job tells Prometheus of the sites that it talks to."""
+"""Sets the Prometheus gauges that describe a site, from the state that the site reported."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,10 @@ _CAPTURE = (
 
 
 def show_safety(group: str, site: str, state: SiteState | None) -> None:
-    """From both capture and replay, as each must tell when the other is down. None is silence."""
+    """Both capture and replay export these gauges, so that an alert works while one job is down.
+
+    `state` is None if the site does not answer, which removes the gauges.
+    """
     values: dict[Gauge, float | None] = {}
     sources: dict[str, bool] = {}
     if state is not None:

@@ -1,4 +1,4 @@
-"""An application's STOMP client: persistent sends and acks, confirmed by the broker."""
+"""A STOMP client that acts as an application: persistent sends and acks, in transactions."""
 
 import contextlib
 import queue
@@ -34,8 +34,10 @@ class StompClient:
         self._connection.set_listener("client", self)
         try:
             self._connection.connect()
-        except stomp.exception.ConnectFailedException:
-            raise UnavailableError(f"no broker takes clients at {address}") from None
+        except stomp.exception.ConnectFailedException as failure:
+            raise UnavailableError(
+                f"no broker takes clients at {address}", next_step="see `mqtwin status`"
+            ) from failure
         self._take(self._receipts)
         self._connection.transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
@@ -62,7 +64,7 @@ class StompClient:
         self._fail("it closed the connection")
 
     def send(self, destination: str, bodies: Iterable[bytes], **headers: str) -> None:
-        """All in one transaction."""
+        """Send all the bodies in one transaction."""
         with self._transaction() as name:
             for body in bodies:
                 self._connection.send(
@@ -83,7 +85,7 @@ class StompClient:
         return deliveries
 
     def drain(self, queue_name: str) -> list[Delivery]:
-        """Take all that a queue holds. A last message of our own shows where it ends."""
+        """Consume every message in a queue, up to an end marker that this method sends first."""
         end = uuid.uuid4().bytes
         self.send(queue_name, [end])
         self.subscribe(queue_name)
@@ -109,8 +111,10 @@ class StompClient:
     def _take(self, inbox: queue.SimpleQueue[Any]) -> Any:
         try:
             frame = inbox.get(timeout=_TIMEOUT_SECONDS)
-        except queue.Empty:
-            raise UnavailableError(f"the broker at {self._address} has gone quiet") from None
+        except queue.Empty as silence:
+            raise UnavailableError(
+                f"the broker at {self._address} has gone quiet", next_step="see its log file"
+            ) from silence
         if isinstance(frame, Exception):
             raise frame
         return frame

@@ -1,4 +1,4 @@
-"""Kafka's own programs, each run in a node's folder."""
+"""The commands that format and start a Kafka node. Each runs in the node's folder."""
 
 import base64
 import subprocess

@@ -20,7 +20,7 @@ JOBS = ("capture", "compact", "replay")
 PARTS = (*SITES, "kafka", *JOBS)
 MORE_SITES = ("north", "south", "central")
 SLAVE = "-slave"
-"""A site's second broker has this after the site's name, whichever of the two is the master."""
+"""The suffix of the name of a site's second broker, even while that broker is the master."""
 
 _LOG_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -71,7 +71,7 @@ class Layout:
 
     @property
     def shape(self) -> Shape:
-        """That of the first site."""
+        """Read from the first site's files."""
         first = self.sites[0]
         xml = (self.home_of(first) / "activemq.xml").read_text(encoding="utf-8")
         store = Store.MKAHADB if "<mKahaDB" in xml else Store.KAHADB
@@ -83,8 +83,10 @@ class Layout:
             return ActiveMq(path.read_text(encoding="utf-8-sig").strip())
         except FileNotFoundError:
             return Shape().activemq
-        except ValueError:
-            raise SettingsError(f"{path} must hold one of {', '.join(ActiveMq)}") from None
+        except ValueError as unknown:
+            raise SettingsError(
+                f"{path} must hold one of {', '.join(ActiveMq)}", next_step="correct the file"
+            ) from unknown
 
     def home_of(self, part: str) -> Path:
         return self.folder / part
@@ -94,16 +96,19 @@ class Layout:
 
     def write(self, shape: Shape | None = None) -> None:
         slaves = (site + SLAVE for site in SITES)
-        own = (*PARTS, *MORE_SITES, *slaves, "mqtwin.yaml", "password", "delta")
-        taken = [name for name in own if (self.folder / name).exists()]
+        needed = (*PARTS, *MORE_SITES, *slaves, "mqtwin.yaml", "password", "delta")
+        taken = [name for name in needed if (self.folder / name).exists()]
         if taken:
             raise SettingsError(
-                f"{self.folder} is not a sandbox, and already holds {taken[0]}; name a new folder"
+                f"{self.folder} is not a sandbox, and already holds {taken[0]}",
+                next_step="name a new folder",
             )
         try:
             self._write(shape or Shape())
         except OSError as failure:
-            raise SettingsError(f"cannot make a sandbox there: {failure}") from None
+            raise SettingsError(
+                f"cannot make a sandbox there: {failure}", next_step="name another folder"
+            ) from failure
 
     def _write(self, shape: Shape) -> None:
         for folder in (*PARTS, "logs"):
@@ -139,8 +144,8 @@ class Layout:
             if shape.slaves:
                 endpoint, listing["sites"][site]["slave"] = self._write_broker(site + SLAVE, shape)
                 endpoints.append(endpoint)
-            own = {"endpoints": endpoints, "password_file": "password"}
-            settings["groups"][GROUP]["sites"][site] = own
+            site_settings = {"endpoints": endpoints, "password_file": "password"}
+            settings["groups"][GROUP]["sites"][site] = site_settings
         self.settings_file.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
         self.endpoints_file.write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 
@@ -167,7 +172,7 @@ class Layout:
 
 
 def free_ports(count: int) -> list[int]:
-    """Below the ports that systems give to outgoing connections, so a restart finds them free."""
+    """Ports below the range for outgoing connections, so that a restart still finds them free."""
     ports: list[int] = []
     for port in random.SystemRandom().sample(range(20_000, 32_000), 500):
         with socket.socket() as probe:
@@ -178,4 +183,6 @@ def free_ports(count: int) -> list[int]:
         ports.append(port)
         if len(ports) == count:
             return ports
-    raise UnavailableError("found no free ports on 127.0.0.1; stop some servers, and try again")
+    raise UnavailableError(
+        "found no free ports on 127.0.0.1", next_step="stop some servers, and try again"
+    )

@@ -1,7 +1,7 @@
-"""A part's process, found again by any later command.
+"""The process of one part of a sandbox, which any later command can find again.
 
-Each part leads a process group, so its children end with it. It is known by its id and its start
-time together, so a process that has merely inherited the id is never signalled.
+Each part leads a process group, so its children end with it. A process is identified by its id and
+its start time together, so an unrelated process that has reused the id is never signalled.
 """
 
 import contextlib
@@ -9,11 +9,12 @@ import os
 import signal
 import subprocess
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
+
+from mqtwin.connectors.waiting import poll
 
 _ENDING_SECONDS = 20.0
 
@@ -41,7 +42,7 @@ class Process:
         threading.Thread(target=child.wait, daemon=True).start()
 
     def output(self) -> str:
-        """What it has written since this object started it."""
+        """What the process has written since this object started it."""
         with self._log.open("rb") as log:
             log.seek(self._log_start)
             return log.read().decode(errors="replace")
@@ -62,7 +63,7 @@ class Process:
         return []
 
     def end(self, grace_seconds: float = 0) -> None:
-        """Ask it to stop, if there is a grace time; then kill it and its children."""
+        """Send SIGTERM if there is a grace time; then kill the process and its children."""
         family = self.family()
         if family and grace_seconds:
             with contextlib.suppress(psutil.Error):
@@ -77,7 +78,7 @@ class Process:
 
 
 def _started_at(process: psutil.Process) -> float:
-    """Since boot, so that setting the clock does not change it."""
+    """In seconds since boot, so that setting the clock does not change the result."""
     return process.create_time() - psutil.boot_time()
 
 
@@ -91,6 +92,4 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _await_end(family: list[psutil.Process], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while any(map(_is_alive, family)) and time.monotonic() < deadline:
-        time.sleep(0.02)
+    poll(lambda: not any(map(_is_alive, family)), seconds, every_seconds=0.02)

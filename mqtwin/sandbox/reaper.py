@@ -1,6 +1,7 @@
 """Ends a sandbox whose owner has gone, even by kill -9.
 
-It is a process of its own that reads a pipe from the owner. The pipe closes however the owner ends.
+The reaper is a separate process that reads a pipe from the owner. The pipe closes however the owner
+ends, and the reaper then ends every part, unless the owner wrote `keep`.
 """
 
 import contextlib
@@ -17,8 +18,11 @@ from mqtwin.sandbox.process import Process
 @contextlib.contextmanager
 def reaping(folder: Path, *, temporary: bool) -> Iterator[None]:
     """If the block fails, end the sandbox. A temporary one is ended and deleted in any case."""
+    command = [sys.executable, "-P", "-m", __name__, str(folder)]
+    if temporary:
+        command.append("delete")
     reaper = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, str(folder), *(["delete"] if temporary else [])],
+        command,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         start_new_session=True,

@@ -30,10 +30,12 @@ class Shape:
     """Each site has a second broker on the same store."""
 
     def broker_xml(self, site: str, ports: dict[str, int], data: str = "data") -> str:
-        store = fill(f"{self.store}.xml", data=data, locker=_LOCKER * self.slaves).strip()
+        locker = _LOCKER if self.slaves else ""
+        store = fill(f"{self.store}.xml", data=data, locker=locker).strip()
         return fill("activemq.xml", site=site, data=data, store=store, **ports)
 
 
 def fill(name: str, **values: object) -> str:
+    """Fill in one of this package's templates."""
     template = Template(files(__package__).joinpath(name).read_text(encoding="utf-8"))
     return template.substitute(values)

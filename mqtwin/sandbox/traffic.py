@@ -1,4 +1,4 @@
-"""Some traffic on a sandbox, so that its status and its history have something to show."""
+"""Sends and consumes messages in a sandbox, so that `status` and the history have data to show."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ def make_traffic(sandbox: Sandbox, seconds: float, per_second: int) -> int:
     """Returns the number of messages sent."""
     primary = survey(sandbox.settings, GROUP).primary
     if primary is None:
-        raise UnavailableError("the sandbox has no primary; see `mqtwin status`")
+        raise UnavailableError("the sandbox has no primary", next_step="see `mqtwin status`")
     address = sandbox.addresses(primary)["stomp"]
     batch = max(round(per_second * _TICK_SECONDS / len(_CONSUMED_SHARES)), 1)
     started, sent = time.monotonic(), 0

@@ -1,4 +1,4 @@
-"""The verbs of the command line: their flags, prompts and output.
+"""The subcommands of `mqtwin`: their flags, prompts and output.
 
-Each imports its operation when it runs, as Spark and DuckDB are slow to load.
+Each subcommand imports its operation only when it runs, because Spark and DuckDB are slow to load.
 """

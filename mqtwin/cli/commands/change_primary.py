@@ -1,4 +1,4 @@
-"""Verbs that change the primary."""
+"""Commands that move the primary role to another site."""
 
 import json
 import sys
@@ -41,18 +41,22 @@ def failover(
     as_json: AsJson = False,
     dry_run: DryRun = False,
     without_log: Annotated[
-        bool, typer.Option("--without-log", help="Kafka is gone too; needs --accept-data-loss.")
+        bool,
+        typer.Option(
+            "--without-log", help="Promote although Kafka is lost too. Needs --accept-data-loss."
+        ),
     ] = False,
     old_primary_is_stopped: Annotated[
         bool,
         typer.Option(
             "--old-primary-is-stopped",
-            help="Your word that its broker is stopped, in the place of its lease.",
+            help="Do not wait for the old primary's lease to end. If its broker does run, "
+            "two sites may serve at once (split brain).",
         ),
     ] = False,
 ) -> None:
-    """The primary is gone: promote a standby with all that Kafka has."""
-    decided_at = _started_at()
+    """Promote a standby after the primary is lost, with every commit that reached Kafka."""
+    decided_at_ms = _started_at_ms()
     from mqtwin.operations.failover import carry_out, plan
 
     settings = load_settings(config, needed_site=to)
@@ -61,25 +65,29 @@ def failover(
         from mqtwin.operations.without_log import fail_over_without_log, plan_without_log
 
         if not accept_data_loss:
-            raise RefusedError("--without-log gives up what only Kafka has; add --accept-data-loss")
-        seen, steps = plan_without_log(
+            raise RefusedError(
+                "--without-log gives up what only Kafka has", next_step="add --accept-data-loss"
+            )
+        observed, steps = plan_without_log(
             settings, name, to, old_primary_is_stopped=old_primary_is_stopped
         )
-        _agree(settings, seen, steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
+        _confirm_plan(settings, observed, steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
         done = fail_over_without_log(
-            settings, seen, to, old_primary_is_stopped=old_primary_is_stopped
+            settings, observed, to, old_primary_is_stopped=old_primary_is_stopped
         )
-        return _tell(done, as_json)
+        return _print_outcome(done, as_json)
     chosen = plan(
         settings,
         name,
         to,
         accept_data_loss=accept_data_loss,
         old_primary_is_stopped=old_primary_is_stopped,
-        decided_at=decided_at,
+        decided_at_ms=decided_at_ms,
     )
-    _agree(settings, chosen.seen, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
-    return _tell(carry_out(settings, chosen), as_json)
+    _confirm_plan(
+        settings, chosen.observed, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json
+    )
+    return _print_outcome(carry_out(settings, chosen), as_json)
 
 
 def switchover(
@@ -91,20 +99,22 @@ def switchover(
     dry_run: DryRun = False,
 ) -> None:
     """Change the primary as planned: nothing is lost, and the old one becomes a standby."""
-    decided_at = _started_at()
+    decided_at_ms = _started_at_ms()
     from mqtwin.operations.failover import carry_out, plan
 
     settings = load_settings(config)
     chosen = plan(
-        settings, settings.choose_group(group, to), to, planned=True, decided_at=decided_at
+        settings, settings.choose_group(group, to), to, planned=True, decided_at_ms=decided_at_ms
     )
-    _agree(settings, chosen.seen, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json)
-    _tell(carry_out(settings, chosen), as_json)
+    _confirm_plan(
+        settings, chosen.observed, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json
+    )
+    _print_outcome(carry_out(settings, chosen), as_json)
 
 
 def drill(
     to: Annotated[
-        str | None, typer.Option(metavar="SITE", help="The standby to try; else the first.")
+        str | None, typer.Option(metavar="SITE", help="The standby to test. Default: the first.")
     ] = None,
     config: Config = None,
     group: GroupName = None,
@@ -133,14 +143,14 @@ def drill(
     raise typer.Exit(done.exit_code)
 
 
-def _started_at() -> int:
-    """When this process began, in milliseconds. By processor time, so never too early."""
+def _started_at_ms() -> int:
+    """When this process began, in milliseconds. Estimated from CPU time, so never too early."""
     return now_ms() - round(time.thread_time() * 1000)
 
 
-def _agree(
+def _confirm_plan(
     settings: Settings,
-    seen: "Survey",
+    observed: "Survey",
     steps: list[str],
     to: str,
     *,
@@ -148,20 +158,22 @@ def _agree(
     dry_run: bool,
     as_json: bool,
 ) -> None:
+    """Print the state and the plan. Exits on a dry run, and raises unless the operator agrees."""
     from mqtwin.cli.role_views import plan_lines
 
     if dry_run and as_json:
         print(json.dumps({"to": to, "plan": steps}))
     else:
         print(
-            "\n".join(plan_lines(settings, seen, steps)), file=sys.stdout if dry_run else sys.stderr
+            "\n".join(plan_lines(settings, observed, steps)),
+            file=sys.stdout if dry_run else sys.stderr,
         )
     if dry_run:
         raise typer.Exit
-    confirm_site(f"Make site {to} the primary of group {seen.group}?", to, yes)
+    confirm_site(f"Make site {to} the primary of group {observed.group}?", to, yes)
 
 
-def _tell(done: "Failover", as_json: bool) -> None:
+def _print_outcome(done: "Failover", as_json: bool) -> None:
     from mqtwin.cli.role_views import failover_lines
 
     print(json.dumps(asdict(done)) if as_json else "\n".join(failover_lines(done)))

@@ -1,4 +1,4 @@
-"""Verbs that work on a group's history."""
+"""Commands that work on a group's history, which is its Delta table."""
 
 import csv
 import json
@@ -27,7 +27,7 @@ from mqtwin.schemas.records import now_ms
 def audit(
     config: Config = None,
     group: GroupName = None,
-    full: Annotated[bool, typer.Option("--full", help="All the history, not what is new.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Check all of the history again.")] = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the HTML report here as well.")
     ] = None,
@@ -66,7 +66,7 @@ def maintain(
     group: GroupName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Trim the log and the history by the settings, merge small files, and delete unused ones."""
+    """Trim the Kafka log and the history, merge small files, and delete unused files."""
     from mqtwin.jobs.upkeep.maintenance import maintain_group
 
     settings = load_settings(config)
@@ -85,14 +85,14 @@ def trace(
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """Tell a message's life."""
+    """Show each event in the life of a message."""
     from mqtwin.connectors.delta.event_table import EventTable
     from mqtwin.queries.trace import UNKNOWN
     from mqtwin.queries.trace import trace as trace_message
     from mqtwin.runtime.terminal import cell, printable
 
     if as_json and as_csv:
-        raise SettingsError("give --json or --csv, not both")
+        raise SettingsError("--json and --csv conflict", next_step="give --json or --csv, not both")
     settings = load_settings(config)
     table = EventTable(settings, settings.choose_group(group)).existing()
     steps = trace_message(settings, table, identifier)
@@ -108,7 +108,9 @@ def trace(
             where = f"{step.destination}{holders}  {step.message_id}"
             print(printable(f"{step.time}  {step.position}  {step.event:8} {where}"))
     if any(step.event == UNKNOWN for step in steps):
-        raise CannotTellError("the history is not whole where a step is `unknown`; see the brokers")
+        raise CannotTellError(
+            "the history is not whole where a step is `unknown`", next_step="see the brokers"
+        )
 
 
 def restore(
@@ -116,26 +118,31 @@ def restore(
     at: Annotated[str, typer.Option(metavar="TIME", help="ISO 8601, or like '10m ago'.")],
     into: Annotated[str, typer.Option(metavar="QUEUE", help="The new queue.")],
     subscription: Annotated[
-        str | None, typer.Option(metavar="CLIENT:NAME", help="What this subscription held only.")
+        str | None,
+        typer.Option(metavar="CLIENT:NAME", help="Only this durable subscription's messages."),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Finish a restore.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish an interrupted restore.")
+    ] = False,
     config: Config = None,
     group: GroupName = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Put what a destination held at a past time into a new queue."""
+    """Copy the messages that were pending in a destination at a past time to a new queue."""
     from mqtwin.operations.restore import restore as restore_queue
 
     try:
         time_ms = parse_time(at, now_ms())
     except ValueError as wrong:
-        raise SettingsError(f"--at: {wrong}") from None
+        raise SettingsError(f"--at: {wrong}") from wrong
     settings = load_settings(config)
     name = settings.choose_group(group)
     confirm(f"Send what {destination} held at {describe_time(time_ms)} to {into}?", yes)
     done = restore_queue(
         settings, name, destination, time_ms, into, subscription=subscription, resume=resume
     )
-    told = f"{done.queue} has the {done.messages:,} messages that were pending at {done.position}."
-    print(json.dumps(asdict(done)) if as_json else told)
+    summary = (
+        f"{done.queue} has the {done.messages:,} messages that were pending at {done.position}."
+    )
+    print(json.dumps(asdict(done)) if as_json else summary)

@@ -1,4 +1,4 @@
-"""Verbs that write the files of a new installation."""
+"""Commands that prepare a new installation."""
 
 import json
 from dataclasses import asdict
@@ -25,7 +25,7 @@ def plugin(
     config: Config = None,
     group: GroupName = None,
 ) -> None:
-    """Give the broker plugin's jar, each site's files, and the XML that installs it."""
+    """Write the plugin's jar and each site's files, and print the XML that installs them."""
     from mqtwin.install.setup import copy_plugin, plugin_xml
 
     xml = plugin_xml(config, group, site)
@@ -35,14 +35,16 @@ def plugin(
 def preflight(
     home: Annotated[Path, typer.Argument(metavar="DIR", help="ActiveMQ's folder, with its lib.")],
     xml: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Else conf/activemq.xml in that folder.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The broker's XML. Default: DIR/conf/activemq.xml."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell whether an ActiveMQ installation and its XML can take the plugin. It changes nothing."""
+    """Check that an ActiveMQ installation and its XML can run the plugin. Changes nothing."""
     from mqtwin.cli import display
     from mqtwin.install.preflight import preflight as inspect
     from mqtwin.monitor.findings import Level
+    from mqtwin.runtime.terminal import console
 
     findings = inspect(home, xml)
     is_ok = all(each.level != Level.FAILED for each in findings)
@@ -50,5 +52,5 @@ def preflight(
         print(json.dumps({"ok": is_ok, "findings": list(map(asdict, findings))}))
     else:
         for finding in findings:
-            display.console().print(display.finding_line(finding))
+            console().print(display.finding_line(finding))
     raise typer.Exit(Exit.DONE if is_ok else Exit.FAILED)

@@ -1,4 +1,4 @@
-"""Verbs that run things on this machine."""
+"""Commands that run a job, the demo or a sandbox on this machine."""
 
 import importlib
 import json
@@ -34,7 +34,7 @@ class Job(StrEnum):
 
 
 def demo(
-    messages: Annotated[int, typer.Option(min=100, max=200_000, help="How many to send.")] = 10_000,
+    messages: Annotated[int, typer.Option(min=100, max=200_000, help="Messages to send.")] = 10_000,
 ) -> None:
     """Send traffic, kill the primary, fail over, and check every message."""
     from mqtwin.cli.demo import run_demo
@@ -68,10 +68,18 @@ def submit_line(
 
 def sandbox_up(
     folder: Folder,
-    standbys: Annotated[int, typer.Option(min=1, max=4, help="west, north, south, central.")] = 1,
-    activemq: Annotated[ActiveMq | None, typer.Option(help="Else the newest.")] = None,
-    store: Annotated[Store | None, typer.Option(help="Else kahadb.")] = None,
-    slaves: Annotated[bool, typer.Option("--slaves", help="Two brokers on each store.")] = False,
+    standbys: Annotated[
+        int, typer.Option(min=1, max=4, help="How many standbys: west, north, south, central.")
+    ] = 1,
+    activemq: Annotated[
+        ActiveMq | None, typer.Option(help="The brokers' version. Default: the newest.")
+    ] = None,
+    store: Annotated[
+        Store | None, typer.Option(help="The brokers' store. Default: kahadb.")
+    ] = None,
+    slaves: Annotated[
+        bool, typer.Option("--slaves", help="Run a master and a slave on each store.")
+    ] = False,
 ) -> None:
     """Start every part on free loopback ports, and return when they replicate."""
     from mqtwin.sandbox.layout import SLAVE
@@ -81,10 +89,10 @@ def sandbox_up(
     shape = Shape(activemq or Shape().activemq, store or Shape().store, slaves)
     sandbox.up(standbys, shape if activemq or store or slaves else None)
     print(f"settings: {sandbox.layout.settings_file}")
-    for name, site in sandbox.layout.endpoints()["sites"].items():
-        for broker, own in ((name, site), (name + SLAVE, site.get("slave"))):
-            if own:
-                print(f"{broker}: OpenWire {own['openwire']}, STOMP {own['stomp']}")
+    for name, master in sandbox.layout.endpoints()["sites"].items():
+        for broker, listed in ((name, master), (name + SLAVE, master.get("slave"))):
+            if listed:
+                print(f"{broker}: OpenWire {listed['openwire']}, STOMP {listed['stomp']}")
 
 
 def sandbox_kill(folder: Folder, part: PartName) -> None:
@@ -103,7 +111,7 @@ def sandbox_start(folder: Folder, part: PartName) -> None:
 
 def sandbox_traffic(
     folder: Folder,
-    duration: Annotated[str, typer.Option("--for", metavar="D", help="How long.")] = "30s",
+    duration: Annotated[str, typer.Option("--for", metavar="D", help="How long to send.")] = "30s",
     rate: Annotated[int, typer.Option(min=1, max=10_000, help="Messages a second.")] = 300,
 ) -> None:
     """Send and consume some messages on the primary."""
@@ -114,7 +122,7 @@ def sandbox_traffic(
 
 
 def sandbox_down(folder: Folder) -> None:
-    """Stop every part. The files stay."""
+    """Stop every part, and keep the sandbox's files."""
     from mqtwin.sandbox.sandbox import Sandbox
 
     Sandbox(folder).down()

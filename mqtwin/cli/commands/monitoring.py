@@ -1,4 +1,4 @@
-"""Verbs that look at a group, and change no role."""
+"""Commands that report on a group, and change no role."""
 
 import contextlib
 import json
@@ -19,16 +19,19 @@ def status(
     config: Config = None,
     group: GroupName = None,
     as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Look again every second.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
     max_lag: Annotated[
         str | None,
-        typer.Option(metavar="D", help="Exit 3 if exposure or lag is older; else `objective`."),
+        typer.Option(
+            metavar="D",
+            help="Exit 3 if exposure or lag is older. Default: the setting `objective`.",
+        ),
     ] = None,
     timeout: Annotated[
         str, typer.Option(metavar="D", help="Give each part this long to answer.")
     ] = "1s",
 ) -> None:
-    """Is it working, what would be lost now, is a failover safe, and what next?"""
+    """Show health, exposure (the current RPO), whether a failover is safe, and the next step."""
     from rich.console import Group
     from rich.live import Live
 
@@ -37,15 +40,17 @@ def status(
     from mqtwin.monitor.status_report import Verdict
     from mqtwin.runtime.terminal import console
 
-    bound = None if max_lag is None else seconds_of("--max-lag", max_lag)
-    patience = max(seconds_of("--timeout", timeout), 0.1)
+    max_lag_seconds = None if max_lag is None else seconds_of("--max-lag", max_lag)
+    timeout_seconds = max(seconds_of("--timeout", timeout), 0.1)
     settings = load_settings(config)
     names, out = settings.choose_groups(group), console()
     live = Live(console=out, auto_refresh=False)
     is_live = watch and out.is_terminal and not as_json
     with ThreadPoolExecutor(len(names)) as pool, live if is_live else contextlib.nullcontext():
         while True:
-            found = pool.map(lambda name: group_status(settings, name, bound, patience), names)
+            found = pool.map(
+                lambda name: group_status(settings, name, max_lag_seconds, timeout_seconds), names
+            )
             reports = dict(zip(names, found, strict=True))
             health = max((each.health for each in reports.values()), key=lambda each: each.rank)
             view = Group(*(status_view(name, report) for name, report in reports.items()))
@@ -70,7 +75,7 @@ def wait(
     group: GroupName = None,
     timeout: Timeout = "5m",
 ) -> None:
-    """Return when the standbys hold all that the primary has committed."""
+    """Wait until the standbys have applied everything that the primary has committed."""
     from mqtwin.monitor.wait import wait as wait_for_group
 
     seconds = seconds_of("--timeout", timeout)
@@ -104,10 +109,11 @@ def verify(
 def check(
     config: Config = None, group: GroupName = None, as_json: AsJson = False, timeout: Timeout = "1m"
 ) -> None:
-    """Try every link, compare the sites' settings, and send a canary the whole way."""
+    """Test every connection, compare the sites' settings, and send a canary to the standbys."""
     from mqtwin.cli import display
     from mqtwin.monitor.check import check as check_group
     from mqtwin.monitor.findings import Level
+    from mqtwin.runtime.terminal import console
 
     seconds = seconds_of("--timeout", timeout)
     settings = load_settings(config)
@@ -116,7 +122,7 @@ def check(
         for finding in check_group(settings, name, seconds):
             findings.append({"group": name, **asdict(finding)})
             if not as_json:
-                display.console().print(display.finding_line(finding))
+                console().print(display.finding_line(finding))
     is_ok = all(finding["level"] != Level.FAILED for finding in findings)
     if as_json:
         print(json.dumps({"ok": is_ok, "findings": findings}))

@@ -1,4 +1,4 @@
-"""Verbs that begin, mend and end replication."""
+"""Commands that begin, repair and end replication."""
 
 import json
 from dataclasses import asdict
@@ -20,13 +20,18 @@ from mqtwin.runtime.logs import log
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.settings import Settings
 
+_MAX_DELTA_WAIT_SECONDS = 300.0
+
 SiteArgument = Annotated[str, typer.Argument(metavar="SITE")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the seed has begun.")]
 
 
 def enable(
     primary: Annotated[
-        str | None, typer.Option(metavar="SITE", help="The site in use; else the first listed.")
+        str | None,
+        typer.Option(
+            metavar="SITE", help="The site that clients use now. Default: the first listed."
+        ),
     ] = None,
     config: Config = None,
     group: GroupName = None,
@@ -45,7 +50,7 @@ def enable(
     chosen = f"site {primary}" if primary else f"the primary (site {first}, if there is none yet)"
     confirm(f"Copy {chosen} to the other sites of group {name}, and close those?", yes)
     enable_group(settings, name, primary, accept_data_loss)
-    _see_seed_through(settings, name, None if no_wait else seconds)
+    _follow_seed(settings, name, None if no_wait else seconds)
 
 
 def reseed(
@@ -56,7 +61,7 @@ def reseed(
     timeout: Timeout = "12h",
     no_wait: NoWait = False,
 ) -> None:
-    """Copy the primary's whole state to every other site again. This mends every break."""
+    """Copy the primary's whole state to every other site again. Repairs a halted group."""
     from mqtwin.operations.reseed import reseed as reseed_group
 
     seconds = seconds_of("--timeout", timeout)
@@ -64,7 +69,7 @@ def reseed(
     name = settings.choose_group(group)
     confirm(f"Replace what the other sites of group {name} hold with the primary's state?", yes)
     reseed_group(settings, name, accept_data_loss)
-    _see_seed_through(settings, name, None if no_wait else seconds)
+    _follow_seed(settings, name, None if no_wait else seconds)
 
 
 def disable(
@@ -102,7 +107,7 @@ def rejoin(
     settings = load_settings(config)
     name = settings.choose_group(group, site)
     confirm(f"Merge what site {site} has stranded into the primary, and make it a standby?", yes)
-    done = rejoin_site(settings, name, site, min(seconds, 300))
+    done = rejoin_site(settings, name, site, min(seconds, _MAX_DELTA_WAIT_SECONDS))
     print(json.dumps(asdict(done)) if as_json else "\n".join(rejoin_lines(done)), flush=True)
     if not no_wait:
         log.info("site %s is a standby at %s", site, await_seed(settings, name, seconds))
@@ -114,7 +119,8 @@ def open_(
     group: GroupName = None,
     yes: Yes = False,
     alone: Annotated[
-        bool, typer.Option("--alone", help="Your word that no other site was or will be promoted.")
+        bool,
+        typer.Option("--alone", help="Only if no other site was or will be promoted."),
     ] = False,
 ) -> None:
     """Open a site that has started closed, or whose lease has lapsed."""
@@ -127,11 +133,11 @@ def open_(
     if open_site(settings, name, site, alone=alone):
         print(f"Site {site} takes clients.")
     else:
-        print(f"Site {site} takes clients, on your word alone. Do not promote another site.")
+        print(f"Site {site} takes clients only because of --alone. Do not promote another site.")
 
 
 def reconfigure(config: Config = None, group: GroupName = None, yes: Yes = False) -> None:
-    """Make the primary's safeguards and members those of the settings, even if they are weaker."""
+    """Apply the settings' safeguards and members to the primary, even if they are weaker."""
     from mqtwin.operations.reconfigure import make_change, plan_change
     from mqtwin.runtime.terminal import printable
 
@@ -153,19 +159,22 @@ def purge_outbox(
     yes: Yes = False,
     accept_data_loss: AcceptDataLoss = False,
 ) -> None:
-    """Free a primary's store of what Kafka lacks. This breaks replication until a reseed."""
+    """Discard a primary's events that Kafka lacks. This breaks replication until a reseed."""
     from mqtwin.operations.emergency import purge_outbox as purge
 
     settings = load_settings(config)
     name = settings.choose_group(group, site)
     if not accept_data_loss:
-        raise RefusedError("a purge gives up events that no standby has; add --accept-data-loss")
+        raise RefusedError(
+            "a purge discards events that no standby has", next_step="add --accept-data-loss"
+        )
     confirm(f"Purge the outbox of site {site}, and leave its standbys stale?", yes)
     events = purge(settings, name, site)
     print(f"{events:,} events were given up, and replication is broken; run `mqtwin reseed`.")
 
 
-def _see_seed_through(settings: Settings, group: str, seconds: float | None) -> None:
+def _follow_seed(settings: Settings, group: str, seconds: float | None) -> None:
+    """`seconds` is None under --no-wait."""
     from mqtwin.cli.progress import await_seed
 
     if seconds is None:
