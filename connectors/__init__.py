@@ -1,1 +1,1 @@
-"""One module per outside system. All input and output lives here."""
+"""All input and output: one package or module for each outside system."""

@@ -1,4 +1,4 @@
-"""A private authority for the links to the plugins, and its certificates."""
+"""A private certificate authority for the TLS links to the plugins, and what it issues."""
 
 import ipaddress
 import os
@@ -16,13 +16,15 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from mqtwin.schemas.errors import SettingsError
 
 NOTICE = timedelta(days=90)
-"""So long before a certificate expires, `check` warns and `plugin` renews it."""
+"""This long before a certificate expires, `mqtwin check` warns and `mqtwin plugin` renews it."""
 _AUTHORITY = "mqtwin authority"
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
 _LIFE = timedelta(days=5 * 365)
 
 
 class Issued(NamedTuple):
+    """A certificate and its private key."""
+
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
@@ -48,7 +50,7 @@ def load_authority(certificate: Path, key: Path) -> Issued:
     try:
         private = pem.load_pem_private_key(key.read_bytes(), None)
     except (OSError, ValueError, TypeError) as failure:
-        raise SettingsError(f"cannot read the authority's key {key}: {failure}") from None
+        raise SettingsError(f"cannot read the authority's key {key}: {failure}") from failure
     (own, *_) = read_certificates(certificate)
     if not isinstance(private, ec.EllipticCurvePrivateKey) or (
         private.public_key() != own.public_key()
@@ -58,7 +60,7 @@ def load_authority(certificate: Path, key: Path) -> Issued:
 
 
 def issue(authority: Issued, name: str, hosts: Sequence[str] = ()) -> Issued:
-    """With hosts it is a site's, which both listens and connects. Without, it only connects."""
+    """With `hosts`, a site's certificate for both server and client use; without, a client's."""
     return _issue(name, authority, _LIFE, hosts)
 
 
@@ -66,43 +68,56 @@ def read_certificates(path: Path) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(path.read_bytes())
     except (OSError, ValueError) as failure:
-        raise SettingsError(f"{path} has no PEM certificate ({failure})") from None
+        raise SettingsError(f"{path} has no PEM certificate ({failure})") from failure
 
 
 def expiry_of(path: Path) -> datetime:
-    """Of a file's first certificate."""
+    """When a file's first certificate expires."""
     return read_certificates(path)[0].not_valid_after_utc
 
 
 def write_secret(path: Path, content: bytes) -> None:
-    """Only its owner may read it."""
+    """Write a file that only its owner may read."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        os.fchmod(file.fileno(), 0o600)  # it may have been there
+        os.fchmod(file.fileno(), 0o600)  # a file that already existed keeps its mode otherwise
         file.write(content)
 
 
-def _issue(name: str, by: Issued | None, life: timedelta, hosts: Sequence[str]) -> Issued:
+def _issue(name: str, issuer: Issued | None, life: timedelta, hosts: Sequence[str]) -> Issued:
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:64])])
-    signer = by.key if by else key
-    usage = x509.KeyUsage(True, False, False, False, False, by is None, by is None, False, False)
+    signer = issuer.key if issuer else key
+    is_authority = issuer is None
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        encipher_only=False,
+        decipher_only=False,
+    )
     builder = (
         x509.CertificateBuilder(
-            by.certificate.subject if by else subject, subject, key.public_key()
+            issuer.certificate.subject if issuer else subject, subject, key.public_key()
         )
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))  # other machines' clocks may be behind
         .not_valid_after(now + life)
-        .add_extension(x509.BasicConstraints(ca=by is None, path_length=None), critical=True)
+        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
         )
     )
-    if by is not None:
-        uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *[ExtendedKeyUsageOID.SERVER_AUTH] * bool(hosts)]
+    if not is_authority:
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
+        if hosts:
+            uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
     if hosts:
         names = x509.SubjectAlternativeName(map(_general_name, hosts))

@@ -1,4 +1,7 @@
-"""Great Expectations, on small frames. It is slow to load, and sends no analytics."""
+"""Runs the audit's Great Expectations suites on small pandas DataFrames.
+
+The library is slow to load, so it is imported only when needed. Its analytics are switched off.
+"""
 
 import logging
 import os
@@ -24,7 +27,7 @@ class Outcome:
 
 
 def validate(frames: Mapping[str, pd.DataFrame], parameters: Mapping[str, Any]) -> list[Outcome]:
-    """Judge each frame by the suite of its name."""
+    """Validate each DataFrame against the suite of the same name in schemas/expectations.yaml."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     logging.getLogger("great_expectations").setLevel(logging.ERROR)
     import great_expectations as gx
@@ -38,21 +41,21 @@ def validate(frames: Mapping[str, pd.DataFrame], parameters: Mapping[str, Any]) 
     for name, frame in frames.items():
         definition = source.add_dataframe_asset(name).add_batch_definition_whole_dataframe(name)
         batch = definition.get_batch({"dataframe": frame})
-        for written in suites[name]:
-            expectation = ExpectationConfiguration(**written).to_domain_obj()
+        for configuration in suites[name]:
+            expectation = ExpectationConfiguration(**configuration).to_domain_obj()
             result = batch.validate(
                 expectation, expectation_parameters=dict(parameters), result_format="SUMMARY"
             )
-            places = result.result.get("partial_unexpected_index_list", [])[:_MAX_EXAMPLES]
-            shown = frame.loc[places].astype(object)
+            failed_indexes = result.result.get("partial_unexpected_index_list", [])[:_MAX_EXAMPLES]
+            examples = frame.loc[failed_indexes].astype(object)
             outcomes.append(
                 Outcome(
                     suite=name,
-                    expectation=written["description"],
+                    expectation=configuration["description"],
                     passed=bool(result.success),
                     rows=len(frame),
                     failed_rows=int(result.result.get("unexpected_count", 0)),
-                    examples=shown.where(shown.notna(), None).to_dict("records"),
+                    examples=examples.where(examples.notna(), None).to_dict("records"),
                 )
             )
     return outcomes

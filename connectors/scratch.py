@@ -1,4 +1,4 @@
-"""A database for working sets of any size. Past a fixed amount of memory, it uses disk."""
+"""A temporary DuckDB database for working sets of any size. Past its memory limit it uses disk."""
 
 import contextlib
 import tempfile
@@ -22,8 +22,8 @@ def scratch_failures() -> Iterator[None]:
         yield
     except (duckdb.Error, pa.ArrowException, OSError) as failure:
         raise UnavailableError(
-            f"the scratch database has failed ({' '.join(str(failure).split())[:300]}); check the "
-            "space in the temporary folder, or name another in TMPDIR"
+            f"the scratch database has failed ({' '.join(str(failure).split())[:300]})",
+            next_step="check the space in the temporary folder, or name another in TMPDIR",
         ) from failure
 
 
@@ -48,7 +48,7 @@ def load(
     schema: pa.Schema,
     batches: Iterable[pa.RecordBatch],
 ) -> None:
-    """Make or replace a table. The batches are pulled on this thread, so their errors pass."""
+    """Create or replace a table. `batches` is read on this thread, so its errors pass through."""
     database.register("arriving", schema.empty_table())
     database.execute(f"create or replace table {name} as from arriving")
     for rows in gathered(batches, _LOAD_BYTES):

@@ -22,12 +22,12 @@ class _Loader(yaml.BaseLoader):
     """Keeps every value as text, so that a site named `no` or a password `007` stays itself."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
+        keys = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            if str(key.value) in keys:
                 problem = f"the key {key.value!r} is given twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
+            keys.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
@@ -36,24 +36,31 @@ def find_settings(given: Path | str | None) -> Path:
 
 
 def load_settings(given: Path | str | None = None, *, needed_site: str | None = None) -> Settings:
-    """With `needed_site`, a fault that concerns neither it nor Kafka shows only when it is met."""
+    """With `needed_site`, only the settings of that site and of Kafka must be usable.
+
+    A mistake in another site, or an unset variable in the storage's settings, then raises only
+    when that part is used. So a failover is not stopped by settings that it does not need.
+    """
     path = find_settings(given)
     context = {"folder": path.absolute().parent}
     try:
         parsed = _parse(path)
         if needed_site is not None:
-            _set_faulty_sites_aside(parsed, needed_site, context)
-            _set_unset_storage_aside(parsed)
+            _mark_unusable_sites(parsed, needed_site, context)
+            _drop_sections_with_unset_variables(parsed)
         return Settings.model_validate(_expand(parsed, "", [MAX_VALUES]), context=context)
     except ValidationError as invalid:
+        # No cause: pydantic's own text quotes the values, and one may be a password.
         raise SettingsError(f"{path}: {_describe_all(invalid)}") from None
+    except SettingsError as wrong:
+        raise SettingsError(f"{path}: {wrong.reason}", wrong.next_step) from wrong
     except ValueError as wrong:
-        raise SettingsError(f"{path}: {wrong}") from None
-    except RecursionError:
-        raise SettingsError(f"{path}: it is nested too deeply to be settings") from None
+        raise SettingsError(f"{path}: {wrong}") from wrong
+    except RecursionError as too_deep:
+        raise SettingsError(f"{path}: it is nested too deeply to be settings") from too_deep
 
 
-def _set_faulty_sites_aside(parsed: Any, needed_site: str, context: dict[str, Path]) -> None:
+def _mark_unusable_sites(parsed: Any, needed_site: str, context: dict[str, Path]) -> None:
     def entries(section: Any, key: str) -> dict[str, Any]:
         found = section.get(key) if isinstance(section, dict) else None
         return found if isinstance(found, dict) else {}
@@ -74,8 +81,8 @@ def _set_faulty_sites_aside(parsed: Any, needed_site: str, context: dict[str, Pa
                 )
 
 
-def _set_unset_storage_aside(parsed: Any) -> None:
-    """Their variables may be set only where Spark runs."""
+def _drop_sections_with_unset_variables(parsed: Any) -> None:
+    """The environment variables of these sections may be set only on the machines of the jobs."""
     for key in ("storage", "s3", "compact", "maintain") if isinstance(parsed, dict) else ():
         try:
             _expand(parsed.get(key), key, [MAX_VALUES])
@@ -96,7 +103,7 @@ def password_of(name: str, site: Login, section: str = "sites") -> str:
     except (OSError, UnicodeError) as unreadable:
         raise SettingsError(
             f"{section}.{name}.password_file cannot be read: {unreadable}"
-        ) from None
+        ) from unreadable
 
 
 def _parse(path: Path) -> Any:
@@ -104,26 +111,33 @@ def _parse(path: Path) -> Any:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as unreadable:
-        raise ValueError(
-            f"{unreadable.strerror}; name the settings file with --config or MQTWIN_CONFIG"
-        ) from None
+        raise SettingsError(
+            str(unreadable.strerror),
+            next_step="name the settings file with --config or MQTWIN_CONFIG",
+        ) from unreadable
     if len(content) > MAX_BYTES:
-        raise ValueError("it is over 1 MiB, so it is not a settings file")
+        raise SettingsError("it is over 1 MiB, so it is not a settings file")
     if pasted := re.search(rb"(?m)^ *(?:[\w.-]+:|-)?\xc2\xa0", content):
         number = content.count(b"\n", 0, pasted.end()) + 1
-        raise ValueError(f"line {number}: YAML takes a no-break space for text; use a plain space")
+        raise SettingsError(
+            f"line {number}: YAML takes a no-break space for text", next_step="use a plain space"
+        )
+    # These errors keep no cause: PyYAML's own text quotes the line, which may hold a password.
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as wrong:
         line = f"line {wrong.problem_mark.line + 1}: " if wrong.problem_mark else ""
-        tab = "'\\t'" in str(wrong.problem)
-        problem = "YAML allows no tab here; use spaces" if tab else wrong.problem
-        raise ValueError(f"{line}{problem}") from None
+        if "'\\t'" in str(wrong.problem):  # PyYAML has no type or field for this case
+            raise SettingsError(f"{line}YAML allows no tab here", next_step="use spaces") from None
+        raise SettingsError(f"{line}{wrong.problem}") from None
     except yaml.YAMLError:
-        raise ValueError("it is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+        raise SettingsError(
+            "it is not UTF-8 or UTF-16 text", next_step="save it as UTF-8"
+        ) from None
 
 
 def _expand(value: Any, key: str, budget: list[int]) -> Any:
+    """Fill in each ${VARIABLE}. `budget` counts down the values, which YAML aliases multiply."""
     budget[0] -= 1
     if budget[0] < 0:
         raise ValueError(f"its aliases expand to more than {MAX_VALUES} values")

@@ -1,4 +1,4 @@
-"""The Spark session, and its ways in and out: the Kafka source and the Delta sink."""
+"""The Spark session, with its Kafka source and its Delta sink."""
 
 import contextlib
 import json
@@ -35,7 +35,8 @@ _TUNED = {
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.hadoop.parquet.block.size": str(4 << 20),  # replay reads a row group at a time
     "spark.hadoop.parquet.enable.dictionary#body": "false",
-    # Or after small bodies it would look again only when a page of big ones has filled the heap.
+    # Check a page's size often. After many small bodies, Parquet would otherwise check so seldom
+    # that a page of big ones fills the heap.
     "spark.hadoop.parquet.page.size.row.check.max": "64",
     "spark.hadoop.parquet.page.size.row.check.min": "8",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -54,12 +55,12 @@ _TUNED = {
     "spark.sql.debug.maxToStringFields": "100",
     "spark.log.level": "WARN",
     "spark.ui.enabled": "false",
-    # The chain that deltalake uses. S3A's own knows neither web identities nor profiles.
+    # The credentials chain that deltalake uses. S3A's own lacks web identities and profiles.
     "spark.hadoop.fs.s3a.aws.credentials.provider": (
         "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
     ),
 }
-# With both, S3A creates each of Delta's log entries with If-None-Match.
+# With both, S3A creates each entry of Delta's transaction log with If-None-Match.
 _CONDITIONAL_WRITES = {
     "spark.hadoop.fs.s3a.create.conditional.enabled": "true",
     "spark.hadoop.fs.s3a.create.performance": "true",
@@ -75,12 +76,12 @@ _CLASSES = {
 
 
 def is_secret(key: str, value: str) -> bool:
-    """By the rule with which Spark's pages hide a property."""
+    """True if Spark's web UI would redact this property."""
     return re.search(_SECRET, f"{key}={value}") is not None
 
 
 def jar_sets(settings: Settings) -> dict[str, list[str]]:
-    """For the Spark that will run, by the kind of connector."""
+    """The sets of jars.lock that these settings need, for each kind of connector."""
     return find_spark().jar_sets(s3=_uses_s3(settings))
 
 
@@ -90,7 +91,7 @@ def _uses_s3(settings: Settings) -> bool:
 
 
 def properties(settings: Settings) -> dict[str, str]:
-    """What the settings ask of Spark."""
+    """The Spark properties that follow from the settings."""
     s3: dict[str, str] = {}
     if settings.s3.endpoint:
         s3 |= {"endpoint": settings.s3.endpoint, "path.style.access": "true"}
@@ -105,15 +106,17 @@ def properties(settings: Settings) -> dict[str, str]:
     return {**hadoop, **own, **_CONDITIONAL_WRITES}
 
 
-def start_session(
-    overrides: Mapping[str, str], needs: Mapping[str, Sequence[str]] | None = None
-) -> SparkSession:
-    """Join spark-submit's JVM, or start one. Connectors that it lacks come from the cache."""
+def start_session(overrides: Mapping[str, str], needs: Mapping[str, Sequence[str]]) -> SparkSession:
+    """Join spark-submit's JVM, or start one.
+
+    `needs` is the result of `jar_sets`. Connectors that the JVM lacks come from the jar cache.
+    """
     home = find_spark()
     if not pyspark.__version__.startswith(f"{home.version}."):
         raise SettingsError(
             f"SPARK_HOME has Spark {home.version}, and this Python has PySpark "
-            f"{pyspark.__version__}; unset it, or run the command of `mqtwin submit-line`"
+            f"{pyspark.__version__}",
+            next_step="unset it, or run the command of `mqtwin submit-line`",
         )
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         java_tool("java")
@@ -129,7 +132,7 @@ def start_session(
     loader = jvm.Thread.currentThread().getContextClassLoader()
     lacking = [
         jar_set
-        for kind, own_sets in (needs or home.jar_sets(s3=False)).items()
+        for kind, own_sets in needs.items()
         if not all(loader.getResource(f"{name.replace('.', '/')}.class") for name in _CLASSES[kind])
         for jar_set in own_sets
     ]
@@ -140,13 +143,14 @@ def start_session(
         conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars", ""), *jars])))
     _use_plain_avro_reader(jvm, conf)
     spark = SparkSession.builder.appName("mqtwin compact").config(conf=conf).getOrCreate()
-    # It would warn, in each batch, that a batch's rows are gone once they are let go.
+    # Spark would warn in each batch that rows cannot be recomputed once `cached` releases them.
     log4j = jvm.org.apache.logging.log4j
     with contextlib.suppress(Py4JError, TypeError):
         log4j.core.config.Configurator.setLevel(
             "org.apache.spark.rdd.MapPartitionsRDD", log4j.Level.ERROR
         )
-    # Spark copies this many times in each batch, and a copy of an unread one parses its XML again.
+    # Load Hadoop's configuration now. Spark copies it many times in each batch, and each copy of
+    # one that is not loaded parses the XML files again.
     spark.sparkContext._jsc.hadoopConfiguration().size()
     return spark
 
@@ -155,9 +159,8 @@ def _for_master(master: str) -> dict[str, str]:
     if master.startswith("local"):  # nothing connects to the driver's ports from outside
         return {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
     if master.startswith("k8s") and "KUBERNETES_SERVICE_HOST" in os.environ:
-        return {
-            "spark.kubernetes.driver.pod.name": socket.gethostname()
-        }  # its executors go with it
+        # With the driver's pod as their owner, Kubernetes deletes the executors with it.
+        return {"spark.kubernetes.driver.pod.name": socket.gethostname()}
     return {}
 
 
@@ -179,10 +182,11 @@ def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -
     topic, sasl = settings.groups[group].topic, settings.kafka.sasl
     if sasl and sasl.token_callback and "sasl.jaas.config" not in settings.compact.kafka:
         raise SettingsError(
-            "Spark cannot call kafka.sasl.token_callback; name a Java login in compact.kafka"
+            "Spark cannot call kafka.sasl.token_callback",
+            next_step="name a Java login in compact.kafka",
         )
     client = {
-        "fetch.max.wait.ms": "5",  # or a fetch ahead, left waiting, delays the next batch
+        "fetch.max.wait.ms": "5",  # a prefetch that waits longer would delay the next batch
         "max.poll.records": "256",  # at most 128 MiB, however well the frames compress
         "max.partition.fetch.bytes": str(4 << 20),
         **for_java(settings.kafka),
@@ -202,7 +206,7 @@ def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -
 
 
 @contextlib.contextmanager
-def kept(batch: DataFrame) -> Iterator[DataFrame]:
+def cached(batch: DataFrame) -> Iterator[DataFrame]:
     """A batch that is read from Kafka once, however often it is used. It spills to disk."""
     rows = batch.localCheckpoint(eager=False)
     try:
@@ -217,7 +221,8 @@ def append(rows: DataFrame, location: str) -> None:
 
 def is_conflict(failure: Exception) -> bool:
     """True if an append certainly did not commit, as another commit came first."""
-    # S3A reports a conditional write that was refused as a plain failure of input or output.
+    # Only the text shows the other two: S3A reports a refused conditional write as a plain I/O
+    # failure.
     return isinstance(failure, DeltaConcurrentModificationException) or any(
         sign in str(failure) for sign in ("DELTA_METADATA_CHANGED", "RemoteFileChangedException")
     )

@@ -9,42 +9,45 @@ from typing import NamedTuple
 from mqtwin.schemas.errors import SettingsError
 
 VERSIONS = ("4.0", "4.1", "4.2")
-_CONDITIONAL_WRITES = (3, 4, 2)
+_FIRST_HADOOP_WITH_CONDITIONAL_WRITES = (3, 4, 2)
 
 
 class SparkHome(NamedTuple):
     folder: Path
     version: str
-    """Its first two numbers."""
+    """Major and minor, such as 4.1."""
     hadoop: tuple[int, ...]
-    """Empty if it brings no Hadoop of its own."""
+    """The version of the bundled Hadoop; empty if there is none."""
 
     def jar_sets(self, *, s3: bool) -> dict[str, list[str]]:
         """The sets of jars.lock for each kind of connector."""
         sets = {"spark": ["spark", f"spark-{self.version}"]}
-        if s3 and (self.version == "4.0" or () < self.hadoop < _CONDITIONAL_WRITES):
+        if s3 and (
+            self.version == "4.0" or () < self.hadoop < _FIRST_HADOOP_WITH_CONDITIONAL_WRITES
+        ):
             raise SettingsError(
                 f"Spark {self.version} in {self.folder} has a Hadoop before 3.4.2, which cannot "
-                "write to S3 conditionally; use Spark 4.1 or 4.2, or a folder as `storage`"
+                "write to S3 conditionally",
+                next_step="use Spark 4.1 or 4.2, or a folder as `storage`",
             )
         return sets | ({"s3": ["s3", f"s3-{self.version}"]} if s3 else {})
 
 
 def find_spark() -> SparkHome:
-    """As PySpark does: SPARK_HOME, or else its own jars. Refuses one that cannot run compact."""
+    """The Spark in SPARK_HOME, or else PySpark's own. Refuses one that cannot run compact."""
     if os.environ.get("SPARK_REMOTE") or os.environ.get("SPARK_CONNECT_MODE_ENABLED") == "1":
         raise SettingsError(
-            "compact cannot run through Spark Connect, as it needs the driver's JVM; "
-            "unset SPARK_REMOTE, and use spark-submit"
+            "compact cannot run through Spark Connect, as it needs the driver's JVM",
+            next_step="unset SPARK_REMOTE, and use spark-submit",
         )
     folder = Path(os.environ.get("SPARK_HOME") or str(files("pyspark")))
     names = " ".join(jar.name for jar in folder.glob("jars/*.jar"))
     found = re.search(r"spark-core_[\d.]+-(\d+\.\d+)", names)
     if found is None or found[1] not in VERSIONS:
-        has = f"Spark {found[1]}" if found else "no Spark"
+        what = f"Spark {found[1]}" if found else "no Spark"
         raise SettingsError(
-            f"{folder} has {has}, and compact needs {', '.join(VERSIONS[:-1])} or {VERSIONS[-1]}; "
-            "point SPARK_HOME at one of those, or unset it"
+            f"{folder} has {what}, and compact needs {', '.join(VERSIONS[:-1])} or {VERSIONS[-1]}",
+            next_step="point SPARK_HOME at one of those, or unset it",
         )
     hadoop = re.search(r"hadoop-client-api-(\d+)\.(\d+)\.(\d+)", names)
     return SparkHome(folder, found[1], tuple(map(int, hadoop.groups())) if hadoop else ())

@@ -1,1 +1,4 @@
-"""The stages of the pipeline. Capture, compact, replay, maintain and audit each run as a script."""
+"""The five jobs, each a script: capture, compact, replay, maintain and audit.
+
+Each subpackage holds the work of one stage.
+"""

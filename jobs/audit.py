@@ -1,7 +1,8 @@
-"""Audit: judge what is new in each group's history by the suites in schemas/expectations.yaml.
+"""Audit: check what is new in each group's history with Great Expectations.
 
-It starts no Spark, and changes no table. A fault in the history is reported by every audit until
-a reseed replaces it; a lag past the objective only by the first.
+The suites are in schemas/expectations.yaml. Audit starts no Spark, and changes no table. Every
+audit reports a fault in the history until a reseed replaces the faulty events. A lag beyond the
+objective is reported only by the first audit that sees it.
 """
 
 from functools import partial
@@ -16,13 +17,15 @@ _EVERY_SECONDS = 3600.0
 
 def _audit_repeatedly(run: Run, group: str) -> None:
     while True:
-        done = audit_group(run.settings, group)
-        failed = ", ".join(each.expectation for each in done.outcomes if not each.passed)
+        result = audit_group(run.settings, group)
+        failed = ", ".join(each.expectation for each in result.outcomes if not each.passed)
         if run.once and failed:
-            raise StillBehindError(f"group {group} failed its audit ({failed}); see {done.report}")
-        if run.once and done.unchecked:
-            raise CannotTellError(f"depths were not compared: {done.unchecked}")
-        log.info("group %s: audit of %d events; failed: %s", group, done.events, failed or "none")
+            raise StillBehindError(
+                f"group {group} failed its audit ({failed})", next_step=f"see {result.report}"
+            )
+        if run.once and result.unchecked:
+            raise CannotTellError(f"depths were not compared: {result.unchecked}")
+        log.info("group %s: audit of %d events; failed: %s", group, result.events, failed or "none")
         if run.once or run.stopping.wait(_EVERY_SECONDS):
             return
 

@@ -1,6 +1,7 @@
 """Capture: move each primary's frames to its group's Kafka topic.
 
-It follows each site's role, and runs a shipment for each epoch that the site has frames of.
+Capture watches the role of every site. While a site has an outbox whose epoch is not sealed, a
+`Shipment` moves that epoch's frames.
 """
 
 import time
@@ -18,17 +19,18 @@ from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.errors import MqtwinError
 
 _IDLE_SECONDS = 0.25
-_LOOK_SECONDS = 1.0
+_READ_STATE_EVERY_SECONDS = 1.0
 
 
-def _look(site: SiteClient, membership: Membership) -> SiteState:
+def _read_state(site: SiteClient, membership: Membership) -> SiteState:
+    """Also updates the site's metrics and, on a primary, its terms."""
     try:
         state = site.state()
     except MqtwinError:
         show_capture(site.group, site.name, None)
         raise
     show_capture(site.group, site.name, state)
-    return membership.tend(site, state)
+    return membership.update_terms(site, state)
 
 
 def _capture_site(
@@ -40,7 +42,7 @@ def _capture_site(
         KafkaLog(run.settings, group) as kafka,
     ):
         while not run.stopping.is_set():
-            state = _look(site, membership)
+            state = _read_state(site, membership)
             if state.has_outbox and not state.sealed:
                 shipment = Shipment(site, kafka, state)
                 log.info("capturing site %s from %s", name, shipment.confirmed)
@@ -55,14 +57,14 @@ def _capture_site(
 
 
 def _keep_shipping(run: Run, site: SiteClient, shipment: Shipment, membership: Membership) -> None:
-    looked_at = time.monotonic()
+    state_read_at = time.monotonic()
     while not (shipment.is_over or run.stopping.is_set()):
         rules = shipment.state.rules
         with pacing(run.settings, site.group, site.name, rules):
             while shipment.state.rules == rules and not (shipment.is_over or run.stopping.is_set()):
-                if time.monotonic() - looked_at > _LOOK_SECONDS:
-                    _look(site, membership)
-                    looked_at = time.monotonic()
+                if time.monotonic() - state_read_at > _READ_STATE_EVERY_SECONDS:
+                    _read_state(site, membership)
+                    state_read_at = time.monotonic()
                 shipment.flow()
 
 

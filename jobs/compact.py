@@ -1,4 +1,4 @@
-"""Compact: order, deduplicate and compact each group's log into its Delta table."""
+"""Compact: order, deduplicate and compact each group's Kafka log into its Delta table."""
 
 from functools import partial
 
@@ -7,6 +7,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from mqtwin.connectors import spark as engine
+from mqtwin.connectors.delta.last_alive import reporting_alive
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.compaction.compactor import Compactor, ReplacedError
@@ -16,20 +17,23 @@ from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
 
 
 def compact_group(spark: SparkSession, run: Run, group: str) -> None:
+    lock = TableLock(run.settings, group)
     with (
         KafkaLog(run.settings, group) as kafka,
-        TableLock(run.settings, group, "compact") as right,
-        maintaining(run, group, right),
+        reporting_alive(lock.folder),
+        maintaining(run, group, lock),
     ):
         try:
-            while (compactor := Compactor(spark, run, kafka, right)).stream():
+            while (compactor := Compactor(spark, run, kafka, lock)).stream():
                 pass
         except (PySparkException, Py4JError) as failure:
             if not engine.is_alive(spark):
                 raise
-            raise UnavailableError(f"the stream failed: {str(failure)[:1000]}") from None
+            raise UnavailableError(f"the stream failed: {str(failure)[:1000]}") from failure
     if run.once and compactor.ledger.fault:
-        raise IntegrityError(f"group {group}: {compactor.ledger.fault}; run `mqtwin reseed`")
+        raise IntegrityError(
+            f"group {group}: {compactor.ledger.fault}", next_step="run `mqtwin reseed`"
+        )
 
 
 def compact(run: Run) -> None:
@@ -38,7 +42,9 @@ def compact(run: Run) -> None:
         workers = {group: partial(compact_group, spark, run, group) for group in run.groups}
         supervise("compact", run, workers)
     except ReplacedError as replaced:
-        raise MqtwinError(f"another compact job now writes {replaced}; run only one") from None
+        raise MqtwinError(
+            f"another compact job now writes {replaced}", next_step="run only one"
+        ) from replaced
     finally:
         if engine.is_alive(spark):
             spark.stop()

@@ -1,7 +1,7 @@
-"""Maintain: trim the log and the history, merge small files, and delete unused ones.
+"""Maintain: trim the Kafka log and the history, merge small files, and delete unused ones.
 
-It runs under traffic, starts no Spark, and may be killed at any step. Compact does it from time to
-time.
+Maintain runs under traffic, starts no Spark, and may be killed at any step. Compact does the same
+work every `maintain.every`.
 """
 
 from functools import partial

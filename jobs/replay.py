@@ -16,7 +16,7 @@ from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.delta.last_seen import LastSeenWriter
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.jobs.applying.heartbeats import Heartbeats
-from mqtwin.jobs.applying.segments import Part, Planner
+from mqtwin.jobs.applying.segments import PART_BYTES, Part, Planner
 from mqtwin.jobs.applying.sending import send
 from mqtwin.jobs.applying.succession import Succession
 from mqtwin.jobs.applying.whole_lag import WholeLag
@@ -33,7 +33,7 @@ from mqtwin.schemas.positions import EpochRange, Position
 _POLL_SECONDS = 0.05
 _QUIET_POLL_SECONDS = 0.25
 _QUIET_SECONDS = 3.0
-_LOOK_SECONDS = 0.5
+_READ_STATE_EVERY_SECONDS = 0.5
 _REOPEN_SECONDS = 10.0
 _GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS, metrics.STANDBY_SECONDS
 
@@ -41,7 +41,7 @@ _GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS, metrics.STANDBY_SECONDS
 def replay_site(run: Run, group: str, name: str, successions: Mapping[str, Succession]) -> None:
     with (
         SiteClient(run.settings, group, name, job="replay") as site,
-        contextlib.closing(Planner()) as planner,
+        contextlib.closing(Planner(PART_BYTES)) as planner,
         Heartbeats(run.settings, group, name) as heartbeats,
         WholeLag(run.settings, group) as lag,
     ):
@@ -61,42 +61,48 @@ def _follow(
     succession: Succession,
 ) -> None:
     table = EventTable(run.settings, site.group)
-    lookout = LastSeenWriter(Folder(run.settings, site.group), site.name)
+    last_seen = LastSeenWriter(Folder(run.settings, site.group), site.name)
     applied: Position | None = None
-    log_mark: Bookmark | None = None
-    sent_at = looked_at = opened_at = time.monotonic()
+    last_renewal: Bookmark | None = None
+    sent_at = state_read_at = opened_at = time.monotonic()
     while not run.stopping.is_set():
-        if applied is None or time.monotonic() - looked_at >= _LOOK_SECONDS:
-            state, looked_at = site.state(log_mark), time.monotonic()
+        if applied is None or time.monotonic() - state_read_at >= _READ_STATE_EVERY_SECONDS:
+            state, state_read_at = site.state(last_renewal), time.monotonic()
             show_safety(site.group, site.name, state)
             succession.check(site, state, table)
-            if not (state.broken and state.has_outbox):  # whose position no longer follows its work
-                lookout.saw(state.role, state.position)
+            # After a break, a primary's position no longer follows its commits.
+            if not (state.broken and state.has_outbox):
+                last_seen.saw(state.role, state.position)
             if state.role != Role.STANDBY:
                 applied = None
                 metrics.forget(site.group, site.name, *_GAUGES)
-                if run.once or run.stopping.wait(_LOOK_SECONDS):
+                if run.once or run.stopping.wait(_READ_STATE_EVERY_SECONDS):
                     return
                 continue
             if applied is None:
                 log.info("replaying to site %s from %s", site.name, state.position)
             applied = state.position
         ledger = table.refresh().ledger
-        # The standby times how long this has stood, which a failover need not wait again.
-        log_mark = Bookmark(ledger.topic_id, ledger.epoch.renewed_offset)
-        leg = next_range(ledger, site.name, applied)
-        lag.note(ledger, _measure(site, table, leg, lag))
-        if leg is not None:
+        # The newest record that may have renewed the primary's lease. The standby times how long
+        # it stays the newest, and a failover deducts that time from its wait for the lease.
+        last_renewal = Bookmark(ledger.topic_id, ledger.epoch.renewed_offset)
+        epoch_range = next_range(ledger, site.name, applied)
+        lag.update(ledger, _update_gauges(site, table, epoch_range, lag))
+        if epoch_range is not None:
             table.make_durable()
-            parts = takewhile(lambda _: not run.stopping.is_set(), planner.parts(table, leg))
-            applied = send(site, applied, leg, parts, partial(_count, site))
+            parts = takewhile(
+                lambda _: not run.stopping.is_set(), planner.parts(table, epoch_range)
+            )
+            applied = send(site, applied, epoch_range, parts, partial(_count_replayed, site))
             if applied is not None:
-                heartbeats.note(applied)
-                lookout.saw(Role.STANDBY, applied)
-            sent_at = looked_at = opened_at = time.monotonic()
+                heartbeats.add(applied)
+                last_seen.saw(Role.STANDBY, applied)
+            sent_at = state_read_at = opened_at = time.monotonic()
         elif run.once:
             if ledger.fault:
-                raise IntegrityError(f"group {site.group}: {ledger.fault}; run `mqtwin reseed`")
+                raise IntegrityError(
+                    f"group {site.group}: {ledger.fault}", next_step="run `mqtwin reseed`"
+                )
             return
         else:
             if time.monotonic() - opened_at >= _REOPEN_SECONDS:
@@ -106,19 +112,21 @@ def _follow(
             run.stopping.wait(_QUIET_POLL_SECONDS if is_quiet else _POLL_SECONDS)
 
 
-def _measure(
-    site: SiteClient, table: EventTable, leg: EpochRange | None, lag: WholeLag
+def _update_gauges(
+    site: SiteClient, table: EventTable, epoch_range: EpochRange | None, lag: WholeLag
 ) -> int | None:
-    """Returns the time of the oldest event that Delta has for the standby."""
+    """Returns the commit time of the oldest event that Delta has and the standby lacks."""
     events, seconds, whole = (gauge.labels(site.group, site.name) for gauge in _GAUGES)
     whole.set_function(lag.seconds)
-    events.set(leg.until - leg.after if leg else 0)
-    oldest = table.time_of(Position(leg.epoch, leg.after + 1)) if leg else None
-    seconds.set_function(lambda: records.age_of(oldest) if oldest else 0)
-    return oldest
+    events.set(epoch_range.until - epoch_range.after if epoch_range else 0)
+    oldest_ms = (
+        table.time_of(Position(epoch_range.epoch, epoch_range.after + 1)) if epoch_range else None
+    )
+    seconds.set_function(lambda: records.age_of(oldest_ms) if oldest_ms else 0)
+    return oldest_ms
 
 
-def _count(site: SiteClient, part: Part) -> None:
+def _count_replayed(site: SiteClient, part: Part) -> None:
     for destination, events in part.counts.items():
         metrics.count_replayed(site.group, site.name, destination, events)
 

@@ -26,14 +26,16 @@ from mqtwin.schemas.records import now_ms
 
 Time = str | datetime
 
-_USERS = f"{tables.VIEWS['history']} and destination != '' and destination not like '{INTERNAL}%'"
+_USER_EVENTS = (
+    f"{tables.VIEWS['history']} and destination != '' and destination not like '{INTERNAL}%'"
+)
 _DESCRIBED = ("time", "message_id", "correlation_id", "priority", "expiry", "size")
 
 _PROGRESS = f"""
     with timed as (
         select destination, epoch, {PLACE} as place, e.time as committed, log_time as logged,
             b.time as stored
-        from events e join (select batch, time from notes where kind = 'batch') b using (batch)
+        from events e join (select batch, time from aside where kind = 'batch') b using (batch)
     ),
     delays as (
         select committed, destination, 'capture' as stage, null as site, logged - committed as delay
@@ -64,39 +66,38 @@ class History:
 
     def progress(self, since: Time | None = None, every: str = "10s") -> pd.DataFrame:
         """How long events spent in each stage, by the interval in which they were committed."""
-        step, start = _step(every), self._start(since)
+        step, start = _step_ms(every), self._start(since)
         ledger = self._table.refresh().ledger
         events = ("batch", "epoch", "sequence", "destination", "time", "log_time")
-        notes = ("kind", "batch", "epoch", "sequence", "time", "note")
+        aside = ("kind", "batch", "epoch", "sequence", "time", "note")
         wanted = f"fate = 'aside' and kind in ('batch', 'applied') and time >= {start:d}"
-        slim = (
+        without_ledgers = (
             "kind, batch, epoch, sequence, time, case when kind = 'applied' then note end as note"
         )
         with scratch_database() as database:
-            rows = self._table.read(events, f"{_USERS} and time >= {start:d}")
+            rows = self._table.read(events, f"{_USER_EVENTS} and time >= {start:d}")
             load(database, "events", arrow_schema(events), rows)
-            schema = arrow_schema(notes)
-            load(
-                database, "notes", schema, (b.cast(schema) for b in self._table.scan(slim, wanted))
-            )
+            schema = arrow_schema(aside)
+            batches = (batch.cast(schema) for batch in self._table.scan(without_ledgers, wanted))
+            load(database, "aside", schema, batches)
             load_arrivals(database, ledger)
-            return _timed(database.execute(_PROGRESS, {"step": step}).df(), "time")
+            return _with_datetimes(database.execute(_PROGRESS, {"step": step}).df(), "time")
 
     def savings(self, since: Time | None = None, every: str = "10s") -> pd.DataFrame:
         """The events and bytes of each interval and destination, and how many Spark dropped."""
-        step, start = _step(every), self._start(since)
+        step, start = _step_ms(every), self._start(since)
         size = "case when piece = 0 then size else 0 end"
         frame = self._frame(
             f"""select time / {step:d} * {step:d} as slot, destination, count(*) as total,
                 count(died), sum({size}), sum(case when died is null then 0 else {size} end)
-            from events where {_USERS} and time >= {start:d} group by 1, 2 order by 1, 2""",
+            from events where {_USER_EVENTS} and time >= {start:d} group by 1, 2 order by 1, 2""",
             ["time", "destination", "events", "saved_events", "bytes", "saved_bytes"],
         )
-        return _timed(frame, "time")
+        return _with_datetimes(frame, "time")
 
     def depths(self, at: Time | None = None) -> pd.DataFrame:
         """The number of messages that waited in each queue and subscription."""
-        with state_at(self._settings, self._table, _optional(at)) as (_, database):
+        with state_at(self._settings, self._table, _optional_time_ms(at)) as (_, database):
             return database.execute(f"""
                 select destination, subscription, count(*) as messages
                 from living left join holdings using (born)
@@ -105,17 +106,15 @@ class History:
 
     def pending(self, destination: str, at: Time | None = None) -> pd.DataFrame:
         """The messages that waited in a destination, oldest first; in a topic, for each holder."""
-        with state_at(self._settings, self._table, _optional(at), destination) as (
-            moment,
-            database,
-        ):
+        time_ms = _optional_time_ms(at)
+        with state_at(self._settings, self._table, time_ms, destination) as (moment, database):
             names = ("epoch", "sequence", *_DESCRIBED)
             ((name, first),) = database.execute(
                 "select any_value(destination), min(born) from living"
             ).fetchall()
             start = Position.at(first - 1) if first else moment.position
             adds = (
-                f"{_USERS} and kind = 'add' and destination = {tables.text(name or '')} "
+                f"{_USER_EVENTS} and kind = 'add' and destination = {tables.text(name or '')} "
                 f"and {tables.after(start)} and {tables.up_to(moment.position)}"
             )
             load(database, "adds", arrow_schema(names), self._table.read(names, adds))
@@ -125,7 +124,7 @@ class History:
                 from living join adds on born = {PLACE} left join holdings using (born)
                 order by born, subscription
             """).df()
-        return _timed(
+        return _with_datetimes(
             frame.assign(expiry=frame["expiry"].where(frame["expiry"] > 0)), "time", "expiry"
         )
 
@@ -138,25 +137,25 @@ class History:
         """The newest events, without their bodies, in order."""
         names = ["epoch", "sequence", "kind", "destination", "subscription", "fate", *_DESCRIBED]
         frame = self._frame(
-            f"select {', '.join(names)} from events where {_USERS} and "
+            f"select {', '.join(names)} from events where {_USER_EVENTS} and "
             f"time >= {self._start(since):d} order by epoch desc, sequence desc limit {limit:d}",
             names,
         )
-        return _timed(frame.drop(columns="expiry")[::-1].reset_index(drop=True), "time")
+        return _with_datetimes(frame.drop(columns="expiry")[::-1].reset_index(drop=True), "time")
 
     def rejects(self) -> pd.DataFrame:
-        """The records of the log that could not be read, and why."""
+        """The records of the Kafka log that could not be read, and why."""
         self._table.refresh()
         frame = self._frame(
             f"select log_time, log_offset, size, note from events where {tables.VIEWS['rejects']} "
             "order by log_offset",
             ["time", "log_offset", "size", "reason"],
         )
-        return _timed(frame, "time")
+        return _with_datetimes(frame, "time")
 
     def _start(self, since: Time | None) -> int:
         """By default an hour ago, or the end of the last time for which events are missing."""
-        start = max(_time(since or "1h ago"), self._table.existing().floor.time)
+        start = max(_time_ms(since or "1h ago"), self._table.existing().floor.time)
         if since is None:
             return whole_since(self._table, start)
         refuse_losses(self._table, start)
@@ -169,29 +168,29 @@ class History:
         return pd.DataFrame(rows, columns=names)
 
 
-def _time(written: Time) -> int:
+def _time_ms(written: Time) -> int:
     try:
         return parse_time(written, now_ms())
     except ValueError as wrong:
-        raise SettingsError(str(wrong)) from None
+        raise SettingsError(str(wrong)) from wrong
 
 
-def _optional(written: Time | None) -> int | None:
-    return None if written is None else _time(written)
+def _optional_time_ms(written: Time | None) -> int | None:
+    return None if written is None else _time_ms(written)
 
 
-def _step(every: str) -> int:
+def _step_ms(every: str) -> int:
     try:
         return max(round(parse_seconds(every) * 1000), 1)
     except ValueError as wrong:
-        raise SettingsError(f"every: {wrong}") from None
+        raise SettingsError(f"every: {wrong}") from wrong
 
 
-def _timed(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
-    return frame.assign(**{name: _times(frame[name]) for name in names})
+def _with_datetimes(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
+    return frame.assign(**{name: _datetimes(frame[name]) for name in names})
 
 
-def _times(milliseconds: pd.Series) -> pd.Series:
+def _datetimes(milliseconds: pd.Series) -> pd.Series:
     """NaT for what is missing, or beyond the years that pandas holds.
 
     Only integers reach `to_datetime`: given a NaN, pandas 2 rounds unset memory, and now and then

@@ -1,7 +1,8 @@
-"""A Delta table's log on a disk, where neither Spark nor deltalake syncs what it writes.
+"""Makes a Delta table on a disk survive a power cut. Neither Spark nor deltalake calls fsync.
 
-Whoever relies on a version syncs it first. What a power cut has torn was relied on by nobody, so
-it is taken off the log, and compact reads those records from Kafka again.
+A job syncs a version of the table before it relies on that version. So no job has relied on a
+commit that a power cut tore. `repair` removes such a commit from Delta's transaction log, and
+compact reads its records from Kafka again. When in doubt, `repair` deletes nothing and raises.
 """
 
 import contextlib
@@ -17,31 +18,36 @@ import pyarrow as pa
 _NUMBERED = re.compile(r"\.?([0-9]{20})\.(.+)")
 
 
-class DamagedLogError(Exception):
-    """It names an entry that cannot be done without. Nothing has been deleted."""
+class DamagedTransactionLogError(Exception):
+    """An entry that the table cannot do without is damaged. Nothing has been deleted."""
+
+    def __init__(self, entry: str) -> None:
+        super().__init__(entry)
+        self.entry = entry
+        """The entry's path inside the table's folder."""
 
 
 def version_in(name: str) -> int | None:
-    """Of a log entry, a checkpoint, or a checksum of either."""
+    """The version in the file name of a commit, a checkpoint, or a checksum of either."""
     found = _NUMBERED.fullmatch(name)
     return None if found is None else int(found[1])
 
 
-class LocalLog:
+class LocalTransactionLog:
     def __init__(self, folder: Path) -> None:
         self._table = folder / "events"
         self._log = self._table / "_delta_log"
-        self._mark = folder / "synced"
-        """The newest version that is on disk. It is written after the syncs, so never too early."""
+        self._synced_file = folder / "synced"
+        """Holds the newest synced version. It is written after the syncs, so it is never ahead."""
 
     def sync(self, version: int) -> None:
         """Put every commit up to a version on disk, with the files that it adds."""
-        marked = self._marked()
-        if marked == version:
+        synced = self._synced_version()
+        if synced == version:
             return
-        if 0 <= marked < version:
-            entries = [self._log / f"{each:020}.json" for each in range(marked + 1, version + 1)]
-        elif marked > version and (self._log / f"{marked:020}.json").exists():
+        if 0 <= synced < version:
+            entries = [self._log / f"{each:020}.json" for each in range(synced + 1, version + 1)]
+        elif synced > version and (self._log / f"{synced:020}.json").exists():
             return
         else:
             entries = [each for each in self._named("json") if int(each.stem) <= version]
@@ -49,7 +55,7 @@ class LocalLog:
         folders = {each.parent for each in added}
         _sync([*added, *folders, *entries, self._log, self._table, *self._table.parents[:2]])
         with contextlib.suppress(OSError):  # a reader may not be allowed to write
-            handle = os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o666)
+            handle = os.open(self._synced_file, os.O_WRONLY | os.O_CREAT, 0o666)
             os.write(handle, f"{version:020}".encode())
             os.close(handle)
 
@@ -57,11 +63,11 @@ class LocalLog:
         """Call before older entries are deleted."""
         _sync([*self._named("checkpoint.parquet"), self._log / "_last_checkpoint", self._log])
 
-    def mend(self, can_go_back_to: Callable[[int], bool]) -> list[str]:
+    def repair(self, can_go_back_to: Callable[[int], bool]) -> list[str]:
         """Delete what is torn, and every commit after it. Returns those names.
 
-        A commit that was synced was not torn by a power cut, so Kafka may be trimmed for it. It
-        goes only if the version before it passes the test.
+        A damaged commit that was synced was not torn by a power cut, and its records may have
+        been trimmed from Kafka. It is deleted only if `can_go_back_to` accepts the version before.
         """
         import pyarrow.parquet as pq
 
@@ -75,24 +81,29 @@ class LocalLog:
                     break
             torn.append(checkpoint)
         entries = {int(each.stem): each for each in self._named("json")}
-        end = start + bool(start)
+        end = start + 1 if start else 0  # the first version whose entry is missing or damaged
         while end in entries and _is_json(entries[end]):
             end += 1
-        last, marked = max(entries, default=-1), self._marked()
+        last, synced = max(entries, default=-1), self._synced_version()
         if (end == 0 and last > 1) or (
-            min(marked, last) >= end > 0 and not can_go_back_to(end - 1)
+            min(synced, last) >= end > 0 and not can_go_back_to(end - 1)
         ):
-            raise DamagedLogError(f"_delta_log/{end:020}.json")
-        if marked >= end:
-            self._mark.unlink()
+            raise DamagedTransactionLogError(f"_delta_log/{end:020}.json")
+        if synced >= end:
+            self._synced_file.unlink()
         for path in list(self._log.glob("*")):
             version = version_in(path.name)
             if version is not None and version >= end:
                 torn.append(path)
             elif path.name.startswith(".") and path.suffix == ".crc":
                 path.unlink()  # Hadoop's checksums may be torn too, and it does without them
-            elif version is not None and version >= start and path.suffix == ".crc":
-                torn += [] if _is_json(path) else [path]
+            elif (
+                version is not None
+                and version >= start
+                and path.suffix == ".crc"
+                and not _is_json(path)
+            ):
+                torn.append(path)
         pointer = self._log / "_last_checkpoint"
         if pointer.exists() and (torn or not _is_json(pointer)):
             torn.append(pointer)
@@ -100,9 +111,9 @@ class LocalLog:
             path.unlink()
         return sorted({path.name for path in torn})
 
-    def _marked(self) -> int:
+    def _synced_version(self) -> int:
         try:
-            return int(self._mark.read_bytes())
+            return int(self._synced_file.read_bytes())
         except (OSError, ValueError):
             return -1
 
@@ -111,7 +122,7 @@ class LocalLog:
 
 
 def _added_by(entry: Path) -> Iterator[str]:
-    with contextlib.suppress(FileNotFoundError, ValueError):  # it lies behind a checkpoint
+    with contextlib.suppress(FileNotFoundError, ValueError):  # a checkpoint has replaced it
         for line in entry.read_bytes().splitlines():
             if add := json.loads(line).get("add"):
                 yield unquote(add["path"])

@@ -1,21 +1,27 @@
-"""A group's Delta table, without Spark."""
+"""A group's history, read with deltalake. Only compact's appends need Spark.
+
+Each batch commits its events together with one row that holds the ledger, so the table always says
+how far it has read Kafka. After a failure every query raises until the table is opened again, so a
+table that cannot be read never passes for an empty one.
+"""
 
 import contextlib
-import time
+import logging
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from mqtwin.connectors.delta.disk_sync import LocalLog
+from mqtwin.connectors.delta.disk_sync import LocalTransactionLog
 from mqtwin.connectors.delta.storage import Folder, cause_of, storage_options
+from mqtwin.connectors.waiting import poll
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.schemas import tables
-from mqtwin.schemas.errors import CannotTellError, IntegrityError, UnavailableError
+from mqtwin.schemas.errors import CannotTellError, IntegrityError, Problem, UnavailableError
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
@@ -28,8 +34,10 @@ ARROW_TYPES = {
     "int": pa.int32(),
     "string": pa.string(),
 }
-_MAX_CLAIMS = 10
-_CLAIM = "delta.constraints.one_writer"
+_MAX_CLAIM_ATTEMPTS = 10
+_CLAIM_PROPERTY = "delta.constraints.one_writer"
+
+log = logging.getLogger("mqtwin")
 
 
 def arrow_schema(names: Iterable[str]) -> pa.Schema:
@@ -37,6 +45,7 @@ def arrow_schema(names: Iterable[str]) -> pa.Schema:
 
 
 def places_of(rows: pa.RecordBatch) -> pa.Array:
+    """Each row's position as one integer, as `Position.place` gives it."""
     import pyarrow.compute as pc  # too slow to load for `status`
 
     return pc.add(pc.multiply(rows["epoch"], Position(1, 0).place), rows["sequence"])
@@ -47,20 +56,21 @@ def quoted(names: Iterable[str]) -> str:
 
 
 def gathered(batches: Iterable[pa.RecordBatch], min_bytes: int) -> Iterator[pa.Table]:
-    held, size = [], 0
+    """Join batches into tables of at least `min_bytes`. The last table may be smaller."""
+    pending, size_bytes = [], 0
     for batch in filter(len, batches):
-        held.append(batch)
-        size += batch.nbytes
-        if size >= min_bytes:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
+        pending.append(batch)
+        size_bytes += batch.nbytes
+        if size_bytes >= min_bytes:
+            yield pa.Table.from_batches(pending)
+            pending, size_bytes = [], 0
+    if pending:
+        yield pa.Table.from_batches(pending)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """How far the table's rows go. It is a row of the same commit, so the two cannot disagree."""
+    """A batch's number and its ledger, which is stored in the same commit as its events."""
 
     batch: int
     ledger: Ledger
@@ -78,11 +88,11 @@ class EventTable:
         self._retention = tables.retention(settings.maintain.keep_files, is_remote=is_remote)
         self._table: DeltaTable | None = None
         self._checkpoint = Checkpoint(0, Ledger(group))
-        self._failure = ""
+        self._failure: Problem | None = None
 
     def refresh(self) -> Checkpoint:
-        """Move to the newest version. Before the table exists, nothing has been read."""
-        self._failure = ""
+        """Move to the newest version. A table that does not exist yet gives batch 0."""
+        self._failure = None
         with self.trying("read"):
             if self._table is None:
                 self._checkpoint = Checkpoint(0, Ledger(self.group))
@@ -102,64 +112,72 @@ class EventTable:
 
     def open_files(self, version: int | None = None) -> bool:
         """Move to a version, or the newest, and read no rows. False if there is no table."""
-        self._failure, self._table = "", None
+        self._failure, self._table = None, None
         self._checkpoint = Checkpoint(0, Ledger(self.group))
         with self.trying("read"), contextlib.suppress(TableNotFoundError):
             self._table = DeltaTable(self.location, version, storage_options=self._options)
         return self._table is not None
 
     def make_durable(self) -> None:
-        """Call before the version that was last seen is relied on."""
+        """Sync the present version, if it is on a disk. Call this before relying on it."""
         if self._table is not None and self._folder.local is not None:
             with self.trying("sync"):
-                LocalLog(self._folder.local).sync(self._table.version())
+                LocalTransactionLog(self._folder.local).sync(self._table.version())
 
     def existing(self) -> Self:
-        """Refreshed, for a reader to whom a missing table is no answer."""
+        """Refresh, and raise CannotTellError if the table is missing, empty or unreadable."""
         try:
             if self.refresh().batch:
                 return self
         except UnavailableError as error:
-            raise CannotTellError(str(error)) from None
+            raise CannotTellError(error.reason, error.next_step) from error
         raise CannotTellError(
-            f"there is no history at {self.location}; check `storage`, and that compact has run"
+            f"there is no history at {self.location}",
+            next_step="check `storage`, and that compact has run",
         )
 
     def await_ledger(
-        self, condition: Callable[[Ledger], bool], timeout_seconds: float, complaint: str
+        self, condition: Callable[[Ledger], bool], timeout_seconds: float, if_late: Problem
     ) -> Ledger:
-        """Refresh until a condition holds. After the timeout, CannotTellError has the complaint."""
-        deadline = time.monotonic() + timeout_seconds
-        while not condition(ledger := self.refresh().ledger):
-            if time.monotonic() > deadline:
-                raise CannotTellError(complaint)
-            time.sleep(0.1)
-        return ledger
+        """Refresh until the ledger meets a condition. At the timeout, raise CannotTellError."""
+
+        def ledger_if_ready() -> Ledger | None:
+            ledger = self.refresh().ledger
+            return ledger if condition(ledger) else None
+
+        ready = poll(ledger_if_ready, timeout_seconds, every_seconds=0.1)
+        if ready is None:
+            raise CannotTellError(if_late.reason, if_late.next_step)
+        return ready
 
     @property
     def version(self) -> DeltaTable:
         """The table as the last `refresh` saw it, for maintenance."""
         if self._table is None:
-            raise UnavailableError(f"there is no Delta table at {self.location}; check `storage`")
+            raise UnavailableError(
+                f"there is no Delta table at {self.location}", next_step="check `storage`"
+            )
         return self._table
 
     @property
     def floor(self) -> Moment:
-        """Up to here only what was still pending is kept."""
+        """How far the history is trimmed. Up to there, it has only what was still pending."""
         return Moment.parse(self._properties().get(tables.FLOOR_PROPERTY, str(Moment())))
 
     def is_claimed_by(self, writer: str) -> bool:
-        return writer in self._properties().get(_CLAIM, "")
+        return writer in self._properties().get(_CLAIM_PROPERTY, "")
 
     @property
     def lacks_retention(self) -> dict[str, str]:
         """The table's properties that `maintain.keep_files` asks for, and that it does not have."""
         return dict(self._retention.items() - self._properties().items())
 
-    def tampered(self, leg: EpochRange) -> IntegrityError:
+    def tampered(self, events: EpochRange) -> IntegrityError:
+        """The error for a range of events that the table does not have exactly once."""
         return IntegrityError(
-            f"{self.location} lacks or repeats events of epoch {leg.epoch} after {leg.after}, so "
-            "it was changed from outside; run `mqtwin reseed`"
+            f"{self.location} lacks or repeats events of epoch {events.epoch} after "
+            f"{events.after}, so it was changed from outside",
+            next_step="run `mqtwin reseed`",
         )
 
     def _properties(self) -> dict[str, str]:
@@ -168,15 +186,15 @@ class EventTable:
 
     def _check_open(self) -> None:
         """A table that failed must not pass for an empty one."""
-        if self._failure:
-            raise UnavailableError(self._failure)
+        if self._failure is not None:
+            raise UnavailableError(self._failure.reason, self._failure.next_step)
 
     def reopen(self) -> None:
         """Forget the table, which may have been deleted and made again since it was opened."""
         self._table = None
 
     def reopen_if_replaced(self) -> None:
-        """deltalake finds no change in a log that was deleted, or put back from an older copy."""
+        """deltalake does not notice a table that was deleted, or put back from an older copy."""
         if self._table is not None:
             entry = f"events/_delta_log/{self._table.version():020}.json"
             if self._folder.read(entry) is None:
@@ -189,7 +207,7 @@ class EventTable:
         writer, such as the JVM that outlives a killed job by a moment.
         """
         writer = uuid.uuid4().hex
-        for _ in range(_MAX_CLAIMS):
+        for _ in range(_MAX_CLAIM_ATTEMPTS):
             self.reopen()
             before = self.refresh()
             with self.trying("claim"):
@@ -203,14 +221,17 @@ class EventTable:
                 )
                 rule = f"batch <= {before.batch} or writer = '{writer}'"
                 must_shrink = before.batch and self.lacks_retention
-                changes = {_CLAIM: rule, **self._retention}
+                changes = {_CLAIM_PROPERTY: rule, **self._retention}
                 table.alter.set_table_properties(changes, raise_if_not_exists=False)
                 if must_shrink:  # Spark would first load every removed file of the last week
                     DeltaTable(self.location, storage_options=self._options).create_checkpoint()
             self.reopen()
             if self.refresh() == before:
                 return writer, before
-        raise UnavailableError(f"another compact job keeps writing to {self.location}; stop it")
+            log.debug("another job wrote to %s while it was being claimed", self.location)
+        raise UnavailableError(
+            f"another compact job keeps writing to {self.location}", next_step="stop it"
+        )
 
     def scan(self, columns: str, condition: str) -> Iterator[pa.RecordBatch]:
         """Rows in no order, a few at a time."""
@@ -231,20 +252,29 @@ class EventTable:
         row = self.first(f"select count(*) as total from events where {condition}")
         return 0 if row is None else int(row["total"])
 
+    def checkpoint_where(
+        self, condition: str, order: Literal["asc", "desc"] = "desc"
+    ) -> Checkpoint | None:
+        """The checkpoint of the newest batch that meets a condition; with "asc", of the oldest."""
+        row = self.first(
+            f"select batch, note from events where {tables.VIEWS['batches']} and {condition} "
+            f"order by batch {order}"
+        )
+        return None if row is None else Checkpoint(row["batch"], Ledger.from_json(row["note"]))
+
     def _newest_since(self, batch: int) -> Checkpoint | None:
-        batches = f"from events where {tables.VIEWS['batches']}"
-        if batch == 0 and self._table is not None:
+        if batch == 0 and self._table is not None:  # the files' statistics save a full scan
             with self.trying("read"):
                 files = self._table.get_add_actions(flatten=True)
             if "max.batch" in files.column_names:
                 batch = max(filter(None, files["max.batch"].to_pylist()), default=0)
-        row = self.first(f"select batch, note {batches} and batch >= {batch} order by batch desc")
-        if row is None:
-            return None
-        ledger = Ledger.from_json(row["note"])
-        if ledger.group != self.group:
-            raise IntegrityError(f"{self.location} holds group {ledger.group!r}; correct `storage`")
-        return Checkpoint(row["batch"], ledger)
+        newest = self.checkpoint_where(f"batch >= {batch}")
+        if newest is not None and newest.ledger.group != self.group:
+            raise IntegrityError(
+                f"{self.location} holds group {newest.ledger.group!r}",
+                next_step="correct `storage`",
+            )
+        return newest
 
     def first(self, sql: str) -> dict[str, Any] | None:
         rows = [row for batch in self.query(f"{sql} limit 1") for row in batch.to_pylist()]
@@ -260,12 +290,13 @@ class EventTable:
 
     @contextlib.contextmanager
     def trying(self, action: str) -> Iterator[None]:
+        """Turn a failure into UnavailableError. `action` completes "cannot ... the table"."""
         try:
             yield
         except (DeltaError, OSError, pa.ArrowException) as failure:
             self.reopen()
-            self._failure = (
-                f"cannot {action} the Delta table {self.location} ({cause_of(failure)}); "
-                "check `storage`"
+            self._failure = Problem(
+                f"cannot {action} the Delta table {self.location} ({cause_of(failure)})",
+                next_step="check `storage`",
             )
-            raise UnavailableError(self._failure) from None
+            raise UnavailableError(self._failure.reason, self._failure.next_step) from failure

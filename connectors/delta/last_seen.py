@@ -1,4 +1,7 @@
-"""Each site as replay last saw it, in `storage`: what is known of a site that no longer answers."""
+"""`sites/SITE.json`: each site's role and position as replay last saw them.
+
+This is all that is known of a site that no longer answers.
+"""
 
 import contextlib
 import json
@@ -11,34 +14,42 @@ from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import now_ms
 
-_CHANGED_SECONDS = 1.0
-_UNCHANGED_SECONDS = 10.0
+_WRITE_CHANGED_EVERY_SECONDS = 1.0
+_WRITE_UNCHANGED_EVERY_SECONDS = 10.0
 
 
-class Sighting(NamedTuple):
+class LastSeen(NamedTuple):
     role: Role
     position: Position
     time: int
+    """In milliseconds, by the clock of replay's machine."""
 
 
-def last_sighting(folder: Folder, site: str) -> Sighting | None:
+def read_last_seen(folder: Folder, site: str) -> LastSeen | None:
+    """None if the file is missing, damaged or cannot be read."""
     try:
         role, position, when = json.loads(folder.read(_name_of(site)) or b"")
-        return Sighting(Role(role), Position.parse(position), int(when))
+        return LastSeen(Role(role), Position.parse(position), int(when))
     except (UnavailableError, ValueError, TypeError, AttributeError):
         return None
 
 
 class LastSeenWriter:
+    """Limits how often one site's file is written, and ignores a write that fails."""
+
     def __init__(self, folder: Folder, site: str) -> None:
         self._folder = folder
         self._site = site
         self._last: tuple[Role, Position] | None = None
-        self._written_at = -_UNCHANGED_SECONDS
+        self._written_at = -_WRITE_UNCHANGED_EVERY_SECONDS
 
     def saw(self, role: Role, position: Position) -> None:
-        pause = _UNCHANGED_SECONDS if self._last == (role, position) else _CHANGED_SECONDS
-        if time.monotonic() - self._written_at >= pause:
+        interval_seconds = (
+            _WRITE_UNCHANGED_EVERY_SECONDS
+            if self._last == (role, position)
+            else _WRITE_CHANGED_EVERY_SECONDS
+        )
+        if time.monotonic() - self._written_at >= interval_seconds:
             self._last, self._written_at = (role, position), time.monotonic()
             content = json.dumps([role, str(position), now_ms()]).encode()
             with contextlib.suppress(UnavailableError):  # replay may only be allowed to read

@@ -25,7 +25,7 @@ def local_path(location: str) -> Path | None:
 
 
 def storage_options(settings: Settings) -> dict[str, str] | None:
-    """For deltalake. Credentials come from the AWS SDK's default chain."""
+    """deltalake's options for S3. Credentials come from the AWS SDK's default chain."""
     if local_path(settings.storage):
         return None
     options = {"max_retries": "2", "retry_timeout": "20s", "conditional_put": "etag"}
@@ -38,19 +38,20 @@ def storage_options(settings: Settings) -> dict[str, str] | None:
 
 
 def cause_of(failure: Exception) -> str:
-    """On one line, without deltalake's colours."""
+    """The end of a failure's text, on one line and without deltalake's colour codes."""
     return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(failure)).split())[-400:]
 
 
 class Listed(NamedTuple):
-    size: int
-    time: float
+    size_bytes: int
+    modified_seconds: float
 
 
 class Folder:
     """Names are relative, with `/`. A file appears whole or not at all.
 
-    It is `pyarrow.fs`, but for writes to a disk, which that neither syncs nor makes atomic.
+    `pyarrow.fs` does the work, except for writes to a disk, which it neither syncs nor makes
+    atomic.
     """
 
     def __init__(self, settings: Settings, group: str) -> None:
@@ -64,9 +65,9 @@ class Folder:
             return bytes(file.read())
         return None
 
-    def read_end(self, name: str, count: int) -> bytes:
+    def read_end(self, name: str, size_bytes: int) -> bytes:
         with self._trying("read", name), self._files.open_input_file(name) as file:
-            return bytes(file.read_at(count, max(file.size() - count, 0)))
+            return bytes(file.read_at(size_bytes, max(file.size() - size_bytes, 0)))
 
     def write(self, name: str, content: bytes) -> None:
         with self._trying("write", name), self._writing(name) as file:
@@ -134,5 +135,6 @@ class Folder:
             yield
         except (OSError, ValueError) as failure:
             raise UnavailableError(
-                f"cannot {action} {self.location}/{name} ({cause_of(failure)}); check `storage`"
-            ) from None
+                f"cannot {action} {self.location}/{name} ({cause_of(failure)})",
+                next_step="check `storage`",
+            ) from failure

@@ -14,9 +14,9 @@ _JAVA = "org.apache.kafka.common.security"
 
 
 def for_librdkafka(kafka: KafkaSettings) -> dict[str, Any]:
-    found: dict[str, Any] = _protocol(kafka)
+    properties: dict[str, Any] = _protocol(kafka)
     if kafka.tls is not None:
-        tls.client_context(kafka.tls, "kafka.tls")  # which names a bad file more plainly
+        tls.client_context(kafka.tls, "kafka.tls")  # names a bad file, unlike librdkafka
         secret = kafka.tls.key_password
         files = {
             "ssl.ca.location": kafka.tls.ca_file,
@@ -24,10 +24,10 @@ def for_librdkafka(kafka: KafkaSettings) -> dict[str, Any]:
             "ssl.key.location": kafka.tls.key_file,
             "ssl.key.password": secret.get_secret_value() if secret else None,
         }
-        found |= {name: value for name, value in files.items() if value is not None}
+        properties |= {name: value for name, value in files.items() if value is not None}
     if kafka.sasl is not None:
-        found |= {key: value for key, value in _native_login(kafka.sasl).items() if value}
-    return found
+        properties |= {key: value for key, value in _native_login(kafka.sasl).items() if value}
+    return properties
 
 
 def _native_login(sasl: SaslSettings) -> dict[str, Any]:
@@ -53,22 +53,22 @@ def _token_source(name: str) -> Callable[[object], object]:
         function = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as absent:
         raise SettingsError(
-            f"kafka.sasl.token_callback: {absent}; install its module beside mqtwin"
-        ) from None
+            f"kafka.sasl.token_callback: {absent}", next_step="install its module beside mqtwin"
+        ) from absent
     return lambda _: function()
 
 
 def for_java(kafka: KafkaSettings) -> dict[str, str]:
-    found = _protocol(kafka)
+    properties = _protocol(kafka)
     if kafka.tls is not None:
-        found |= tls.java_properties(kafka.tls, "kafka.tls")
+        properties |= tls.java_properties(kafka.tls, "kafka.tls")
     if kafka.sasl is not None:
-        found |= _java_login(kafka.sasl)
-    return found
+        properties |= _java_login(kafka.sasl)
+    return properties
 
 
 def _java_login(sasl: SaslSettings) -> dict[str, str]:
-    """A callback is Python's, so for that `compact.kafka` must name Java's own login."""
+    """Java cannot call a `token_callback`. With one, `compact.kafka` must name a Java login."""
     if sasl.token_callback is not None:
         return {}
     if sasl.mechanism == "GSSAPI":
@@ -101,7 +101,9 @@ def _protocol(kafka: KafkaSettings) -> dict[str, str]:
     issuer = urlsplit((kafka.sasl and kafka.sasl.token_url) or "")
     allows_plain_text = "tls" in kafka.model_fields_set and kafka.tls is None
     if issuer.scheme == "http" and not (allows_plain_text or is_loopback(issuer.hostname or "")):
-        raise SettingsError("kafka.sasl.token_url would get the secret in plain text; use https://")
+        raise SettingsError(
+            "kafka.sasl.token_url would get the secret in plain text", next_step="use https://"
+        )
     transport = "SSL" if kafka.tls else "PLAINTEXT"
     if kafka.sasl is not None:
         return {"security.protocol": f"SASL_{transport}", "sasl.mechanism": kafka.sasl.mechanism}

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from mqtwin.connectors.delta.event_table import EventTable, arrow_schema
 from mqtwin.connectors.scratch import load, scratch_database, scratch_failures
 from mqtwin.protocol.route import refuse_below
+from mqtwin.runtime.logs import log
 from mqtwin.schemas import columns, tables
 from mqtwin.schemas.errors import UnavailableError
 from mqtwin.schemas.positions import EpochRange
@@ -25,10 +26,11 @@ _EVENT_BYTES = 512  # what an event costs beside its body
 _KEY_COLUMNS = ("epoch", "sequence", "kind", "destination", "key", "fresh", "gone", "piece")
 _KEYS = arrow_schema((*_KEY_COLUMNS, "size", "pieces"))
 _EVENTS = arrow_schema(tables.EVENT_COLUMNS)
-_AUDIT = {"kind": "audit", "body": b"", "size": 0, "pieces": 1}
+_ID_ONLY_EVENT = {"kind": "audit", "body": b"", "size": 0, "pieces": 1}
 
-# Most of a backlog is keys with one add and then its last remove. The rule would drop each such
-# pair, and needs to see only every producer's highest. Grouping finds them without a sort.
+# Most of a backlog is keys with one add and then its last remove. The compaction rule would drop
+# each such pair, and needs to see only each producer's highest id, which it keeps as an id-only
+# event. Grouping finds the other pairs without a sort.
 _THINNED = """
     with pairs as materialized (
         select key, split_part(key, ':', -1) as serial,
@@ -69,13 +71,13 @@ class Part:
     last: int
     records: list[bytes]
     counts: Counter[str] = field(default_factory=Counter, compare=False)
-    """Its events by destination, where they are known."""
+    """The number of its events for each destination; empty for raw frames."""
 
 
 class Planner:
-    """Holds the DuckDB connection, which is slow to open."""
+    """Splits ranges into parts. Reuse one planner: its DuckDB connection is slow to open."""
 
-    def __init__(self, part_bytes: int = PART_BYTES) -> None:
+    def __init__(self, part_bytes: int) -> None:
         self._part_bytes = part_bytes
         self._resources = contextlib.ExitStack()
         with scratch_failures():
@@ -85,64 +87,86 @@ class Planner:
         with contextlib.suppress(UnavailableError), scratch_failures():
             self._resources.close()
 
-    def parts(self, table: EventTable, leg: EpochRange) -> Iterator[Part]:
-        """The parts of a leg, the last of which ends at its end. The table must hold it all."""
-        _check_whole(table, leg)
-        after = leg.after
-        for chosen, is_last in self._choices(table, leg):
-            events = _read(table, leg, chosen)
-            last = leg.until if is_last else chosen["sequence"][-1].as_py()
+    def parts(self, table: EventTable, epoch_range: EpochRange) -> Iterator[Part]:
+        """A range's parts in order, the last ending where it ends. The table must have it all."""
+        _check_whole(table, epoch_range)
+        log.debug(
+            "group %s: planning epoch %d, sequences %d to %d",
+            table.group,
+            epoch_range.epoch,
+            epoch_range.after + 1,
+            epoch_range.until,
+        )
+        after = epoch_range.after
+        for chosen, is_last in self._choices(table, epoch_range):
+            events = _read(table, epoch_range, chosen)
+            last = epoch_range.until if is_last else chosen["sequence"][-1].as_py()
             counts = pc.value_counts(events["destination"]).to_pylist()
-            header = Header("segment", table.group, "", leg.epoch, after + 1, last)
+            header = Header("segment", table.group, "", epoch_range.epoch, after + 1, last)
             segments = [columns.encode(header, events)] if after < last else []
+            log.debug(
+                "group %s: the part from %d to %d has %d events after compaction",
+                table.group,
+                after + 1,
+                last,
+                len(events),
+            )
             yield Part(last, segments, Counter({each["values"]: each["counts"] for each in counts}))
             after = last
 
-    def _choices(self, table: EventTable, leg: EpochRange) -> Iterator[tuple[pa.Table, bool]]:
+    def _choices(
+        self, table: EventTable, epoch_range: EpochRange
+    ) -> Iterator[tuple[pa.Table, bool]]:
         with scratch_failures():
-            yield from self._choose(table, leg)
+            yield from self._choose(table, epoch_range)
 
-    def _choose(self, table: EventTable, leg: EpochRange) -> Iterator[tuple[pa.Table, bool]]:
-        """Each part's sequences, and whether it is the last. There is at least one, if empty."""
-        owed = tables.owed(leg.epoch, leg.after, leg.after, leg.until)
+    def _choose(
+        self, table: EventTable, epoch_range: EpochRange
+    ) -> Iterator[tuple[pa.Table, bool]]:
+        """Each part's sequences, and whether it is the last. There is always at least one part."""
+        owed = tables.owed(
+            epoch_range.epoch, epoch_range.after, epoch_range.after, epoch_range.until
+        )
         kind = "case when audit then 'audit' else kind end as kind"
         names = ", ".join(kind if name == "kind" else f'"{name}"' for name in _KEYS.names)
         batches = (batch.cast(_KEYS) for batch in table.scan(names, owed))
         load(self._database, "keys", _KEYS, batches)
-        sql = _PLAN.format(cut=leg.until, bytes=self._part_bytes)
+        sql = _PLAN.format(cut=epoch_range.until, bytes=self._part_bytes)
         plan = self._database.sql(sql).to_arrow_reader(8192)
-        held = plan.schema.empty_table()
+        unsent = plan.schema.empty_table()
         for batch in plan:
-            held = pa.concat_tables([held, pa.Table.from_batches([batch])])
-            while held["part"][0] != held["part"][-1]:
-                size = pc.sum(pc.equal(held["part"], held["part"][0])).as_py()
-                yield held.slice(0, size), False
-                held = held.slice(size)
+            unsent = pa.concat_tables([unsent, pa.Table.from_batches([batch])])
+            while unsent["part"][0] != unsent["part"][-1]:
+                size = pc.sum(pc.equal(unsent["part"], unsent["part"][0])).as_py()
+                yield unsent.slice(0, size), False
+                unsent = unsent.slice(size)
         self._database.execute("drop table keys")
-        yield held, True
+        yield unsent, True
 
 
-def _read(table: EventTable, leg: EpochRange, chosen: pa.Table) -> pa.Table:
+def _read(table: EventTable, epoch_range: EpochRange, chosen: pa.Table) -> pa.Table:
     if not len(chosen):
         return _EVENTS.empty_table()
-    wanted, audit = chosen["sequence"].combine_chunks(), chosen["audit"]
-    owed = tables.owed(leg.epoch, leg.after, wanted[0].as_py() - 1, wanted[-1].as_py())
+    wanted, id_only = chosen["sequence"].combine_chunks(), chosen["audit"]
+    owed = tables.owed(
+        epoch_range.epoch, epoch_range.after, wanted[0].as_py() - 1, wanted[-1].as_py()
+    )
     batches = table.read(_EVENTS.names, owed)
     events = pa.Table.from_batches(
         (batch.filter(pc.is_in(batch["sequence"], wanted)) for batch in batches), _EVENTS
     ).sort_by("sequence")
     is_whole = not any(column.null_count for column in events.columns)
     if not (is_whole and events["sequence"].combine_chunks().equals(wanted)):
-        raise table.tampered(leg)
-    if pc.any(audit).as_py():
-        for name, value in _AUDIT.items():
-            changed = pc.if_else(audit, pa.scalar(value, events[name].type), events[name])
+        raise table.tampered(epoch_range)
+    if pc.any(id_only).as_py():
+        for name, value in _ID_ONLY_EVENT.items():
+            changed = pc.if_else(id_only, pa.scalar(value, events[name].type), events[name])
             events = events.set_column(_EVENTS.get_field_index(name), name, changed)
     return events
 
 
-def _check_whole(table: EventTable, leg: EpochRange) -> None:
+def _check_whole(table: EventTable, epoch_range: EpochRange) -> None:
     """Compaction leaves gaps in what is sent, so a missing row would not show there."""
-    refuse_below(table.floor.position, leg)
-    if table.count(tables.events_of(leg)) != leg.until - leg.after:
-        raise table.tampered(leg)
+    refuse_below(table.floor.position, epoch_range)
+    if table.count(tables.events_of(epoch_range)) != epoch_range.until - epoch_range.after:
+        raise table.tampered(epoch_range)

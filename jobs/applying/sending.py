@@ -1,28 +1,33 @@
-"""Sends the parts of a segment to a standby, in order."""
+"""Sends the parts of a range to a standby, in order."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.jobs.applying.segments import Part
+from mqtwin.runtime.logs import log
 from mqtwin.schemas.positions import EpochRange, Position
 
 
 def send(
     site: SiteClient,
     applied: Position,
-    leg: EpochRange,
+    epoch_range: EpochRange,
     parts: Iterable[Part],
     on_applied: Callable[[Part], None] = lambda _: None,
 ) -> Position | None:
-    """Returns where the parts end; or None if the standby moved without them.
+    """Returns the standby's new position, or None if it was not where a part starts.
 
     Each part is made while the standby applies the one before.
     """
 
     def apply(start: Position, part: Part) -> bool:
-        if is_applied := site.apply(start, Position(leg.epoch, part.last), leg.end, part.records):
+        if is_applied := site.apply(
+            start, Position(epoch_range.epoch, part.last), epoch_range.end, part.records
+        ):
             on_applied(part)
+        else:
+            log.debug("site %s is no longer at %s, so it ignored a part", site.name, start)
         return is_applied
 
     with ThreadPoolExecutor(1) as pool:
@@ -30,5 +35,8 @@ def send(
         for part in parts:
             if sending is not None and not sending.result():
                 return None
-            sending, applied = pool.submit(apply, applied, part), Position(leg.epoch, part.last)
+            sending, applied = (
+                pool.submit(apply, applied, part),
+                Position(epoch_range.epoch, part.last),
+            )
         return applied if sending is None or sending.result() else None

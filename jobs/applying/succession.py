@@ -1,4 +1,8 @@
-"""Replay talks to every site and reads the history, so it fences a primary that was replaced."""
+"""Fences a primary that was replaced, which guards against split brain.
+
+Replay does this because it talks to every site and reads the history. So it can see a later epoch
+even if the old primary's capture is down, or cannot reach Kafka.
+"""
 
 import contextlib
 import time
@@ -12,36 +16,39 @@ from mqtwin.schemas.errors import MqtwinError, RefusedError
 
 # An older answer may be from before the group was disabled, and enabled anew from epoch 1.
 _FRESH_SECONDS = 3.0
-_HISTORY_SECONDS = 5.0
+_READ_HISTORY_EVERY_SECONDS = 5.0
 
 
 class Succession:
-    """What the workers of one group have seen. Each calls it from its own thread."""
+    """The newest epoch that each site of a group has reported. All its sites' threads share it."""
 
     def __init__(self) -> None:
         self._epochs: dict[str, tuple[int, float]] = {}
-        self._read_at: dict[str, float] = {}
+        self._history_read_at: dict[str, float] = {}
 
     def check(self, site: SiteClient, state: SiteState, table: EventTable) -> None:
         now, epoch = time.monotonic(), state.position.epoch
         self._epochs[site.name] = max(epoch, state.newest_epoch), now
         if state.role != Role.PRIMARY:
             return
-        seen = list(self._epochs.values())
-        is_passed = any(other > epoch and now - at < _FRESH_SECONDS for other, at in seen)
-        if is_passed or self._history_shows_replaced(site.name, state, table):
-            with contextlib.suppress(RefusedError):  # it has begun that later epoch itself
+        reported = list(self._epochs.values())
+        is_overtaken = any(other > epoch and now - at < _FRESH_SECONDS for other, at in reported)
+        if is_overtaken or self._history_shows_replaced(site.name, state, table):
+            with contextlib.suppress(RefusedError):  # the site has begun the later epoch itself
                 site.fence(epoch, sealed=True)
                 log.warning("site %s is fenced, as a later epoch has begun", site.name)
 
     def _history_shows_replaced(self, name: str, state: SiteState, table: EventTable) -> bool:
-        if time.monotonic() - self._read_at.get(name, -_HISTORY_SECONDS) < _HISTORY_SECONDS:
+        if (
+            time.monotonic() - self._history_read_at.get(name, -_READ_HISTORY_EVERY_SECONDS)
+            < _READ_HISTORY_EVERY_SECONDS
+        ):
             return False
-        self._read_at[name] = time.monotonic()
+        self._history_read_at[name] = time.monotonic()
         try:
             table.reopen_if_replaced()
             ledger = table.refresh().ledger
         except MqtwinError:
             return False  # a standby's worker reports that
-        is_its_log = ledger.topic_id == state.bookmark.topic_id
-        return is_its_log and ledger.epoch.site != name and was_replaced(name, state, ledger)
+        is_same_topic = ledger.topic_id == state.bookmark.topic_id
+        return is_same_topic and ledger.epoch.site != name and was_replaced(name, state, ledger)

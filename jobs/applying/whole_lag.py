@@ -1,4 +1,4 @@
-"""The age of the oldest event that Kafka has and a standby lacks, whichever job holds it up."""
+"""The age of the oldest event that Kafka has and a standby lacks, whichever job delays it."""
 
 import contextlib
 import math
@@ -13,37 +13,39 @@ from mqtwin.schemas.settings import Settings
 
 
 class WholeLag:
-    """It reads Kafka only when its metric is asked for, and Delta has nothing for the standby."""
+    """Reads Kafka only when the metric is scraped while Delta has nothing for the standby."""
 
     def __init__(self, settings: Settings, group: str) -> None:
         self._kafka = KafkaLog(settings, group, timeout_seconds=2)
         self._reading = threading.Lock()
-        self._seen: tuple[Ledger, int | None] | None = None
+        self._in_delta: tuple[Ledger, int | None] | None = None
+        """Delta's ledger, and the time of the oldest event there that the standby lacks."""
         self._ahead: tuple[int, Ledger, int | None] | None = None
-        """For Delta's offset: how far the log was read beyond it, and the first frame's time."""
+        """Delta's offset, a ledger that has read Kafka beyond it, and the first frame's time."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._reading:
-            self._seen = None
+            self._in_delta = None
             self._kafka.close()
 
-    def note(self, stored: Ledger, oldest_in_delta: int | None) -> None:
-        self._seen = stored, oldest_in_delta
+    def update(self, stored: Ledger, oldest_in_delta_ms: int | None) -> None:
+        self._in_delta = stored, oldest_in_delta_ms
 
     def seconds(self) -> float:
-        """NaN if it cannot be told."""
+        """NaN if the lag is unknown: Kafka does not answer, or a fault or a seed hides it."""
         with self._reading, contextlib.suppress(MqtwinError):
-            if self._seen is not None:
-                stored, oldest = self._seen
-                logged, oldest = (stored, oldest) if oldest else self._look_beyond(stored)
-                is_held = oldest is None and (logged.fault or stored.epoch.is_seeding)
-                return math.nan if is_held else age_of(oldest) if oldest else 0
+            if self._in_delta is not None:
+                stored, oldest = self._in_delta
+                logged, oldest = (stored, oldest) if oldest else self._read_beyond(stored)
+                if oldest is None and (logged.fault or stored.epoch.is_seeding):
+                    return math.nan
+                return age_of(oldest) if oldest else 0
         return math.nan
 
-    def _look_beyond(self, stored: Ledger) -> tuple[Ledger, int | None]:
+    def _read_beyond(self, stored: Ledger) -> tuple[Ledger, int | None]:
         if self._ahead is None or self._ahead[0] != stored.offset:
             self._ahead = stored.offset, stored.copy(), None
         _, ledger, oldest = self._ahead

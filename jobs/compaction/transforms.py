@@ -24,8 +24,11 @@ _ALL_KEPT = """
     from ({events})
 """
 
-Note = Mapping[str, Any]
-"""A row that is not an event. A column that it lacks is null."""
+AsideRow = Mapping[str, Any]
+"""A row of the partition `aside`: a ledger, a reject, a stranded frame or a standby's progress.
+
+A column that the mapping lacks is null.
+"""
 
 
 class Span(TypedDict):
@@ -38,9 +41,10 @@ class Span(TypedDict):
 
 
 def decoded(log: DataFrame) -> DataFrame:
-    """A row for each event, and for each record that has none. A record's first has its header.
+    """One row for each event, and one for each record without events.
 
-    A record is decoded only if its checksum holds.
+    Only a record's first row carries its header, in `envelope`. A record is decoded only if its
+    checksum is right.
     """
     checked = log.selectExpr(
         "offset",
@@ -77,7 +81,7 @@ def decoded(log: DataFrame) -> DataFrame:
 
 
 def headers(events: DataFrame) -> DataFrame:
-    """A row for each record. No body is in it."""
+    """One row for each record, without bodies, so that the driver can collect them."""
     return events.where("envelope is not null").selectExpr("offset", "log_time", "envelope.*")
 
 
@@ -90,12 +94,13 @@ def header_of(row: Row) -> Header | Unreadable:
 
 
 def table_rows(
-    events: DataFrame, spans: Sequence[Span], notes: Sequence[Note], lanes: int, writer: str
+    events: DataFrame, spans: Sequence[Span], aside: Sequence[AsideRow], lanes: int, writer: str
 ) -> DataFrame:
     """A batch's rows, sorted so that a range of positions lies in few row groups.
 
-    `lanes` is the number of tasks that compact. It is 0 for a batch that ends no lifetime, which
-    needs no window. All is one statement, as Spark analyses a plan again at each DataFrame call.
+    `lanes` is the number of tasks that compact. It is 0 for a batch that ends no message's
+    lifetime, and so has nothing to drop. The work is one SQL statement, because Spark analyses
+    the whole plan again at each DataFrame call.
     """
     events.createOrReplaceTempView("decoded")  # each batch has a session of its own
     judged = (tables.COMPACTION_SQL if lanes else _ALL_KEPT).format(
@@ -103,18 +108,18 @@ def table_rows(
     )
     return events.sparkSession.sql(f"""
         select {"" if lanes > 1 else "/*+ coalesce(1) */"} *
-        from ({_event_rows(judged, writer)} union all {_aside_rows(notes, writer)})
+        from ({_events_sql(judged, writer)} union all {_aside_sql(aside, writer)})
         sort by {tables.PARTITION}, epoch, sequence
     """)
 
 
-def note_rows(spark: SparkSession, notes: Sequence[Note], writer: str) -> DataFrame:
+def aside_rows(spark: SparkSession, aside: Sequence[AsideRow], writer: str) -> DataFrame:
     """The rows of a batch that has no events."""
-    return spark.sql(_aside_rows(notes, writer))
+    return spark.sql(_aside_sql(aside, writer))
 
 
 def _accepted_events(spans: Sequence[Span], lanes: int) -> str:
-    """Each event once. All but its keys stay packed, which keeps the windows' plans narrow."""
+    """The events of accepted frames. Only the keys are unpacked, to keep the windows narrow."""
     fields = ", ".join(f"{name}: bigint" for name in Span.__annotations__)
     known = f"from_json({_text(json.dumps(spans))}, 'array<struct<{fields}>>')"
     return f"""
@@ -131,7 +136,7 @@ def _accepted_events(spans: Sequence[Span], lanes: int) -> str:
     """
 
 
-def _event_rows(judged: str, writer: str) -> str:
+def _events_sql(judged: str, writer: str) -> str:
     columns = {
         "fate": "if(died is null or audit, 'kept', 'dropped')",
         "batch": "source.batch",
@@ -146,9 +151,9 @@ def _event_rows(judged: str, writer: str) -> str:
     return f"select {selected} from ({judged})"
 
 
-def _aside_rows(notes: Sequence[Note], writer: str) -> str:
+def _aside_sql(aside: Sequence[AsideRow], writer: str) -> str:
     fields = ", ".join(f"{name}: {kind}" for name, kind in tables.COLUMNS.items())
-    rows = json.dumps([{**note, "fate": "aside", "writer": writer} for note in notes])
+    rows = json.dumps([{**row, "fate": "aside", "writer": writer} for row in aside])
     return f"select inline(from_json({_text(rows)}, 'array<struct<{fields}>>'))"
 
 

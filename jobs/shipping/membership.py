@@ -1,7 +1,8 @@
-"""Keeps a primary's terms up to date: whom it asks for promises, and its safeguards.
+"""Keeps a primary's terms up to date: its lease, the members that it asks, and its safeguards.
 
-What happens unasked only adds protection, as a job's settings file may be a stale one: a standby
-becomes a member, an epoch with no members gets its lease, and a safeguard gets stronger.
+A job's settings file may be stale, so capture by itself only adds protection: a standby becomes a
+member, an epoch with no members gets its lease, and a safeguard gets stronger. Only a command
+takes protection away.
 """
 
 import contextlib
@@ -19,24 +20,24 @@ from mqtwin.schemas.terms import Terms, strongest
 
 
 class Membership:
-    """Capture's share, for one site. It outlives capture's connections."""
+    """The changes that capture makes to one site's terms. It outlives capture's connections."""
 
     def __init__(self, settings: Settings, group: str) -> None:
         self._wanted = settings.groups[group]
         self._has_offered_rules = False
         self._offered: set[tuple[str, int, str]] = set()
 
-    def tend(self, site: SiteClient, state: SiteState) -> SiteState:
-        """Takes and returns a full state. It changes nothing but on a primary."""
+    def update_terms(self, site: SiteClient, state: SiteState) -> SiteState:
+        """Takes a site's full state, and returns the state afterwards. Only a primary changes."""
         if state.role != Role.PRIMARY:
             return state
-        with contextlib.suppress(RefusedError):  # a command was first; the next look sees that
+        with contextlib.suppress(RefusedError):  # a command came first; the next call sees that
             if self._offer_addresses(site, state) | self._add_protection(site, state):
                 return site.state()
         return state
 
     def _offer_addresses(self, site: SiteClient, state: SiteState) -> bool:
-        """Once for each peer that is unknown or fails. Addresses that work are left alone."""
+        """Give the primary, once, the address of each peer that it lacks or cannot reach."""
         names = [
             name
             for name in self._wanted.sites
@@ -48,6 +49,7 @@ class Membership:
             return False
         self._offered = {each for each in self._offered if each[0] == state.run}
         self._offered |= {(state.run, state.position.epoch, name) for name in names}
+        log.debug("giving site %s the addresses of %s", site.name, ", ".join(names))
         site.introduce(state.position.epoch, names)
         return True
 
@@ -57,7 +59,7 @@ class Membership:
             for name, peer in state.peers.items()
             if peer.role == Role.STANDBY
             and name in self._wanted.sites
-            and name not in (state.needed_promises or ())  # as one that is being removed still is
+            and name not in (state.needed_promises or ())  # it may be on its way out
         ]
         terms = state.terms.joined_by(standbys, self._wanted.lease_ms)
         if not self._has_offered_rules:  # once, or it would undo a later `mqtwin reconfigure`
@@ -69,6 +71,7 @@ class Membership:
                     site.name,
                 )
         if is_new := terms != state.terms:
+            log.debug("site %s gets stronger terms, with members %s", site.name, terms.members)
             site.change_terms(state, terms)
         self._has_offered_rules = True
         return is_new

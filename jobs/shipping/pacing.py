@@ -1,7 +1,7 @@
 """Flow control: slows a primary's producers while a standby that answers is too far behind.
 
-The primary is asked for a few seconds at a time, so producers run free as soon as the standby or
-this capture is gone.
+Each request slows the primary for only a few seconds. So producers return to full speed soon after
+the standby or this capture job is gone.
 """
 
 import contextlib
@@ -17,14 +17,14 @@ from mqtwin.schemas.errors import MqtwinError, SettingsError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import FlowControlSettings, Settings
 
-_LOOK_SECONDS = 0.5
+_CHECK_EVERY_SECONDS = 0.5
 _PACE_SECONDS = 4.0
-_ANSWER_SECONDS = 2.0
+_SITE_TIMEOUT_SECONDS = 2.0
 _MAX_SAMPLES = 10_000
 
 
 class Backlog:
-    """A standby's backlog. Its age counts from when the primary was first seen past it."""
+    """A standby's backlog. Its age counts from when the primary was first seen further ahead."""
 
     def __init__(self, limits: FlowControlSettings) -> None:
         self._limits = limits
@@ -45,32 +45,36 @@ class Backlog:
 
 @contextlib.contextmanager
 def pacing(settings: Settings, group: str, name: str, rules: Mapping[str, str]) -> Iterator[None]:
-    """Under the primary's own rules, which a stale settings file cannot weaken."""
-    limits, leaving = FlowControlSettings.in_force(rules), threading.Event()
+    """Run flow control by the primary's own rules, which a stale settings file cannot weaken."""
+    limits, stopping = FlowControlSettings.in_force(rules), threading.Event()
     if limits is not None:
-        arguments = settings, group, name, limits, leaving
+        arguments = settings, group, name, limits, stopping
         threading.Thread(target=_watch, args=arguments, daemon=True).start()
     try:
         yield
     finally:
-        leaving.set()
+        stopping.set()
 
 
 def _watch(
-    settings: Settings, group: str, name: str, limits: FlowControlSettings, leaving: threading.Event
+    settings: Settings,
+    group: str,
+    name: str,
+    limits: FlowControlSettings,
+    stopping: threading.Event,
 ) -> None:
     with contextlib.ExitStack() as stack:
         sites = {}
         for each in settings.groups[group].sites:
             try:
                 sites[each] = stack.enter_context(
-                    SiteClient(settings, group, each, _ANSWER_SECONDS)
+                    SiteClient(settings, group, each, _SITE_TIMEOUT_SECONDS)
                 )
             except SettingsError as error:
                 log.error("flow control ignores site %s until capture restarts: %s", each, error)
         primary, was_slowed = sites.pop(name), False
         backlogs = {each: Backlog(limits) for each in sites}
-        while not leaving.wait(_LOOK_SECONDS):
+        while not stopping.wait(_CHECK_EVERY_SECONDS):
             with contextlib.suppress(MqtwinError):
                 committed = primary.state().position
                 behind = [
@@ -88,7 +92,8 @@ def _watch(
 def _is_behind(site: SiteClient, backlog: Backlog, committed: Position) -> bool:
     try:
         state = site.state()
-    except MqtwinError:
+    except MqtwinError as error:
+        log.debug("flow control passes over site %s: %s", site.name, error.reason)
         return False
     is_following = state.role == Role.STANDBY and not (state.broken or state.seeding)
     return is_following and backlog.is_over(committed, state.position, time.monotonic())

@@ -1,4 +1,4 @@
-"""Reads the log from a site's bookmark, to learn whether that site's epoch has ended."""
+"""Reads the Kafka log from a site's bookmark, to learn whether a seal has ended its epoch."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from mqtwin.schemas.control import Bookmark
 from mqtwin.schemas.records import Header
 
 
-class Found(NamedTuple):
+class SealSearch(NamedTuple):
     end: Bookmark
     """Where the search has ended."""
     successor: Epoch | None
@@ -21,8 +21,11 @@ class Found(NamedTuple):
 
 def look_for_seal(
     kafka: KafkaLog, epoch: int, bookmark: Bookmark, owed_seal: bytes, before: int | None = None
-) -> Found:
-    """Up to an offset, or else to the log's end. `owed_seal` began an epoch without the log."""
+) -> SealSearch:
+    """Search up to the offset `before`, or else to the log's end.
+
+    `owed_seal` is the seal of a promotion that was made without Kafka, if the site has one.
+    """
     extent = kafka.extent()
     start, end = bookmark.offset, extent.high
     has_gap = bookmark.topic_id != extent.topic_id or not extent.low <= start <= end
@@ -40,7 +43,7 @@ def look_for_seal(
         if header.kind == "seal" and begun == epoch:
             has_gap = has_gap and not _closes_gap(header, bookmark, extent)
             if isinstance(owed, Header) and newest == epoch and header.site != owed.site:
-                successor = Epoch.begun_by(header, entry.offset)  # two were given one epoch
+                successor = Epoch.begun_by(header, entry.offset)  # two sites got the same epoch
             owed = None  # only the first seal counts
         if begun > newest:
             newest, has_frames = begun, False
@@ -48,7 +51,7 @@ def look_for_seal(
         has_frames |= header.kind == "frame" and begun == newest
     if successor is not None and end < extent.high:
         return look_for_seal(kafka, epoch, bookmark, owed_seal)  # what follows a seal decides
-    return Found(Bookmark(extent.topic_id, end), successor, has_frames, has_gap)
+    return SealSearch(Bookmark(extent.topic_id, end), successor, has_frames, has_gap)
 
 
 def _closes_gap(seal: Header, bookmark: Bookmark, extent: Extent) -> bool:

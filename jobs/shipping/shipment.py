@@ -1,19 +1,24 @@
-"""One epoch's frames on their way from a site to the log.
+"""Moves one epoch's frames from a site's outbox to the Kafka log.
 
-For each handful of frames:
+A site forgets a frame only when Kafka has it with no seal before it. A lease is renewed only by an
+append with no seal before it. When in doubt, capture appends a frame again and renews nothing.
 
-1. fetch them from the site's outbox;
+For each batch of frames:
+
+1. fetch the frames from the site's outbox;
 2. append them to the log, and wait for all in-sync replicas;
 3. read whatever others appended before them, looking for a seal;
 4. confirm them with the next fetch, which lets the site forget them.
 
-On a long link several handfuls are in step 2 at once, and they leave it in order. A crash before
-step 4 repeats frames, which every reader drops. A seal found in step 3 fences the site, and its
-frames stay in its outbox. Finding none renews its lease, from before step 2.
+On a link with a long round trip several batches are in step 2 at once, and they leave it in order.
+A crash before step 4 repeats frames, which every reader drops. A seal found in step 3 fences the
+site, and its frames stay in its outbox. If there is no seal, the site's lease is renewed, counted
+from a reading of its clock before step 2.
 
-A read alone renews nothing, as a leader that is cut off can answer it with an old end. So when a
-primary has no frames and lacks promises, a heartbeat takes their place. Where the log has lost
-records that could have been a seal, nothing is confirmed or renewed until other evidence is there.
+A read alone renews nothing, because a Kafka leader that is cut off can answer it with an old end.
+So when a primary has no frames and lacks promises, capture appends a heartbeat instead. If the log
+has lost records that could have been a seal, nothing is confirmed or renewed until there is other
+evidence that the site is still the primary.
 """
 
 import contextlib
@@ -37,7 +42,7 @@ from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
 
 _WAIT_SECONDS = 0.25
-# Frames that arrive within this time share one round trip. It adds as much to the exposure.
+# Frames that arrive within this time share one round trip. The exposure grows by the same time.
 _GATHER_SECONDS = 0.004
 _HEARTBEATS_PER_LEASE = 4
 _OPEN_RETRY_SECONDS = 5.0
@@ -46,11 +51,11 @@ _OPEN_RETRY_SECONDS = 5.0
 class _InFlightBatch(NamedTuple):
     delivery: Delivery
     end: Position
-    size: int
+    size_bytes: int
     clock: str
-    """The site's, from before the append."""
+    """The site's clock before the append. A renewal of the lease counts from there."""
     terms_version: int = 0
-    """Of the terms that it states, if it is such a heartbeat."""
+    """For a heartbeat that states the site's terms, their version; otherwise 0."""
 
 
 class Shipment:
@@ -70,7 +75,7 @@ class Shipment:
 
     def begin(self) -> None:
         """Read the log to its end. Only then can the site be told that it is still the primary."""
-        self._land()
+        self._confirm_delivered()
         if self.is_over:
             return
         if self.state.owed_seal and not self.state.confirmed:
@@ -90,30 +95,30 @@ class Shipment:
         self._look_for_seal()
         if not self.is_over:
             self._send_heartbeat()
-            self._land()
-            self._tell_site()
-
-    def step(self, wait_seconds: float) -> None:
-        """Ship one handful, and wait until Kafka has it."""
-        self._take(wait_seconds, 0)
-        self._land()
+            self._confirm_delivered()
+            self._report_to_site()
 
     def flow(self) -> None:
-        """Ship one handful, and leave in flight what Kafka does not confirm at once."""
-        self._take(*((0, 0) if self._in_flight else (_WAIT_SECONDS, _GATHER_SECONDS)))
+        """Ship one batch, and leave in flight what Kafka does not confirm at once."""
+        if self._in_flight:
+            self._fetch_and_append(wait_seconds=0, gather_seconds=0)
+        else:
+            self._fetch_and_append(_WAIT_SECONDS, _GATHER_SECONDS)
         while self._in_flight and not self.is_over:
-            self._land(_GATHER_SECONDS)
-            if self._window.has_room(sum(each.size for each in self._in_flight), time.monotonic()):
+            self._confirm_delivered(_GATHER_SECONDS)
+            in_flight_bytes = sum(batch.size_bytes for batch in self._in_flight)
+            if self._window.has_room(in_flight_bytes, time.monotonic()):
                 return
 
     def drain(self) -> None:
         """Ship all that the site has committed, unless a seal comes first."""
         goal = self._site.barrier().position
         while not self.is_over and self.confirmed < goal:
-            self.step(0)
-        self._tell_site()
+            self._fetch_and_append(wait_seconds=0, gather_seconds=0)
+            self._confirm_delivered()
+        self._report_to_site()
 
-    def _tell_site(self) -> None:
+    def _report_to_site(self) -> None:
         if not self.is_over:
             self._site.fetch(
                 self.confirmed,
@@ -123,7 +128,7 @@ class Shipment:
                 terms_logged=self._terms_logged,
             )
 
-    def _take(self, wait_seconds: float, gather_seconds: float) -> None:
+    def _fetch_and_append(self, wait_seconds: float, gather_seconds: float) -> None:
         was_broken = self.state.broken
         self.state, frames = self._site.fetch(
             self._in_flight[-1].end if self._in_flight else self.confirmed,
@@ -136,6 +141,7 @@ class Shipment:
             terms_logged=self._terms_logged if self._terms_logged > self.state.terms_logged else 0,
         )
         if not self.state.has_led(self.confirmed.epoch) or self.state.broken != was_broken:
+            log.debug("site %s has left its epoch, or its break has changed", self._site.name)
             self.is_over = True
             return
         # Another capture may have confirmed more; a site that has restarted, less.
@@ -168,94 +174,100 @@ class Shipment:
         with self._appending():
             delivery = self._kafka.begin_append([heartbeat])
         self._in_flight.append(_InFlightBatch(delivery, end, 0, state.clock, version))
+        log.debug("site %s: appending a heartbeat in epoch %d", site.name, self.confirmed.epoch)
         self._terms_sent, self._owes_heartbeat = version, False
 
     def _ship(self, frames: Sequence[bytes]) -> None:
         newest = records.read_header(frames[-1])
         if not isinstance(newest, Header):
             raise UnavailableError(f"a frame from site {self._site.name}: {newest.reason}")
-        end, size = Position(newest.epoch, newest.last), sum(map(len, frames))
+        end, size_bytes = Position(newest.epoch, newest.last), sum(map(len, frames))
         with self._appending():
             delivery = self._kafka.begin_append(frames)
-        self._in_flight.append(_InFlightBatch(delivery, end, size, self.state.clock))
+        self._in_flight.append(_InFlightBatch(delivery, end, size_bytes, self.state.clock))
 
-    def _land(self, seconds: float | None = None) -> None:
-        """Count as confirmed each handful that Kafka has, unless a seal lies before its end."""
+    def _confirm_delivered(self, seconds: float | None = None) -> None:
+        """Count as confirmed each batch that Kafka has, unless a seal lies before its end."""
         if self.is_over or not self._in_flight:
             return
         with self._appending():
-            landed = self._await_kafka(seconds)
-            if not landed:
+            delivered = self._await_kafka(seconds)
+            if not delivered:
                 return
-            offsets = [offset for handful in landed for offset in handful.delivery.offsets]
+            offsets = [offset for batch in delivered for offset in batch.delivery.offsets]
             start = self._bookmark.offset
             if offsets == list(range(start, start + len(offsets))):
                 self._bookmark = Bookmark(self._bookmark.topic_id, start + len(offsets))
-            elif len(landed) < len(self._in_flight) and min(offsets) >= start:
+            elif len(delivered) < len(self._in_flight) and min(offsets) >= start:
                 self._look_for_seal(max(offsets) + 1)
             else:  # offsets that are unknown, or of another topic, bound nothing
-                landed = self._await_kafka(None)
+                delivered = self._await_kafka(None)
                 self._look_for_seal()
-        del self._in_flight[: len(landed)]
+        del self._in_flight[: len(delivered)]
         if not self.is_over:
-            self._count(landed[-1].end, sum(handful.size for handful in landed))
-            self._renew(landed)
+            self._advance(delivered[-1].end, sum(batch.size_bytes for batch in delivered))
+            self._renew(delivered)
 
-    def _renew(self, landed: list[_InFlightBatch]) -> None:
-        """From those that are known to lie in the part of the log that was read."""
-        for handful in landed:
-            if all(0 <= offset < self._bookmark.offset for offset in handful.delivery.offsets):
-                self._unsealed_since, self._renewed_at = handful.clock, time.monotonic()
-                self._terms_logged = max(self._terms_logged, handful.terms_version)
-            elif handful.terms_version:
+    def _renew(self, delivered: list[_InFlightBatch]) -> None:
+        """Renew the lease from the batches that lie in the part of the log that was searched."""
+        for batch in delivered:
+            if all(0 <= offset < self._bookmark.offset for offset in batch.delivery.offsets):
+                self._unsealed_since, self._renewed_at = batch.clock, time.monotonic()
+                self._terms_logged = max(self._terms_logged, batch.terms_version)
+            elif batch.terms_version:
                 self._terms_sent = 0
 
     def _await_kafka(self, seconds: float | None) -> list[_InFlightBatch]:
-        self._kafka.await_appends([handful.delivery for handful in self._in_flight], seconds)
-        return list(takewhile(lambda handful: handful.delivery.is_done, self._in_flight))
+        self._kafka.await_appends([batch.delivery for batch in self._in_flight], seconds)
+        return list(takewhile(lambda batch: batch.delivery.is_done, self._in_flight))
 
     @contextlib.contextmanager
     def _appending(self) -> Iterator[None]:
         """After a failure, all that is not confirmed is fetched and appended again."""
         try:
             yield
-        except MqtwinError:
+        except MqtwinError as error:
+            log.debug("site %s ships again from %s: %s", self._site.name, self.confirmed, error)
             self._in_flight.clear()
             self._terms_sent = 0
             raise
 
-    def _count(self, end: Position, size: int) -> None:
+    def _advance(self, end: Position, size_bytes: int) -> None:
         labels = self._site.group, self._site.name
         metrics.CAPTURED_EVENTS.labels(*labels).inc(max(end.sequence - self.confirmed.sequence, 0))
-        metrics.CAPTURED_BYTES.labels(*labels).inc(size)
-        self._window.delivered(size, time.monotonic())
+        metrics.CAPTURED_BYTES.labels(*labels).inc(size_bytes)
+        self._window.delivered(size_bytes, time.monotonic())
         self.confirmed = max(self.confirmed, end)
+        log.debug("site %s: Kafka has %d more bytes, up to %s", self._site.name, size_bytes, end)
 
     def _look_for_seal(self, before: int | None = None) -> None:
-        """Up to an offset, or else to the log's end."""
+        """Search up to the offset `before`, or else to the log's end."""
         owed = b"" if self.state.confirmed else self.state.owed_seal
         found = look_for_seal(self._kafka, self.confirmed.epoch, self._bookmark, owed, before)
         if found.successor is not None:
-            self._end(found.successor, found.successor_has_frames, found.end.topic_id)
+            self._end_epoch(found.successor, found.successor_has_frames, found.end.topic_id)
             return
         if found.has_gap:
             self._pass_gap()
         self._bookmark = found.end
 
     def _pass_gap(self) -> None:
-        """Goes on only if something other than the log shows that the site was not replaced."""
+        """Go past lost records only if other evidence shows that the site was not replaced."""
         state = self.state
-        stands = state.serving and (state.promised or state.alone or not state.lease_applies)
-        if state.role == Role.PRIMARY and not stands:
+        is_vouched_for = state.serving and (
+            state.promised or state.alone or not state.lease_applies
+        )
+        if state.role == Role.PRIMARY and not is_vouched_for:
             name = self._site.name
             raise IntegrityError(
-                f"the log has lost records, so it cannot show that site {name} was not replaced; "
-                f"see `mqtwin status`, and if no other site was promoted, run `mqtwin open {name} "
-                "--alone`"
+                f"the log has lost records, so it cannot show that site {name} was not replaced",
+                next_step="see `mqtwin status`, and if no other site was promoted, run "
+                f"`mqtwin open {name} --alone`",
             )
+        log.debug("site %s goes on past records that Kafka has lost", self._site.name)
         self._owes_heartbeat = True  # so that an older primary finds this epoch in the log
 
-    def _end(self, newest: Epoch, has_frames: bool, topic_id: str) -> None:
+    def _end_epoch(self, newest: Epoch, has_frames: bool, topic_id: str) -> None:
         self.is_over = True
         site, state = self._site, self._site.state()
         if not state.has_led(self.confirmed.epoch):
@@ -263,12 +275,13 @@ class Shipment:
         if newest.site != site.name or state.role != Role.PRIMARY:
             site.fence(self.confirmed.epoch, sealed=True)
             log.warning("site %s is fenced: site %s has taken over", site.name, newest.site)
-        elif newest.seeded and not has_frames:  # a reseed was killed
+        elif newest.seeded and not has_frames:  # finish a reseed that was interrupted
             site.promote(newest, topic_id, state.position, peers=newest.members or ())
         else:
             raise IntegrityError(
                 f"fork: site {site.name} is in epoch {self.confirmed.epoch}, and the log has "
-                "seen it in a later one, so its store was restored; run `mqtwin reseed`"
+                "seen it in a later one, so its store was restored",
+                next_step="run `mqtwin reseed`",
             )
 
     def _open_if_closed(self) -> None:
@@ -278,7 +291,7 @@ class Shipment:
             return
         self._tried_to_open_at = time.monotonic()
         self._send_heartbeat()
-        self._land()
+        self._confirm_delivered()
         if self.is_over:
             return
         try:

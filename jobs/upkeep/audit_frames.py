@@ -1,7 +1,8 @@
-"""Reduces what is new in a table to the small frames that the audit judges.
+"""Reduces what is new in a history to the small DataFrames that the audit validates.
 
-An audit leaves a memory: the batch and position that it reached, and the keys of what was pending
-there. So the next one reads no older row, and its cost does not grow with the history.
+An audit stores in `audit/memory.parquet` the batch and position that it reached, and the keys of
+what was pending there. So the next audit reads no older row, and its cost does not grow with the
+history.
 """
 
 import json
@@ -23,6 +24,7 @@ from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.route import next_range
 from mqtwin.queries import lifetimes
 from mqtwin.queries.arrivals import load_arrivals
+from mqtwin.runtime.logs import log
 from mqtwin.schemas import tables
 from mqtwin.schemas.positions import PLACE, Position
 from mqtwin.schemas.records import age_of
@@ -40,8 +42,8 @@ class Mark(NamedTuple):
     head: Position = Position(0, 0)
 
 
-class Frames:
-    """Over the version of the table that it was last refreshed to."""
+class AuditData:
+    """The data of one audit, from the version of the table that is newest when this is made."""
 
     def __init__(self, database: DuckDBPyConnection, table: EventTable, folder: Folder) -> None:
         self._database = database
@@ -74,9 +76,11 @@ class Frames:
         self._load_spans(max(self.start.head, floor, Position(first_epoch, 0)))
         self._load_progress(new)
         database.execute(_SQL.format(place=PLACE, floor=floor.place))
-        for name, applied in standbys.items():  # one that is stuck has no row yet
-            leg = next_range(self._ledger, name, applied)
-            if oldest := leg and table.time_of(Position(leg.epoch, leg.after + 1)):
+        for name, applied in standbys.items():  # a stuck standby has no row of progress yet
+            epoch_range = next_range(self._ledger, name, applied)
+            if oldest := epoch_range and table.time_of(
+                Position(epoch_range.epoch, epoch_range.after + 1)
+            ):
                 database.execute("insert into lag values (null, ?, ?)", [name, age_of(oldest)])
         ((self.events,),) = database.execute("select count(*) from arrived").fetchall()
         return {name: database.table(name).df() for name in ("events", "lag")}
@@ -91,7 +95,7 @@ class Frames:
         return pd.DataFrame(rows, columns=["destination", "pending", "on_broker"])
 
     def remember(self) -> None:
-        """Not during a seed, whose first rows a later audit would take for all there is."""
+        """Store where this audit ended, unless in a seed: its first rows would pass for all."""
         if self._ledger.epoch.is_seeding:
             return
         cut, columns = self._ledger.cut, quoted(lifetimes.KEYS)
@@ -117,7 +121,7 @@ class Frames:
         )
 
     def _recall(self, floor: Position) -> Mark:
-        """The last audit's mark, with its rows as `carried`; or a blank one if it does not fit."""
+        """Where the last audit ended, with its keys as `carried`. An empty mark starts afresh."""
         if Path(_MEMORY).name not in self._folder.listing("audit"):
             return Mark()
         with tempfile.TemporaryDirectory(prefix="mqtwin-") as scratch:
@@ -128,11 +132,10 @@ class Frames:
             except (pa.ArrowException, KeyError, TypeError, ValueError):
                 return Mark()
             mark = Mark(table_id, batch, Position.parse(head))
-            row = self._table.first(
-                f"select note from events where {tables.VIEWS['batches']} and batch = {batch:d}"
-            )
-            is_there = row is not None and Ledger.from_json(row["note"]).head == mark.head
+            stored = self._table.checkpoint_where(f"batch = {batch:d}")
+            is_there = stored is not None and stored.ledger.head == mark.head
             if table_id != self.end.table_id or mark.head < floor or not is_there:
+                log.debug("auditing in full: the table no longer fits the mark %s", mark.head)
                 return Mark()
             self._database.read_parquet(str(path)).create("carried")
         return mark
@@ -151,12 +154,12 @@ class Frames:
     def _load_progress(self, new: str) -> None:
         names = ("kind", "batch", "epoch", "sequence", "time", "note")
         rows = self._table.read(names, f"fate = 'aside' and kind in ('batch', 'applied') and {new}")
-        load(self._database, "notes", arrow_schema(names), rows)
+        load(self._database, "aside", arrow_schema(names), rows)
         load_arrivals(self._database, self._ledger)
         self._database.execute("""
-            create view batches as select batch, time from notes where kind = 'batch';
+            create view batches as select batch, time from aside where kind = 'batch';
             create table cuts as select distinct
                 (note ->> '$.epochs[#-1].number')::bigint as epoch,
                 (note ->> '$.epochs[#-1].cut')::bigint as sequence
-            from notes where kind = 'batch';
+            from aside where kind = 'batch';
         """)

@@ -11,12 +11,12 @@ from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.expectations import Outcome, validate
 from mqtwin.connectors.scratch import scratch_database
-from mqtwin.jobs.upkeep.audit_frames import Frames
+from mqtwin.jobs.upkeep.audit_frames import AuditData
 from mqtwin.queries.blanks import refuse_unless_known
 from mqtwin.runtime import metrics
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_time
-from mqtwin.schemas.errors import CannotTellError, Exit, UnavailableError
+from mqtwin.schemas.errors import CannotTellError, Exit, Problem, UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import now_ms
 from mqtwin.schemas.settings import Settings
@@ -42,7 +42,9 @@ class Audit:
 
     @property
     def exit_code(self) -> Exit:
-        return Exit.BEHIND if not self.passed else Exit.UNKNOWN if self.unchecked else Exit.DONE
+        if not self.passed:
+            return Exit.BEHIND
+        return Exit.UNKNOWN if self.unchecked else Exit.DONE
 
     def html(self) -> str:
         template = files(__package__).joinpath("audit.html").read_text(encoding="utf-8")
@@ -61,17 +63,22 @@ def audit_group(
     except (CannotTellError, UnavailableError) as error:
         unchecked = str(error)
     with scratch_database() as database:
-        source = Frames(database, table, folder)
+        source = AuditData(database, table, folder)
         frames = source.gather(_standbys(settings, group), full=full)
         if census is not None:
             frames["depths"] = source.depths(*census)
         outcomes = validate(frames, {"objective": settings.objective})
         if all(each.passed for each in outcomes if each.suite == "events"):
             source.remember()
-    after, until = str(source.start.head), str(source.end.head)
-    report = f"{folder.location}/{_REPORT}"
     done = Audit(
-        group, describe_time(now_ms()), after, until, source.events, outcomes, unchecked, report
+        group=group,
+        time=describe_time(now_ms()),
+        after=str(source.start.head),
+        until=str(source.end.head),
+        events=source.events,
+        outcomes=outcomes,
+        unchecked=unchecked,
+        report=f"{folder.location}/{_REPORT}",
     )
     folder.write(_REPORT, done.html().encode())
     metrics.AUDIT_FAILURES.labels(group).set(sum(not each.passed for each in outcomes))
@@ -79,7 +86,7 @@ def audit_group(
 
 
 def _standbys(settings: Settings, group: str) -> dict[str, Position]:
-    """Those that answer."""
+    """The position of each standby that answers."""
     found = {}
     for name in settings.groups[group].sites:
         with contextlib.suppress(UnavailableError), SiteClient(settings, group, name) as site:
@@ -91,21 +98,24 @@ def _standbys(settings: Settings, group: str) -> dict[str, Position]:
 def _census(
     settings: Settings, table: EventTable, timeout_seconds: float
 ) -> tuple[Position, dict[str, int]]:
-    """The primary's depths, and their position, once Delta has reached it."""
+    """The primary's queue depths and the position they belong to, once Delta has reached it."""
     refuse_unless_known(settings, table, None)
     name = table.refresh().ledger.epoch.site
     if name not in settings.groups[table.group].sites:
-        raise CannotTellError("the history names no primary; run `mqtwin enable`")
+        raise CannotTellError("the history names no primary", next_step="run `mqtwin enable`")
     with SiteClient(settings, table.group, name) as site:
         state, depths = site.census(site.state().scope)
     if state.broken:
         raise CannotTellError(f"the history is not whole (site {name}: {state.broken})")
     if state.role != Role.PRIMARY or state.seeding:
-        raise CannotTellError(f"site {name} is not a primary, or is in a seed; try again")
-    late = f"Delta has not reached {state.position}, where site {name} is"
-    ledger = table.await_ledger(
-        lambda now: now.cut >= state.position, timeout_seconds, f"{late}; `mqtwin status` shows why"
+        raise CannotTellError(
+            f"site {name} is not a primary, or is in a seed", next_step="try again"
+        )
+    late = Problem(
+        f"Delta has not reached {state.position}, where site {name} is",
+        next_step="`mqtwin status` shows why",
     )
+    ledger = table.await_ledger(lambda now: now.cut >= state.position, timeout_seconds, late)
     if ledger.epoch.number != state.position.epoch:
-        raise CannotTellError("a new epoch began meanwhile; try again")
+        raise CannotTellError("a new epoch began meanwhile", next_step="try again")
     return state.position, depths

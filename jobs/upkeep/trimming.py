@@ -1,9 +1,12 @@
-"""Retention: what may go from the log and from the history.
+"""Retention: what may be deleted from the Kafka log and from the history.
 
-What a site in the settings may need stays for `maintain.wait_for_site`; one that does not answer
-counts as last seen.
-The log goes only below a ledger that Delta holds. The history keeps what is pending at its floor.
-The floor is raised first, and the rows go in one commit, so a crash changes no answer.
+- What a site in the settings may still need is kept for up to `maintain.wait_for_site`. A site that
+  does not answer counts as being where replay last saw it.
+- The Kafka log is trimmed only below a ledger that Delta has.
+- The history keeps the events of every message that is pending at its floor.
+- The floor is raised first, and the rows then go in one commit, so a crash changes no answer.
+
+When in doubt, trimming keeps more.
 """
 
 from dataclasses import dataclass
@@ -15,14 +18,14 @@ import pyarrow.compute as pc
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable, places_of
-from mqtwin.connectors.delta.last_seen import last_sighting
+from mqtwin.connectors.delta.last_seen import read_last_seen
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.scratch import scratch_database
 from mqtwin.protocol.failover_steps import inherited
-from mqtwin.protocol.ledger import Ledger
 from mqtwin.queries import lifetimes
+from mqtwin.runtime.logs import log
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import MqtwinError
@@ -31,29 +34,31 @@ from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
 
 _HISTORY, _BATCHES = tables.VIEWS["history"], tables.VIEWS["batches"]
-_LOOK_SECONDS = 5.0
+_SITE_TIMEOUT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Needs:
+class Limits:
+    """The positions up to which the sites allow the Kafka log and the history to be trimmed."""
+
     in_log: Position
     in_history: Position
-    holds: dict[str, int]
-    """Each site that holds trimming back, and the time at which it no longer will."""
+    reseed_deadlines: dict[str, int]
+    """Each site that delays trimming, and the time in milliseconds when it no longer will."""
 
 
 def is_due(settings: Settings, table: EventTable) -> bool:
-    """False while nothing is old enough to be trimmed, or to be told of."""
-    old = f"{_BATCHES} and time <= {_ago(_notice_seconds(settings))}"
+    """False while nothing is old enough to be trimmed, or to warn of a site that delays it."""
+    old = f"{_BATCHES} and time <= {_ms_ago(_warning_age_seconds(settings))}"
     return table.first(f"select batch from events where {old}") is not None
 
 
-def needs(settings: Settings, table: EventTable) -> Needs:
-    """From where a standby needs the log; and a standby or an old primary the history."""
+def limits(settings: Settings, table: EventTable) -> Limits:
+    """A standby needs the log and the history; a former primary only the history, to rejoin."""
     ledger, wait = table.refresh().ledger, settings.maintain.wait_for_site
-    in_log, in_history, holds = [ledger.cut], [ledger.cut], {}
+    in_log, in_history, reseed_deadlines = [ledger.cut], [ledger.cut], {}
     for name in settings.groups[table.group].sites:
-        role, position = _whereabouts(settings, table.group, name)
+        role, position = _role_and_position(settings, table.group, name)
         kept = inherited(ledger, name, position.epoch)
         if role == Role.STANDBY:
             in_log.append(position)
@@ -61,13 +66,27 @@ def needs(settings: Settings, table: EventTable) -> Needs:
             position = Position(position.epoch, kept)  # `rejoin` reads from there
         else:
             continue
+        log.debug("site %s (%s) needs the events after %s", name, role, position)
         in_history.append(position)
         since = _offered_since(table, position)
-        if since and position >= table.floor.position and since <= _ago(_notice_seconds(settings)):
-            holds[name] = since + round(max(wait, settings.maintain.keep_history) * 1000)
-    overdue = f"batch <= {_last_batch(table, f'time <= {_ago(wait)}')}"
+        if (
+            since
+            and position >= table.floor.position
+            and since <= _ms_ago(_warning_age_seconds(settings))
+        ):
+            reseed_deadlines[name] = since + round(max(wait, settings.maintain.keep_history) * 1000)
+    overdue = f"batch <= {_last_batch(table, f'time <= {_ms_ago(wait)}')}"
     expired = min((lifetimes.last_commit(table, overdue) or Moment()).position, ledger.cut)
-    return Needs(max(min(in_log), expired), max(min(in_history), expired), holds)
+    found = Limits(max(min(in_log), expired), max(min(in_history), expired), reseed_deadlines)
+    log.debug(
+        "group %s: the sites allow trimming up to %s in Kafka and %s in the history; "
+        "no site is waited for up to %s",
+        table.group,
+        found.in_log,
+        found.in_history,
+        expired,
+    )
+    return found
 
 
 def _offered_since(table: EventTable, position: Position) -> int | None:
@@ -91,47 +110,51 @@ def _last_batch(table: EventTable, condition: str) -> int:
     return int((row and row["batch"]) or 0)
 
 
-def _notice_seconds(settings: Settings) -> float:
+def _warning_age_seconds(settings: Settings) -> float:
     wanted = settings.maintain
     return min(wanted.keep_log, wanted.keep_history, wanted.wait_for_site / 2)
 
 
-def _ago(seconds: float) -> int:
+def _ms_ago(seconds: float) -> int:
     return records.now_ms() - round(seconds * 1000)
 
 
-def _whereabouts(settings: Settings, group: str, name: str) -> tuple[Role, Position]:
-    """A site that neither answers nor has been seen in a role may be a standby that lacks all."""
+def _role_and_position(settings: Settings, group: str, name: str) -> tuple[Role, Position]:
+    """A site that neither answers nor was ever seen in a role may be an empty standby."""
     try:
-        with SiteClient(settings, group, name, _LOOK_SECONDS) as site:
+        with SiteClient(settings, group, name, _SITE_TIMEOUT_SECONDS) as site:
             state = site.state()
-    except MqtwinError:
-        seen = last_sighting(Folder(settings, group), name)
-        if seen is None or seen.role == Role.UNASSIGNED:
+    except MqtwinError as error:
+        log.debug("site %s counts as it was last seen: %s", name, error.reason)
+        last_seen = read_last_seen(Folder(settings, group), name)
+        if last_seen is None or last_seen.role == Role.UNASSIGNED:
             return Role.STANDBY, Position(0, 0)
-        return seen.role, seen.position
+        return last_seen.role, last_seen.position
     return state.role, state.position
 
 
 def trim_log(settings: Settings, table: EventTable, applied: Position) -> int:
     """Returns the number of records deleted."""
-    before = _ago(settings.maintain.keep_log)
+    before = _ms_ago(settings.maintain.keep_log)
     owed = _first_batch_after(table, applied)
     bound = "" if owed is None else f" and batch < {owed:d}"
-    row = table.first(
-        f"select note from events where {_BATCHES} and time <= {before}{bound} order by batch desc"
-    )
-    if row is None:
+    checkpoint = table.checkpoint_where(f"time <= {before}{bound}")
+    if checkpoint is None:
+        log.debug("group %s: no batch is both applied and older than keep_log", table.group)
         return 0
-    ledger = Ledger.from_json(row["note"])
+    ledger = checkpoint.ledger
     table.make_durable()
     # Capture may still need the seal of an epoch that has no frame, to finish a reseed.
     if ledger.fault or not ledger.epoch.head:
+        why = ledger.fault or "its epoch has no frame"
+        log.debug("group %s: Kafka is not trimmed to %s: %s", table.group, ledger.head, why)
         return 0
     with KafkaLog(settings, table.group) as kafka:
         extent = kafka.extent()
         if ledger.topic_id != extent.topic_id or not extent.low < ledger.offset <= extent.high:
+            log.debug("group %s: Kafka has nothing to trim at %d", table.group, ledger.offset)
             return 0
+        log.debug("group %s: trimming Kafka before offset %d", table.group, ledger.offset)
         kafka.trim(ledger)
     return ledger.offset - extent.low
 
@@ -140,13 +163,15 @@ def trim_history(
     settings: Settings, table: EventTable, files: TableFiles, applied: Position
 ) -> int:
     """Returns the number of events deleted."""
-    before = _ago(settings.maintain.keep_history)
+    before = _ms_ago(settings.maintain.keep_history)
     ledger = table.refresh().ledger
     found = lifetimes.last_commit(table, f"time <= {before} and {tables.up_to(applied)}")
     floor = max(found or Moment(), table.floor)
     lineage = lifetimes.lineage(table, ledger, floor.position)
     if floor == Moment() or lineage is None:
+        log.debug("group %s: the history has no old commit outside a seed to trim to", table.group)
         return 0
+    log.debug("group %s: trimming the history up to %s", table.group, floor.position)
     if floor > table.floor:
         files.raise_floor(floor)
     with scratch_database() as database:
@@ -176,6 +201,7 @@ def trim_history(
                 places = found_rows["place"]
                 keep = partial(_without, places.combine_chunks()) if len(places) else None
             if keep is not None:
+                log.debug("group %s: rewriting %s without its trimmed rows", table.group, file.path)
                 old.append(file)
                 new += files.rewrite([file], keep)
     if old:
@@ -188,8 +214,11 @@ def _without(places: pa.Array, rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _first_batch_to_keep(settings: Settings, table: EventTable, floor: Moment) -> int:
-    """Of the rows that are no events, which an idle group has too. The log is trimmed by them."""
-    before = _ago(max(settings.maintain.keep_history, settings.maintain.keep_log))
+    """The oldest batch whose `aside` rows stay. Trimming Kafka needs the ledgers among them.
+
+    An idle group adds such rows too, so they are trimmed even when no event is.
+    """
+    before = _ms_ago(max(settings.maintain.keep_history, settings.maintain.keep_log))
     return _last_batch(table, f"time <= {before} and {tables.up_to(floor.position)}")
 
 

@@ -1,6 +1,8 @@
-"""The times of which a group's history does not know all. Every reader of it asks here first."""
+"""Blanks: the periods in which a primary may have done something that the history lacks.
 
-import contextlib
+Every query about the past checks here first, and refuses rather than answer from partial data.
+"""
+
 import itertools
 import math
 import time
@@ -10,17 +12,19 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.delta.last_seen import read_last_seen
 from mqtwin.connectors.delta.storage import Folder
+from mqtwin.connectors.waiting import poll
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.queries import lifetimes
+from mqtwin.runtime.logs import log
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_time
-from mqtwin.schemas.errors import CannotTellError, MqtwinError
+from mqtwin.schemas.errors import CannotTellError, MqtwinError, Problem
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 
-_LOOK_SECONDS = 5.0
-_SIGHTING_SECONDS = 12.0  # replay notes a quiet site every 10 s
+_SITE_TIMEOUT_SECONDS = 5.0
+_LAST_SEEN_TIMEOUT_SECONDS = 12.0  # replay records a quiet site every 10 s
 _CATCH_UP_SECONDS = 60.0
 
 
@@ -30,10 +34,10 @@ class Blank:
 
     after: int
     before: float
-    """Infinite while it lasts."""
+    """Infinite if the blank has not ended."""
     reason: str
     is_loss: bool
-    """Events that took effect may be missing. A reseed gives up those that Kafka lacks."""
+    """Events that took effect may be missing. A reseed discards those that Kafka lacks."""
 
     def __str__(self) -> str:
         end = "on" if math.isinf(self.before) else f"to {describe_time(int(self.before))}"
@@ -41,7 +45,7 @@ class Blank:
 
 
 def blanks(table: EventTable, ledger: Ledger, since: int = 0) -> list[Blank]:
-    """Those that end after a time, oldest first."""
+    """The blanks that end after a time, oldest first."""
     found, seeds = [], _ends_of_seeds(table) if len(ledger.epochs) > 2 else {}
     for old, new in itertools.pairwise(ledger.epochs):
         if new.seeded:
@@ -58,7 +62,10 @@ def blanks(table: EventTable, ledger: Ledger, since: int = 0) -> list[Blank]:
 
 
 def refuse_unless_known(settings: Settings, table: EventTable, time_ms: int | None) -> None:
-    """For the state at a time; or with none, for the newest. The table is then refreshed."""
+    """Raise CannotTellError unless the history has the whole state at a time; None is its newest.
+
+    This waits for Delta to reach that time, and leaves the table refreshed.
+    """
     _refuse_inside(table, time_ms)
     while time_ms is not None and not _has_passed(table, time_ms):
         epoch, goal = _start(table).epoch, _primary_position(settings, table, time_ms)
@@ -72,7 +79,7 @@ def _await(table: EventTable, goal: Position, time_ms: int) -> None:
     table.await_ledger(
         lambda now: now.cut >= goal or bool(now.fault) or _has_passed(table, time_ms),
         _CATCH_UP_SECONDS,
-        "Delta does not reach that time yet; `mqtwin status` shows why",
+        Problem("Delta does not reach that time yet", next_step="`mqtwin status` shows why"),
     )
 
 
@@ -80,20 +87,20 @@ def whole_since(table: EventTable, start: int) -> int:
     """The time, from `start` on, after which no event is known to be missing."""
     losses = [each for each in blanks(table, table.refresh().ledger, start) if each.is_loss]
     if losses and math.isinf(losses[-1].before):
-        raise CannotTellError(f"{losses[-1]}; see `mqtwin status`")
+        raise CannotTellError(str(losses[-1]), next_step="see `mqtwin status`")
     return max([start, *(int(each.before) for each in losses)])
 
 
 def refuse_losses(table: EventTable, start: int) -> None:
     for blank in blanks(table, table.refresh().ledger, start):
         if blank.is_loss:
-            raise CannotTellError(f"{blank}; choose a later start")
+            raise CannotTellError(str(blank), next_step="choose a later start")
 
 
 def _refuse_inside(table: EventTable, time_ms: int | None) -> None:
     for blank in blanks(table, table.refresh().ledger, time_ms or 0):
         if math.isinf(blank.before) if time_ms is None else blank.after < time_ms < blank.before:
-            raise CannotTellError(f"{blank}; choose a time outside that")
+            raise CannotTellError(str(blank), next_step="choose a time outside that")
 
 
 def _has_passed(table: EventTable, time_ms: int) -> bool:
@@ -102,32 +109,44 @@ def _has_passed(table: EventTable, time_ms: int) -> bool:
 
 
 def _primary_position(settings: Settings, table: EventTable, time_ms: int) -> Position:
-    """Where it was at that time or later: by its own word, or as replay saw it.
+    """The primary's position at that time or later, from replay's record or from the site.
 
-    If the site that Delta names is no longer the primary, it is the start of the next epoch.
+    If the site that Delta names is no longer the primary, this is the start of the next epoch.
     """
     name, folder = table.refresh().ledger.epoch.site, Folder(settings, table.group)
     successor = Position(_start(table).epoch + 1, 0)
-    deadline, trouble = time.monotonic() + _SIGHTING_SECONDS, ""
-    while name in settings.groups[table.group].sites and time.monotonic() < deadline:
-        seen = read_last_seen(folder, name)
-        if seen is not None and seen.time > time_ms and seen.position >= _start(table):
-            return seen.position if seen.role == Role.PRIMARY else successor
-        if not trouble:
-            trouble = f"site {name} does not answer"
-            with (
-                contextlib.suppress(MqtwinError),
-                SiteClient(settings, table.group, name, _LOOK_SECONDS) as site,
-            ):
-                state = site.barrier()
-                if state.position >= _start(table) and not state.broken:
-                    return state.position if state.role == Role.PRIMARY else successor
-                trouble, deadline = f"site {name}: {state.broken or state.role}", 0
-        time.sleep(0.2)
+    if name not in settings.groups[table.group].sites:
+        raise _end_unknown(table, "it names no primary")
+    started = time.monotonic()
+
+    def as_last_seen() -> Position | None:
+        last = read_last_seen(folder, name)
+        if last is None or last.time <= time_ms or last.position < _start(table):
+            return None
+        return last.position if last.role == Role.PRIMARY else successor
+
+    if (position := as_last_seen()) is not None:
+        return position
+    try:
+        with SiteClient(settings, table.group, name, _SITE_TIMEOUT_SECONDS) as site:
+            state = site.barrier()
+    except MqtwinError as error:
+        log.debug("waiting for replay to see site %s: %s", name, error.reason)
+        left_seconds = _LAST_SEEN_TIMEOUT_SECONDS - (time.monotonic() - started)
+        position = poll(as_last_seen, max(left_seconds, 0), every_seconds=0.2)
+        if position is None:
+            raise _end_unknown(table, f"site {name} does not answer") from error
+        return position
+    if state.position < _start(table) or state.broken:
+        raise _end_unknown(table, f"site {name}: {state.broken or state.role}")
+    return state.position if state.role == Role.PRIMARY else successor
+
+
+def _end_unknown(table: EventTable, why: str) -> CannotTellError:
     last = _last_known(table, table.refresh().ledger.epoch)
-    raise CannotTellError(
-        f"the history may not be whole after {describe_time(last)} "
-        f"({trouble or 'it names no primary'}); choose a time up to then"
+    return CannotTellError(
+        f"the history may not be whole after {describe_time(last)} ({why})",
+        next_step="choose a time up to then",
     )
 
 

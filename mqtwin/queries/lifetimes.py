@@ -19,8 +19,22 @@ from mqtwin.schemas.positions import PLACE, Position
 from mqtwin.schemas.tables import Moment
 
 KEYS = (
-    *("fate", "batch", "epoch", "sequence", "kind", "commit_end", "time", "destination", "key"),
-    *("fresh", "gone", "holders", "subscription", "retroactive", "piece", "pieces"),
+    "fate",
+    "batch",
+    "epoch",
+    "sequence",
+    "kind",
+    "commit_end",
+    "time",
+    "destination",
+    "key",
+    "fresh",
+    "gone",
+    "holders",
+    "subscription",
+    "retroactive",
+    "piece",
+    "pieces",
 )
 _HISTORY = tables.VIEWS["history"]
 _HOLDINGS = pa.schema({"born": pa.int64(), "subscription": pa.string()})
@@ -47,7 +61,8 @@ _TOPIC_EVENTS = """
     where destination like 'topic://%' and place >= born and (kind = 'remove' or fresh)
     order by born, place
 """
-# Only those that can change who holds a message. A broker unsubscribes from every topic at once.
+# Only the subscription changes that can alter who holds a pending message. Many cannot, because a
+# broker unsubscribes from every topic at once.
 _CHANGES = """
     create or replace table changes as
     with gains as (
@@ -79,7 +94,7 @@ NEEDED = """
             having arg_max(kind, place) in ('create', 'subscribe')
         )
 """
-"""After `settle`: the rows from which it finds the same again, whatever follows them."""
+"""After `settle`: the rows that must be kept for `settle` to stay right, whatever follows them."""
 
 
 def last_commit(table: EventTable, condition: str) -> Moment | None:
@@ -142,14 +157,14 @@ def _holdings(reader: DuckDBPyConnection) -> Iterator[pa.RecordBatch]:
     found: list[dict[str, Any]] = []
     for (born, destination), group in itertools.groupby(rows, key=lambda row: row[:2]):
         own = list(group)
-        held = {name for *_, kind, _, holders in own if kind == "add" for name in holders}
+        holding = {name for *_, kind, _, holders in own if kind == "add" for name in holders}
         later = [change for change in changes.get(destination, []) if change[0] > born]
         for _, kind, name in sorted([row[2:5] for row in own if row[3] == "remove"] + later):
             if kind != "subscribe":
-                held.discard(name)
-            elif held:  # a retroactive subscription gets what another still holds
-                held.add(name)
-        found += [{"born": born, "subscription": name} for name in held]
+                holding.discard(name)
+            elif holding:  # a retroactive subscription gets what another still holds
+                holding.add(name)
+        found += [{"born": born, "subscription": name} for name in holding]
         if len(found) >= _CHUNK_ROWS:
             yield pa.RecordBatch.from_pylist(found, _HOLDINGS)
             found = []

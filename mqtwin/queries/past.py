@@ -1,4 +1,4 @@
-"""What a group held at a past time."""
+"""The messages that were pending in a group at a past time."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from mqtwin.schemas.tables import Moment
 
 
 def qualified(destination: str) -> str:
-    """A bare name is a queue's."""
+    """A name without queue:// or topic:// is taken as a queue."""
     is_qualified = destination.startswith(("queue://", "topic://"))
     return destination if is_qualified else f"queue://{destination}"
 
@@ -29,29 +29,33 @@ def state_at(
 ) -> Iterator[tuple[Moment, DuckDBPyConnection]]:
     """The last commit up to a time, and a database with its `living` and `holdings`."""
     if time_ms is not None and time_ms > now_ms():
-        raise SettingsError(f"{describe_time(time_ms)} is still to come; choose a past time")
+        raise SettingsError(
+            f"{describe_time(time_ms)} is still to come", next_step="choose a past time"
+        )
     table.refresh()
     if time_ms is None or time_ms >= table.floor.time:
         refuse_unless_known(settings, table, time_ms)
     ledger, floor = table.refresh().ledger, table.floor
     if time_ms is not None and time_ms < floor.time:
         raise SettingsError(
-            f"the history is trimmed up to {describe_time(floor.time)}; choose a later time"
+            f"the history is trimmed up to {describe_time(floor.time)}",
+            next_step="choose a later time",
         )
     found = lifetimes.last_commit(table, "true" if time_ms is None else f"time <= {time_ms:d}")
     moment = max(found or Moment(), floor)
     if moment == Moment():
         first = table.first(f"select min(time) as time from events where {tables.VIEWS['history']}")
         if first is None or first["time"] is None:
-            raise CannotTellError("the history has no events yet; see `mqtwin status`")
+            raise CannotTellError("the history has no events yet", next_step="see `mqtwin status`")
         raise SettingsError(
-            f"the history begins at {describe_time(first['time'])}; choose a later time"
+            f"the history begins at {describe_time(first['time'])}", next_step="choose a later time"
         )
     condition = lifetimes.lineage(table, ledger, moment.position)
     if condition is None:
         raise CannotTellError(
             f"a seed was being copied at {describe_time(moment.time)}, so the history has only "
-            "part of that state; choose a time before or after it"
+            "part of that state",
+            next_step="choose a time before or after it",
         )
     if destination is not None:
         condition += f" and destination = {tables.text(qualified(destination))}"

@@ -1,4 +1,4 @@
-"""A message's life, from the history."""
+"""Every event of a message, from the history: what `mqtwin trace` shows."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +19,20 @@ UNKNOWN = "unknown"
 """The event of a message that was pending where the history is not whole."""
 _SEARCHED_CHARS = 1024  # the plugin cuts an id there
 _COLUMNS = (
-    *("epoch", "sequence", "time", "kind", "destination", "key", "message_id", "correlation_id"),
-    *("holders", "subscription", "unmatched", "gone", "retroactive", "died"),
+    "epoch",
+    "sequence",
+    "time",
+    "kind",
+    "destination",
+    "key",
+    "message_id",
+    "correlation_id",
+    "holders",
+    "subscription",
+    "unmatched",
+    "gone",
+    "retroactive",
+    "died",
 )
 
 
@@ -34,16 +46,16 @@ class Step:
     correlation_id: str
     subscriptions: list[str]
     compacted: bool
-    """Spark saved the standbys from applying it."""
+    """True if Spark dropped the event, so that no standby had to apply it."""
 
 
 def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
     """Every event of the messages that have a message or correlation id, in order."""
     if not identifier:
-        raise SettingsError("the id is empty; give a message id or a correlation id")
-    asked, is_behind = now_ms(), False
+        raise SettingsError("the id is empty", next_step="give a message id or a correlation id")
+    asked_ms, is_behind = now_ms(), False
     try:
-        refuse_unless_known(settings, table, asked)
+        refuse_unless_known(settings, table, asked_ms)
     except CannotTellError:
         is_behind = True
     ledger = table.refresh().ledger
@@ -64,16 +76,19 @@ def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
         )
         if is_behind:
             raise CannotTellError(
-                f"{absent}, but that does not reach the present; see `mqtwin status`"
+                f"{absent}, but that does not reach the present", next_step="see `mqtwin status`"
             )
-        raise MqtwinError(f"{absent}{f', and {losses[-1]}' if losses else ''}; check the id")
+        reason = f"{absent}, and {losses[-1]}" if losses else absent
+        raise MqtwinError(reason, next_step="check the id")
     if len(keys) > MAX_MESSAGES:
-        raise SettingsError(f"over {MAX_MESSAGES} messages have that id; trace one message id")
+        raise SettingsError(
+            f"over {MAX_MESSAGES} messages have that id", next_step="trace one message id"
+        )
     rows = _rows(table, f'{history} and "key" in ({", ".join(map(tables.text, keys))})')
-    places = ", ".join(map(tables.text, {row["destination"] for row in rows}))
+    destinations = ", ".join(map(tables.text, {row["destination"] for row in rows}))
     rows += _rows(
         table,
-        f"{history} and destination in ({places}) and "
+        f"{history} and destination in ({destinations}) and "
         "(kind in ('delete', 'unsubscribe') or (kind = 'subscribe' and retroactive))",
     )
     rows += _rows(table, f"{history} and fate = 'kept' and kind in ('seed', 'seeded')")
@@ -83,8 +98,8 @@ def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
         ):
             rows.append(_gap_after(epoch, times[0]))
     if is_behind:
-        rows.append(_gap_after(ledger.epoch, asked))
-    return _told(sorted(rows, key=lambda row: (row["epoch"], row["sequence"])))
+        rows.append(_gap_after(ledger.epoch, asked_ms))
+    return _steps_of(sorted(rows, key=lambda row: (row["epoch"], row["sequence"])))
 
 
 def _gap_after(epoch: Epoch, time_ms: int) -> dict[str, Any]:
@@ -93,7 +108,7 @@ def _gap_after(epoch: Epoch, time_ms: int) -> dict[str, Any]:
 
 
 def _rows(table: EventTable, condition: str) -> list[dict[str, Any]]:
-    """One for each event. The holders of a message can spread over its pieces."""
+    """One row for each event. A large message has several pieces, whose holders are joined."""
     events: dict[tuple[int, int], dict[str, Any]] = {}
     batches = table.read((*_COLUMNS, "piece"), condition)
     rows = [row for batch in batches for row in batch.to_pylist()]
@@ -106,15 +121,24 @@ def _rows(table: EventTable, condition: str) -> list[dict[str, Any]]:
     return list(events.values())
 
 
-def _told(rows: list[dict[str, Any]]) -> list[Step]:
-    held: dict[tuple[str, str], dict[str, Any]] = {}
+def _steps_of(rows: list[dict[str, Any]]) -> list[Step]:
+    pending: dict[tuple[str, str], dict[str, Any]] = {}
     steps: list[Step] = []
     seed_epoch = None
 
-    def tell(row: dict[str, Any], add: dict[str, Any], event: str, names: list[str]) -> None:
-        when = describe_time(row["time"]), str(Position(row["epoch"], row["sequence"]))
-        ids = add["message_id"], add["correlation_id"]
-        steps.append(Step(*when, event, row["destination"], *ids, names, row["died"] is not None))
+    def add_step(row: dict[str, Any], add: dict[str, Any], event: str, names: list[str]) -> None:
+        steps.append(
+            Step(
+                time=describe_time(row["time"]),
+                position=str(Position(row["epoch"], row["sequence"])),
+                event=event,
+                destination=row["destination"],
+                message_id=add["message_id"],
+                correlation_id=add["correlation_id"],
+                subscriptions=names,
+                compacted=row["died"] is not None,
+            )
+        )
 
     for row in rows:
         kind, where, name = row["kind"], (row["destination"], row["key"]), row["subscription"]
@@ -122,33 +146,35 @@ def _told(rows: list[dict[str, Any]]) -> list[Step]:
             seed_epoch = row["epoch"]
         elif kind in ("seeded", "gap"):
             seed_epoch = None
-            for where, add in list(held.items()):
+            for where, add in list(pending.items()):
                 if kind == "gap" or add["epoch"] < row["epoch"]:  # the seed does not have it
-                    tell({**row, "destination": where[0]}, held.pop(where), UNKNOWN, [])
+                    add_step({**row, "destination": where[0]}, pending.pop(where), UNKNOWN, [])
         elif kind == "add":
-            held[where] = {**row, "holders": set(row["holders"])}
-            tell(row, row, "in a seed" if row["epoch"] == seed_epoch else "stored", row["holders"])
-        elif kind == "update" and where in held:
-            tell(row, held[where], "updated", [])
-        elif kind == "audit" and where in held:  # it went before a seed had reached it
-            tell(row, held.pop(where), "removed", [])
-        elif kind == "remove" and where in held:
+            pending[where] = {**row, "holders": set(row["holders"])}
+            add_step(
+                row, row, "in a seed" if row["epoch"] == seed_epoch else "stored", row["holders"]
+            )
+        elif kind == "update" and where in pending:
+            add_step(row, pending[where], "updated", [])
+        elif kind == "audit" and where in pending:  # id-only: removed before the seed reached it
+            add_step(row, pending.pop(where), "removed", [])
+        elif kind == "remove" and where in pending:
             event = "not selected" if row["unmatched"] else "removed"
-            tell(row, held[where], event, [name] if name else [])
-            held[where]["holders"].discard(name)
+            add_step(row, pending[where], event, [name] if name else [])
+            pending[where]["holders"].discard(name)
             if row["gone"]:
-                del held[where]
+                del pending[where]
         elif not row["key"]:
-            for where, add in list(held.items()):
+            for where, add in list(pending.items()):
                 if where[0] != row["destination"]:
                     continue
                 if kind == "delete":
-                    tell(row, add, "destination deleted", [])
-                    del held[where]
+                    add_step(row, add, "destination deleted", [])
+                    del pending[where]
                 elif kind == "subscribe" and add["holders"]:
                     add["holders"].add(name)
-                    tell(row, add, "subscribed", [name])
+                    add_step(row, add, "subscribed", [name])
                 elif name in add["holders"]:
                     add["holders"].remove(name)
-                    tell(row, add, "unsubscribed", [name])
+                    add_step(row, add, "unsubscribed", [name])
     return steps

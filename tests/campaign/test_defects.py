@@ -26,7 +26,7 @@ class Defect(NamedTuple):
 DEFECTS = {
     "capture confirms before Kafka has": Defect(
         "jobs/shipping/shipment.py",
-        "        self._in_flight.append(_Handful(delivery, end, size, self.state.clock))\n",
+        "        self._in_flight.append(_InFlightBatch(delivery, end, size_bytes, self.state.clock))\n",
         "        self.confirmed = end\n",
         "disaster",
         "lost",

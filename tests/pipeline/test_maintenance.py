@@ -59,8 +59,7 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
     assert pair.cli("maintain", config=config).returncode == 0
     assert pair.table().floor.position == stopped_at
     pair.start(pair.standby)
-    pair.disaster()
-    assert consumed + jms.drain(pair.url(), queue) == sent
+    assert consumed + pair.drain_both(jms, queue) == sent
 
 
 @pytest.mark.campaign
@@ -79,15 +78,15 @@ def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_noth
 
     sent += jms.send(pair.url(), queue, 50)
     pair.await_delta()
-    right = TableLock(pair.settings, GROUP, "test")
-    with right.maintaining(), right.turn():
+    lock = TableLock(pair.settings, GROUP)
+    with lock.maintaining(), lock.committing():
         shutil.copytree(location, tmp_path / "copy")
     for _ in range(2):
         sent += jms.send(pair.url(), queue, 50)
         pair.await_delta()
         DeltaTable(location).create_checkpoint()
 
-    with right.maintaining(), right.turn():
+    with lock.maintaining(), lock.committing():
         shutil.move(location, tmp_path / "newer")
         shutil.move(tmp_path / "copy", location)
 

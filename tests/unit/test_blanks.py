@@ -23,7 +23,7 @@ def at(seconds):
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(blanks, "_SIGHTING_SECONDS", 0.1)
+    monkeypatch.setattr(blanks, "_LAST_SEEN_TIMEOUT_SECONDS", 0.1)
     monkeypatch.setattr(blanks, "_CATCH_UP_SECONDS", 0.1)
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from mqtwin.connectors import spark as engine
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.spark_home import find_spark
 from mqtwin.jobs.applying.segments import Planner
 from mqtwin.jobs.compaction import transforms
 from mqtwin.jobs.compaction.transforms import Span
@@ -40,7 +41,7 @@ def batches_of(seed):
 
 @pytest.fixture(scope="module")
 def spark():
-    session = engine.start_session(SPARK_PROPERTIES)
+    session = engine.start_session(SPARK_PROPERTIES, find_spark().jar_sets(s3=False))
     yield session
     session.stop()
 

@@ -9,7 +9,7 @@ from mqtwin.connectors.delta.event_table import arrow_schema
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.scratch import load, scratch_database
-from mqtwin.jobs.applying.segments import Planner
+from mqtwin.jobs.applying.segments import PART_BYTES, Planner
 from mqtwin.jobs.upkeep.trimming import trim_history
 from mqtwin.queries import lifetimes
 from mqtwin.queries.past import state_at
@@ -62,13 +62,16 @@ def test_a_trimmed_table_answers_the_same_and_refuses_a_standby_below_its_floor(
             [{**each, "commit_end": each["sequence"] in ends} for each in events[start:end]]
         )
 
-    with TableLock(written.settings, "g", "maintain") as writer:
-        for floor in (ends[50], ends[250]):
-            files = TableFiles(table, writer)
-            assert trim_history(written.settings, table, files, Position(1, floor)) > 20
-            with state_at(written.settings, table, None) as (_, database):
-                assert found_in(database) == pending_after(events)
+    lock = TableLock(written.settings, "g")
+    for floor in (ends[50], ends[250]):
+        files = TableFiles(table, lock)
+        assert trim_history(written.settings, table, files, Position(1, floor)) > 20
+        with state_at(written.settings, table, None) as (_, database):
+            assert found_in(database) == pending_after(events)
 
-    assert list(Planner().parts(table, EpochRange(1, ends[250], ends[-1])))[-1].last == ends[-1]
+    assert (
+        list(Planner(PART_BYTES).parts(table, EpochRange(1, ends[250], ends[-1])))[-1].last
+        == ends[-1]
+    )
     with pytest.raises(IntegrityError, match="trimmed up to"):
-        list(Planner().parts(table, EpochRange(1, ends[249], ends[-1])))
+        list(Planner(PART_BYTES).parts(table, EpochRange(1, ends[249], ends[-1])))

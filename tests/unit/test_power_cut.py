@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mqtwin.connectors.delta.event_table import EventTable
-from mqtwin.connectors.delta.last_maintenance import last_upkeep
+from mqtwin.connectors.delta.last_maintenance import read_last_maintenance
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.kafka.kafka_log import Extent
 from mqtwin.jobs.compaction.healing import heal
@@ -79,7 +79,7 @@ def test_what_was_relied_on_is_whole_and_the_rest_heals(tmp_path, monkeypatch, s
     disk.cut(tmp_path / "g", chance)
 
     table = EventTable(written.settings, "g")
-    assert heal(table, TableLock(written.settings, "g", "test"), KafkaFrom(0)) == set()
+    assert heal(table, TableLock(written.settings, "g"), KafkaFrom(0)) == set()
     batch = table.refresh().batch
     found = [
         each["sequence"]
@@ -95,15 +95,15 @@ def test_a_file_whose_events_kafka_no_longer_has_is_told_of_until_it_is_back(tmp
     add_batches(written, [1])
     (file,) = tmp_path.glob("g/events/fate=kept/*")
     add_batches(written, [2])
-    content, writer = file.read_bytes(), TableLock(written.settings, "g", "test")
+    content, lock = file.read_bytes(), TableLock(written.settings, "g")
     file.unlink()
 
-    assert heal(written.table, writer, KafkaFrom(5)) == {f"fate=kept/{file.name}"}
-    assert "Kafka no longer has its events" in last_upkeep(writer.folder).damage
+    assert heal(written.table, lock, KafkaFrom(5)) == {f"fate=kept/{file.name}"}
+    assert "Kafka no longer has its events" in read_last_maintenance(lock.folder).damage.reason
 
     file.write_bytes(content)
-    assert heal(written.table, writer, KafkaFrom(5)) == set()
-    assert (last_upkeep(writer.folder).damage, written.table.refresh().batch) == ("", 2)
+    assert heal(written.table, lock, KafkaFrom(5)) == set()
+    assert (read_last_maintenance(lock.folder).damage, written.table.refresh().batch) == (None, 2)
 
 
 def test_a_topic_that_was_made_again_heals_nothing(tmp_path):
@@ -112,9 +112,9 @@ def test_a_topic_that_was_made_again_heals_nothing(tmp_path):
     (file,) = tmp_path.glob("g/events/fate=kept/*")
     add_batches(written, [2])
     file.unlink()
-    writer = TableLock(written.settings, "g", "test")
+    lock = TableLock(written.settings, "g")
 
-    assert heal(written.table, writer, KafkaFrom(0, "second")) == {f"fate=kept/{file.name}"}
+    assert heal(written.table, lock, KafkaFrom(0, "second")) == {f"fate=kept/{file.name}"}
     assert written.table.refresh().batch == 2
 
 
@@ -122,17 +122,17 @@ def test_a_synced_entry_of_the_log_goes_only_if_kafka_has_what_follows(tmp_path)
     written = WrittenTable(tmp_path)
     add_batches(written, range(1, 5))
     written.table.make_durable()
-    writer, entries = TableLock(written.settings, "g", "test"), tmp_path / "g/events/_delta_log"
+    lock, entries = TableLock(written.settings, "g"), tmp_path / "g/events/_delta_log"
     (entries / f"{3:020}.json").write_bytes(b"\0\0")
     before = sorted(entries.iterdir())
 
     with pytest.raises(UnavailableError):
-        heal(written.table, writer, KafkaFrom(5))
+        heal(written.table, lock, KafkaFrom(5))
     assert sorted(entries.iterdir()) == before
-    assert "3.json is damaged" in last_upkeep(writer.folder).damage
+    assert "3.json is damaged" in read_last_maintenance(lock.folder).damage.reason
 
-    assert heal(written.table, writer, KafkaFrom(0)) == set()
-    assert (last_upkeep(writer.folder).damage, written.table.refresh().batch) == ("", 1)
+    assert heal(written.table, lock, KafkaFrom(0)) == set()
+    assert (read_last_maintenance(lock.folder).damage, written.table.refresh().batch) == (None, 1)
 
 
 def test_a_file_that_is_damaged_inside_heals_once_a_merge_has_failed_on_it(tmp_path):
@@ -146,5 +146,5 @@ def test_a_file_that_is_damaged_inside_heals_once_a_merge_has_failed_on_it(tmp_p
     with pytest.raises(UnavailableError):
         maintain_group(written.settings, "g")
 
-    assert heal(written.table, TableLock(written.settings, "g", "test"), KafkaFrom(0)) == set()
+    assert heal(written.table, TableLock(written.settings, "g"), KafkaFrom(0)) == set()
     assert written.table.refresh().batch == 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mqtwin.connectors.delta.last_maintenance import last_upkeep
+from mqtwin.connectors.delta.last_maintenance import read_last_maintenance
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.jobs.upkeep import trimming
 from mqtwin.jobs.upkeep.maintenance import maintain_group
@@ -38,7 +38,9 @@ def test_a_dead_standby_holds_trimming_for_a_time_and_is_named(tmp_path, was_see
     done = maintain_group(written.settings, "g")
 
     assert left_in(written, '"key"') == [("held",), ("held",)]
-    assert last_upkeep(Folder(written.settings, "g")).holds == {"b": times["old"] + 7 * DAY}
+    assert read_last_maintenance(Folder(written.settings, "g")).reseed_deadlines == {
+        "b": times["old"] + 7 * DAY
+    }
     assert "site b holds trimming back, and needs a reseed after" in str(done)
 
 
@@ -52,7 +54,9 @@ def test_a_standby_is_not_charged_for_the_time_that_compact_was_down(tmp_path):
     maintain_group(written.settings, "g")
 
     assert left_in(written, '"key"') == [("late",), ("late",)]
-    assert last_upkeep(Folder(written.settings, "g")).holds == {"b": stored + 7 * DAY}
+    assert read_last_maintenance(Folder(written.settings, "g")).reseed_deadlines == {
+        "b": stored + 7 * DAY
+    }
 
 
 def test_a_short_history_keeps_the_ledgers_by_which_the_log_is_trimmed(tmp_path):
@@ -110,4 +114,4 @@ def test_a_damaged_file_stops_trimming_and_nothing_else(tmp_path):
     done = maintain_group(written.settings, "g")
 
     assert (file.name in done.not_trimmed, done.merged_files, done.floor) == (True, 5, None)
-    assert last_upkeep(Folder(written.settings, "g")).trouble == done.not_trimmed
+    assert str(read_last_maintenance(Folder(written.settings, "g")).trouble) == done.not_trimmed

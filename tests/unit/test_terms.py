@@ -72,7 +72,7 @@ def test_an_epoch_gets_a_lease_with_its_first_members_but_not_once_it_was_turned
     ],
     ids=["off", "not a member", "disabled", "the log has lost the epoch"],
 )
-def test_a_silent_primary_that_no_wait_would_close_needs_the_operators_word(ledger, why):
+def test_a_silent_primary_that_no_wait_would_close_must_be_declared_stopped(ledger, why):
     with pytest.raises(RefusedError, match=f"{why}.*--old-primary-is-stopped"):
         check_rivals(view_of(ledger), Intent("b", 1))
     check_rivals(view_of(ledger), Intent("b", 1, old_primary_is_stopped=True))
@@ -127,7 +127,7 @@ def test_capture_adds_a_standby_but_not_one_that_is_being_removed():
         peer = {"peer_role.b": "standby", "peer_silent_ms.b": "0", "peer_trouble.b": ""}
         fields = {"role": "primary", "members": "", "needed_promises": needed, **peer}
         settings = Settings(kafka={"bootstrap": "host:1"}, storage="d", groups={"g": group()})
-        Membership(settings, "g").tend(Primary(), SiteState.of(fields))
+        Membership(settings, "g").update_terms(Primary(), SiteState.of(fields))
 
     changes = []
     tend(needed="b")

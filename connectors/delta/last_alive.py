@@ -1,0 +1,60 @@
+"""`writer.json`: where and when compact was last alive, so that `status` can report it as down."""
+
+import contextlib
+import json
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from mqtwin.connectors.delta.storage import Folder
+from mqtwin.schemas.errors import UnavailableError
+from mqtwin.schemas.records import now_ms
+
+_FILE = "writer.json"
+_WRITE_EVERY_SECONDS = 2.0
+
+log = logging.getLogger("mqtwin")
+
+
+@dataclass(frozen=True)
+class LastAlive:
+    host: str
+    time: int
+    """In milliseconds, by that host's clock."""
+
+
+def read_last_alive(folder: Folder) -> LastAlive | None:
+    """None if compact has never run, or the file is damaged."""
+    try:
+        stored = json.loads(folder.read(_FILE) or b"")
+        return LastAlive(stored["host"], stored["time"])
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
+@contextlib.contextmanager
+def reporting_alive(folder: Folder) -> Iterator[None]:
+    """Write the last-alive time now, and keep it current. Only the first write can raise."""
+    stopping = threading.Event()
+
+    def keep_writing() -> None:
+        while not stopping.wait(_WRITE_EVERY_SECONDS):
+            try:
+                _write(folder)
+            except UnavailableError as error:
+                log.debug("compact's last-alive time is written again later: %s", error.reason)
+
+    _write(folder)
+    thread = threading.Thread(target=keep_writing, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
+
+
+def _write(folder: Folder) -> None:
+    folder.write(_FILE, json.dumps(asdict(LastAlive(socket.gethostname(), now_ms()))).encode())
