@@ -47,8 +47,14 @@ def plugin_jar() -> Path:
     return build_jar("mqtwin-plugin", sources, 11, ["activemq"])
 
 
-def build_jar(name: str, folder: Path, release: int, jar_sets: Sequence[str]) -> Path:
-    """Compile a folder of sources against pinned jars, unless the cache has the result."""
+def build_jar(
+    name: str, folder: Path, release: int, jar_sets: Sequence[str], built_jars: Sequence[Path] = ()
+) -> Path:
+    """Compile a folder of sources against pinned jars, unless the cache has the result.
+
+    `built_jars` are earlier results of this function that the sources use. Their names hold their
+    digests, so a change to one of them compiles these sources again.
+    """
     sources = sorted(folder.rglob("*.java"))
     manifest = (
         "Manifest-Version: 1.0\r\n"
@@ -56,12 +62,13 @@ def build_jar(name: str, folder: Path, release: int, jar_sets: Sequence[str]) ->
         f"Implementation-Version: {metadata.version('mqtwin')}\r\n\r\n"
     ).encode()
     contents = b"".join(source.read_bytes() for source in sources)
+    contents += b"".join(built.name.encode() for built in built_jars)
     digest = hashlib.sha256(manifest + contents).hexdigest()
     jar = cache_folder() / "built" / f"{name}-{digest[:16]}.jar"
     if jar.exists():
         return jar
     javac = [java_tool("javac"), "--release", str(release), "-encoding", "UTF-8", "-proc:none"]
-    javac += ["-cp", class_path(find_jars(*jar_sets))]
+    javac += ["-cp", class_path([*built_jars, *find_jars(*jar_sets)])]
     jar.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:
         compiled = subprocess.run([*javac, "-d", scratch, *sources], capture_output=True, text=True)
