@@ -12,6 +12,7 @@ from mqtwin.sandbox.layout import GROUP, SITES
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.schemas.terms import Terms
 from tests.compatibility.sample import EXPECTED
+from tests.rig.forks import forked_mqtwin
 from tests.rig.pair import Pair
 from tests.rig.waiting import eventually
 
@@ -29,7 +30,7 @@ def check_that_it_gets_a_lease(pair):
 
 @pytest.mark.parametrize("name", ["format-1", pytest.param("format-2", marks=pytest.mark.campaign)])
 def test_a_sample_replicates_under_a_lease_with_no_seed_and_fails_over_whole(name, tmp_path, jms):
-    pair = Pair(tmp_path)
+    pair = Pair(tmp_path, forked_mqtwin)
     pair.layout.write()
     with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as sample:
         sample.extractall(tmp_path, filter="data")

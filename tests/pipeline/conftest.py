@@ -1,4 +1,7 @@
-"""These tests share one sandbox. Each gets it replicating, and uses queues of its own."""
+"""These tests share one sandbox. Each gets it replicating, and uses queues of its own.
+
+A test that leaves the group halted or without its roles says so with the mark `breaks_the_group`.
+"""
 
 import uuid
 
@@ -6,6 +9,7 @@ import pytest
 
 from mqtwin.sandbox.layout import SITES
 from mqtwin.sandbox.reaper import reaping
+from tests.rig.forks import forked_mqtwin
 from tests.rig.jvm import share_classes
 from tests.rig.pair import Pair
 from tests.rig.stock import SHAPE
@@ -14,7 +18,7 @@ from tests.rig.stock import SHAPE
 @pytest.fixture(scope="package")
 def shared_pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a sandbox")
-    pair = Pair(folder)
+    pair = Pair(folder, forked_mqtwin)
     with reaping(folder, temporary=False):
         pair.sandbox.up(shape=SHAPE)
         share_classes(pair.process(SITES[0]), [pair.layout.home_of(site) for site in SITES])
@@ -23,9 +27,9 @@ def shared_pair(tmp_path_factory):
 
 
 @pytest.fixture
-def pair(shared_pair):
-    shared_pair.heal()
-    return shared_pair
+def pair(shared_pair, request):
+    yield shared_pair
+    shared_pair.heal(may_be_broken=bool(request.node.get_closest_marker("breaks_the_group")))
 
 
 @pytest.fixture

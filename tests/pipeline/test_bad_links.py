@@ -46,9 +46,8 @@ def test_a_link_that_delivers_one_byte_at_a_time_loses_nothing(pair, jms, queue)
     assert too_slow.returncode == 1
     assert "no answer within 1s" in too_slow.stderr
 
-    pair.start("capture")
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    pair.start("capture", "replay")
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_a_wrong_password_or_a_swapped_address_is_named(pair, tmp_path):

@@ -67,8 +67,7 @@ def test_frames_4_and_5_wait_for_3_and_then_all_apply_once(pair, jms, queue):
     pair.await_capture()
     history = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind = 'add'"
     assert pair.table().count(history) == 6
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(pair, jms, queue):
@@ -98,8 +97,7 @@ def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(pair, j
     code, report = pair.status()
     assert (code, report["rejects"]) == (0, before.rejected + 6)
     assert "rejects" in report["problems"][0]
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_unread_records_deleted_halt_the_group_until_it_is_reseeded(pair, jms, queue):
@@ -119,9 +117,7 @@ def test_unread_records_deleted_halt_the_group_until_it_is_reseeded(pair, jms, q
     assert depth(pair, queue) == 10
 
     assert pair.cli("reseed", "--yes").returncode == 0
-    pair.wait()
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_a_topic_made_again_and_filled_past_the_old_offset_halts(
@@ -200,6 +196,4 @@ def test_a_primary_that_ran_without_the_plugin_is_a_loud_break(pair, jms, queue)
     assert_halted(pair, "without the plugin")
 
     assert pair.cli("reseed", "--yes").returncode == 0
-    pair.wait()
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent

@@ -42,11 +42,11 @@ def furnish(xml, is_primary):
 @pytest.fixture(scope="module")
 def after_failover(shared_pair, jms, request):
     pair = shared_pair
-    pair.heal()
     with furnished(pair, furnish):
         story.begin(pair, jms, {item.name for item in request.session.items})
         pair.switch_over()
         yield
+    pair.heal()
 
 
 def bean(site, keys):

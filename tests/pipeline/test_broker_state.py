@@ -26,12 +26,12 @@ FULL = {"detail": "full"}
 @pytest.fixture(scope="module")
 def after_failover(shared_pair, jms, request):
     pair = shared_pair
-    pair.heal()
     with furnished(pair):
         story.begin(pair, jms, {item.name for item in request.session.items})
         pair.wait()
         pair.disaster()
         yield
+    pair.heal()
 
 
 def ids(messages):

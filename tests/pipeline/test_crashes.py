@@ -83,10 +83,9 @@ def test_capture_replay_and_the_standby_killed_at_random_under_traffic(pair, jms
         sent, consumed = confirmed(sending), confirmed(taking)
     pair.wait()
     assert pair.state(pair.standby).unknown_removes == 0
-    pair.disaster()
 
     assert kills >= 3
-    assert consumed + jms.drain(pair.url(), queue) == sent
+    assert consumed + pair.drain_both(jms, queue) == sent
 
 
 def test_replay_killed_between_the_commit_and_its_receipt_doubles_nothing(pair, jms, queue):
@@ -105,8 +104,7 @@ def test_replay_killed_between_the_commit_and_its_receipt_doubles_nothing(pair, 
 
     code, report = pair.status("--max-lag", "1s")
     assert (code, report["sites"][pair.standby]["lag"]) == (0, {"events": 0, "seconds": 0})
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent
 
 
 @pytest.mark.campaign
@@ -131,8 +129,7 @@ def test_spark_killed_and_its_checkpoint_damaged_doubles_and_skips_nothing(pair,
 
     history = history_of(pair, f"queue://{queue}")
     assert history == list(range(history[0], history[0] + 601))
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent
 
 
 @pytest.mark.campaign
@@ -161,8 +158,7 @@ def test_kafka_restarted_and_stalled_under_acks_resumes_unaided(pair, jms, queue
     pair.wait()
 
     assert ids == {part: pair.sandbox.processes[part].leader().pid for part in JOBS}
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent[3000:]
+    assert pair.drain_both(jms, queue) == sent[3000:]
 
 
 @pytest.mark.parametrize("job", ["capture", "replay"])
@@ -176,7 +172,6 @@ def test_a_job_stops_cleanly_on_sigterm(pair, job):
         assert process.stderr.read().endswith(f"{job} has stopped\n")
 
 
-@pytest.mark.campaign
 def test_the_jobs_run_under_spark_submit(pair, jms, queue):
     compact = pair.sandbox.processes["compact"]
     family = compact.family()

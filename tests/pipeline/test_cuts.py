@@ -122,5 +122,4 @@ def test_replay_compacts_across_the_batches_of_a_backlog(pair, jms, queue):
     assert pair.cli("run", "replay", "--once").returncode == 0
 
     assert pair.state(pair.standby).applied_events - before == 51
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent[950:]
+    assert pair.drain_both(jms, queue) == sent[950:]

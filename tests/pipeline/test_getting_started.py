@@ -107,8 +107,7 @@ def test_verify_names_what_was_changed_behind_our_back_and_reseed_mends_it(
     assert f"queue://{queue}.aside: 1 extra destination" in done.stdout
     assert pair.cli("reseed", "--yes").returncode == 0
     assert pair.cli("verify").returncode == 0
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_disable_keeps_the_messages_and_enable_overwrites_none_unasked(pair, jms, queue):
@@ -223,6 +222,5 @@ def test_work_past_a_limit_is_refused_and_the_rest_is_untouched(pair, jms, queue
     with pytest.raises(JmsError, match="maxDestinations"):
         jms.send(pair.url(), f"{queue}.more", 1, batch=0)
     sent += jms.send(pair.url(), queue, 5, size=50_000)
-    pair.disaster()
 
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent

@@ -1,7 +1,5 @@
 """Two groups in one pipeline, with their primaries at opposite sites."""
 
-import pytest
-
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.monitor.status import Verdict, status
@@ -12,7 +10,6 @@ from tests.rig.stock import SHAPE
 from tests.rig.waiting import eventually
 
 
-@pytest.mark.campaign
 def test_a_flooded_or_halted_group_does_not_hold_another_back(pair, jms, queue):
     with more_groups(pair, {queue: SHAPE}, primary=pair.standby) as brokers:
         other, table = brokers[queue][pair.standby], EventTable(pair.settings, queue)
@@ -31,5 +28,4 @@ def test_a_flooded_or_halted_group_does_not_hold_another_back(pair, jms, queue):
         sent += jms.send(pair.url(), queue, 10)
         pair.wait()
         assert status(pair.settings, queue).verdict == Verdict.HALTED
-        pair.disaster()
-        assert jms.drain(pair.url(), queue) == sent
+        assert pair.drain_both(jms, queue) == sent

@@ -58,9 +58,8 @@ def test_restore_undoes_a_purge_and_the_new_queue_replicates(pair, jms, queue):
     assert list(holders) == [10, 6]
     assert restore(topic, f"{queue}.early", "--subscription", holders.index[1]).returncode == 0
     assert restore(topic, f"{queue}.none", "--subscription", "mistyped").returncode == 2
-    pair.disaster()
-    assert jms.drain(pair.url(), f"{queue}.back") == sent[100:]
-    assert jms.drain(pair.url(), f"{queue}.early") == published[4:]
+    assert pair.drain_both(jms, f"{queue}.back") == sent[100:]
+    assert pair.drain_both(jms, f"{queue}.early") == published[4:]
 
 
 def test_pending_gives_no_expiry_for_never_whatever_unset_memory_holds(

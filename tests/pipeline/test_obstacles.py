@@ -16,8 +16,8 @@ from mqtwin.jobs.applying.catch_up import catch_up
 from mqtwin.jobs.replay import replay
 from mqtwin.monitor import survey
 from mqtwin.monitor.status import status
-from mqtwin.monitor.timed_table import ImpatientTable
-from mqtwin.operations.failover import carry_out, plan
+from mqtwin.monitor.timed_table import TimedTable
+from mqtwin.operations.failover import plan
 from mqtwin.protocol.failover_steps import Action
 from mqtwin.runtime.lifecycle import Run
 from mqtwin.sandbox.layout import GROUP
@@ -25,6 +25,7 @@ from mqtwin.schemas import records
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.settings import split_address
+from tests.rig.failovers import carry_out_with_hook
 from tests.rig.pair import STOPPED
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
@@ -71,7 +72,7 @@ def test_a_standby_whose_port_is_taken_is_not_safe_and_no_primary_closes_for_it(
                 stack.enter_context(taking_a_port_of(pair, pair.standby))
 
         chosen = plan(pair.settings, GROUP, pair.standby, planned=True)
-        carry_out(pair.settings, chosen, take_it_at_the_last_moment)
+        carry_out_with_hook(pair.settings, chosen, take_it_at_the_last_moment)
     assert port in str(failure.value)
     assert f"Site {pair.primary} takes clients again, and nothing was lost" in str(failure.value)
     check_turned_back(pair, jms, queue, sent)
@@ -116,7 +117,7 @@ def test_a_switchover_turns_back_from_a_dead_standby_and_never_from_one_that_ser
 
         chosen = plan(pair.settings, GROUP, pair.standby, planned=True)
         with pytest.raises(UnavailableError, match=f"Site {pair.primary} takes clients again"):
-            carry_out(pair.settings, chosen, kill_it_at_the_last_moment)
+            carry_out_with_hook(pair.settings, chosen, kill_it_at_the_last_moment)
     assert jms.drain(pair.url(), queue) == sent
 
 
@@ -192,9 +193,7 @@ def test_storage_that_hangs_once_it_is_open_is_left_for_kafka(pair, jms, queue, 
     sent = jms.send(pair.url(), queue, 50)
     pair.await_delta()
     shutil.copytree(pair.layout.folder / "delta", tmp_path / "delta")
-    table = ImpatientTable(
-        load_settings(pair.settings_plus(storage=str(tmp_path / "delta"))), GROUP, 2
-    )
+    table = TimedTable(load_settings(pair.settings_plus(storage=str(tmp_path / "delta"))), GROUP, 2)
     goal = table.refresh().ledger
     events = tmp_path / "delta" / GROUP / "events"
     pipes = list(events.glob(hung)) or [events / hung]

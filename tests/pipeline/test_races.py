@@ -71,7 +71,7 @@ def test_a_failover_whose_drain_fails_strands_nothing_unasked(pair, jms, queue):
         config = pair.settings_with(pair.primary, endpoints=[proxy.address], timeout="2s")
         refused = pair.cli("failover", "--to", pair.standby, "--yes", config=config)
     assert refused.returncode == 4
-    assert "Run this again" in refused.stderr
+    assert "; run this again" in refused.stderr
 
     assert pair.fail_over().stranded_events == 0
     assert jms.drain(pair.url(), queue) == sent

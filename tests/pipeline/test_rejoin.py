@@ -74,8 +74,7 @@ def test_30_unsent_commits_are_delivered_once_after_a_trim_and_a_killed_rejoin(
     assert (done["merged_commits"], done["parked_commits"]) == (30, 0)
     assert pair.table().count(tables.VIEWS["stranded"]) >= 30
     assert rejoined(pair)["stranded_events"] == 0
-    pair.disaster()
-    assert taken + jms.drain(pair.url(), queue) == sent
+    assert taken + pair.drain_both(jms, queue) == sent
 
 
 def test_both_sites_end_with_6_to_10_and_16_to_20(pair, jms, queue):

@@ -14,7 +14,7 @@ import yaml
 
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.monitor.verify import verify
-from mqtwin.operations.failover import carry_out, failover, plan
+from mqtwin.operations.failover import carry_out, plan
 from mqtwin.operations.reseed import reseed
 from mqtwin.protocol.failover_steps import Action
 from mqtwin.sandbox.layout import GROUP, SITES
@@ -22,6 +22,7 @@ from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError
 from tests.rig.clients import JmsError
+from tests.rig.failovers import carry_out_with_hook, failover
 from tests.rig.pair import MQTWIN, STOPPED, mqtwin
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
@@ -117,7 +118,7 @@ def test_a_switchover_that_is_killed_at_each_step_finishes_or_goes_back(pair, jm
             taken.append(step.action)
 
         with contextlib.suppress(KilledError):
-            carry_out(
+            carry_out_with_hook(
                 pair.settings, plan(pair.settings, GROUP, to, planned=True), kill_at_the_second
             )
         return taken
@@ -214,7 +215,6 @@ def test_a_living_primary_fences_itself_also_against_its_timers_and_jmx(pair, jm
     assert jms.drain(pair.url(), queue) == sent
 
 
-@pytest.mark.campaign
 def test_with_kafka_gone_too_a_clean_standby_is_promoted_and_its_seal_follows(pair, jms, queue):
     command = ("failover", "--to", pair.standby, "--yes")
     forced = (*command, "--without-log", "--accept-data-loss")
@@ -287,7 +287,6 @@ def trio(pair):
             pair.primary, pair.standby = SITES
 
 
-@pytest.mark.campaign
 def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, jms, queue):
     pair, standbys = trio, [trio.standby, "north"]
     sent = jms.send(pair.url(), queue, 100)

@@ -120,7 +120,6 @@ def test_a_send_that_met_the_brokers_own_flow_control_still_waits_for_kafka(pair
     assert reply["confirmed"] == taken[:held]
 
 
-@pytest.mark.campaign
 def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_equal(
     pair, jms, queue
 ):
@@ -158,8 +157,7 @@ def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_e
         assert pair.status()[1]["verdict"] == "halted"
         pair.start("capture")
         assert pair.cli("reseed", "--yes").returncode == 0
-        pair.disaster()
-    assert taken + jms.drain(pair.url(), queue, batch=5) == sent
+        assert taken + pair.drain_both(jms, queue, batch=5) == sent
 
 
 def test_producers_slow_down_for_a_slow_standby_and_run_free_without_it(pair, jms, queue):
@@ -201,9 +199,7 @@ def test_a_standby_whose_disk_fills_resumes_unaided(pair, jms, queue):
         assert pair.cli("wait", "--timeout", "1s").returncode == 3
     finally:
         ballast.unlink()
-    pair.wait()
-    pair.disaster()
-    assert jms.drain(pair.url(), queue) == sent
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_stale_settings_weaken_no_safeguard_and_reconfigure_does(pair, jms, queue):

@@ -17,8 +17,6 @@ from tests.rig.secured import KAFKA_PASSWORD, LOGIN, RIGHTS, Certificates, grant
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
 
-pytestmark = pytest.mark.campaign
-
 
 @pytest.fixture(scope="module")
 def certificates(tmp_path_factory):
@@ -27,9 +25,9 @@ def certificates(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ports(shared_pair, certificates):
-    shared_pair.heal()
     with secured(shared_pair, certificates) as found:
         yield found
+    shared_pair.heal()
 
 
 @pytest.fixture
@@ -49,6 +47,7 @@ def connections(pair):
     }
 
 
+@pytest.mark.campaign
 def test_sparse_traffic_needs_no_new_connection(pair, jms, queue):
     jms.send(pair.url() + LOGIN, queue, 1)
     pair.wait()

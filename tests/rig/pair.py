@@ -21,14 +21,16 @@ from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.monitor.status import status
 from mqtwin.monitor.status_report import Health
+from mqtwin.monitor.survey import survey
 from mqtwin.monitor.wait import wait
-from mqtwin.operations.failover import failover, switchover
+from mqtwin.operations.failover import switchover
 from mqtwin.operations.reconfigure import make_change, plan_change
 from mqtwin.operations.reseed import reseed
-from mqtwin.sandbox.layout import GROUP, JOBS, SITES
+from mqtwin.sandbox.layout import GROUP, JOBS, PARTS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import read_header
+from tests.rig.failovers import failover
 from tests.rig.waiting import eventually
 
 MQTWIN = [sys.executable, "-m", "mqtwin"]
@@ -47,7 +49,10 @@ def fetch(url):
 
 
 class Pair:
-    def __init__(self, folder):
+    def __init__(self, folder, command=mqtwin):
+        """`command` runs mqtwin for `cli` and `status`."""
+        self._command = command
+        self._killed = set()
         self.sandbox = Sandbox(folder)
         self.layout = self.sandbox.layout
         self.primary, self.standby = SITES
@@ -94,7 +99,7 @@ class Pair:
         return self.layout.home_of(site) / "data"
 
     def cli(self, *arguments, config=None):
-        return mqtwin(*arguments, "--config", config or self.layout.settings_file)
+        return self._command(*arguments, "--config", config or self.layout.settings_file)
 
     def status(self, *arguments):
         done = self.cli("status", "--json", "--timeout", "5s", *arguments)
@@ -103,10 +108,12 @@ class Pair:
     def kill(self, *parts):
         for part in parts:
             self.sandbox.kill(part)
+            self._killed.add(part)
 
     def start(self, *parts):
         for part in parts:
             self.sandbox.start(part)
+            self._killed.discard(part)
 
     @contextlib.contextmanager
     def suspended(self, part):
@@ -160,6 +167,27 @@ class Pair:
         self.await_capture()
         self.kill(self.primary)
         return self.fail_over()
+
+    def drain_both(self, jms, queue, **options):
+        """Empty a queue on the primary, once the standby is seen to hold the very same messages.
+
+        The sites are compared by each message's id and digest, in order. So what this returns is
+        what a failover would give, without the seconds that it takes to rebuild the old primary.
+        """
+        self.wait()
+        primary, standby = (self.stored(site, queue) for site in (self.primary, self.standby))
+        assert standby == primary
+        found = jms.drain(self.url(), queue, **options)
+        assert len(found) == len(standby)
+        return found
+
+    def stored(self, site, queue):
+        found, after = [], -1
+        with self.site(site) as connection:
+            while page := connection.scan(f"queue://{queue}", after):
+                found += [(each["key"], each["digest"]) for each in page]
+                after = page[-1]["place"]
+        return found
 
     def settings_with(self, site=None, **changes):
         """Another settings file, with changes to one site or to the group."""
@@ -244,18 +272,55 @@ class Pair:
     def endpoint(self, site):
         return self.settings.groups[GROUP].sites[site].endpoints[0]
 
-    def heal(self):
-        """Whatever a test has left, make it a primary and a standby that replicate."""
+    def heal(self, *, may_be_broken=False):
+        """Make the group replicate again after a test, and fail if the test broke it by surprise.
+
+        A test may leave parts killed, settings changed, and an old primary that has not rejoined.
+        Anything else that needs repair is a surprise, unless the caller expects a broken group.
+        """
+        surprises = [
+            f"{part} ended by itself; see {self.layout.log_of(part)}"
+            for part in PARTS
+            if part not in self._killed and self.process(part).leader() is None
+        ]
         self.start("kafka", *JOBS, self.primary)
-        is_up = self.sandbox.processes[self.standby].leader() is not None
-        if not is_up or status(self.settings, GROUP, math.inf).health != Health.HEALTHY:
-            self.kill(self.standby)
-            shutil.rmtree(self.store_of(self.standby), ignore_errors=True)
-            self.start(self.standby)
-            reseed(self.settings, GROUP, first_primary=self.primary)
+        if damage := self._damage():
+            surprises.append(damage)
+        if damage or self._has_old_primary():
+            self._rebuild_standby()
         wanted, terms = self.settings.groups[GROUP], self.state(self.primary).terms
         if terms.rules != wanted.rules:
             self.reconfigure()
         if terms.lease_ms != wanted.lease_ms:
             reseed(self.settings, GROUP)
         self.wait()
+        assert may_be_broken or not surprises, f"the group was left broken: {surprises}"
+
+    def _has_old_primary(self):
+        """Whether a failover has replaced the other site, and that site has not rejoined."""
+        if self.standby not in (self.state(self.primary).terms.members or ()):
+            return True
+        self.start(self.standby)
+        return self.state(self.standby).has_outbox
+
+    def _damage(self):
+        """What is wrong with the group once its parts run again, or None."""
+        if self._has_old_primary():
+            seen = survey(self.settings, GROUP)
+            if seen.primary != self.primary or not self.state(self.primary).serving:
+                return f"site {self.primary} is not the serving primary"
+            return seen.fault and str(seen.fault)
+        report = status(self.settings, GROUP, math.inf)
+        if report.health == Health.BEHIND:  # as it is for a moment after a restart
+            with contextlib.suppress(AssertionError):
+                eventually(
+                    lambda: status(self.settings, GROUP, math.inf).health == Health.HEALTHY, 20
+                )
+                return None
+        return None if report.health == Health.HEALTHY else "; ".join(report.problems)
+
+    def _rebuild_standby(self):
+        self.kill(self.standby)
+        shutil.rmtree(self.store_of(self.standby), ignore_errors=True)
+        self.start(self.standby)
+        reseed(self.settings, GROUP, first_primary=self.primary)

@@ -11,6 +11,7 @@ from mqtwin.sandbox.layout import GROUP, SITES, SLAVE
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.sandbox.shape import Shape, Store
 from mqtwin.schemas.versions import ActiveMq
+from tests.rig.forks import forked_mqtwin
 from tests.rig.pair import Pair, mqtwin
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
@@ -51,7 +52,7 @@ def pair(tmp_path_factory):
         flags = ("--activemq", "5.19", "--store", "mkahadb", "--slaves")
         done = mqtwin("sandbox", "up", folder, *flags)
         assert done.returncode == 0, done.stderr
-        yield Shared(folder)
+        yield Shared(folder, forked_mqtwin)
 
 
 def test_a_sandbox_keeps_its_shape(pair):
