@@ -30,13 +30,17 @@ _ADVICE = "set MQTWIN_MAVEN to a Maven mirror or to a folder that holds it"
 
 @dataclass(frozen=True)
 class Pin:
+    """One file of a Maven repository, as a line of jars.lock names it."""
+
     coordinates: str
+    """group:artifact:version[:classifier][@extension]. The default extension is jar."""
     size: int
     sha256: str
 
     @property
     def name(self) -> str:
-        return "-".join(self.coordinates.split(":")[1:]) + ".jar"
+        artifact, _, extension = self.coordinates.partition("@")
+        return "-".join(artifact.split(":")[1:]) + f".{extension or 'jar'}"
 
     @property
     def repository_path(self) -> str:
@@ -92,9 +96,9 @@ def _fetch(pin: Pin, folder: Path, advance: Callable[[int], None]) -> None:
         try:
             _download(url, partial, pin.size, advance)
         except (OSError, http.client.HTTPException) as failure:
-            raise UnavailableError(f"cannot fetch {pin.name} ({failure}); {_ADVICE}") from None
+            raise UnavailableError(f"cannot fetch {pin.name} ({failure})", _ADVICE) from failure
         if not _is_intact(partial, pin):
-            raise IntegrityError(f"the fetched {pin.name} is not the pinned one; {_ADVICE}")
+            raise IntegrityError(f"the fetched {pin.name} is not the pinned one", _ADVICE)
         partial.replace(folder / pin.name)
 
 
@@ -127,4 +131,4 @@ def _maven_central() -> str:
             resolver = archive.read("org/apache/ivy/plugins/resolver/IBiblioResolver.class")
         if found := re.search(rb"https://[\w.-]+/maven2", resolver):
             return found[0].decode()
-    raise UnavailableError("cannot tell where Maven Central is; set MQTWIN_MAVEN to its address")
+    raise UnavailableError("cannot tell where Maven Central is", "set MQTWIN_MAVEN to its address")

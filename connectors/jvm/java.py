@@ -28,12 +28,12 @@ def java_tool(name: str) -> str:
     advice = "install one, and point JAVA_HOME at it"
     if path is None:
         place = f"in JAVA_HOME ({home})" if home else "on PATH"
-        raise MqtwinError(f"{need} and found no {name} {place}: {advice}.")
+        raise MqtwinError(f"{need} and found no {name} {place}", advice)
     said = subprocess.run([path, "-version"], capture_output=True, text=True, timeout=60)
     version = re.search(r'(?:version "|^javac )(?:1\.)?(\d+)', said.stdout + said.stderr, re.M)
     if version is None or int(version[1]) < OLDEST_JAVA:
         found = f"is version {version[1]}" if version else "does not run"
-        raise MqtwinError(f"{need} and {path} {found}: {advice}.")
+        raise MqtwinError(f"{need} and {path} {found}", advice)
     return path
 
 
