@@ -109,8 +109,8 @@ public final class Applier {
         break;
       case AUDIT:
         // Storing an id, however briefly, teaches the store to suppress its producer's resend.
-        batch.add(new Event(Event.Kind.ADD, Destinations.AUDIT, event.key), null);
-        batch.remove(new Event(Event.Kind.REMOVE, Destinations.AUDIT, event.key));
+        batch.add(new Event(Event.Kind.ADD, Destinations.DUPLICATE_CHECK, event.key), null);
+        batch.remove(new Event(Event.Kind.REMOVE, Destinations.DUPLICATE_CHECK, event.key));
         return;
       case SEED:
         clear(event);

@@ -19,10 +19,10 @@ public final class Destinations {
   public static final String STATE = LOCAL + "state";
   public static final String INTENT = LOCAL + "intent";
   public static final String PIECES = LOCAL + "pieces";
-  public static final String AUDIT = LOCAL + "audit";
+  public static final String DUPLICATE_CHECK = LOCAL + "audit";
   public static final String MARK = LOCAL + "mark";
   public static final String DECIDED = LOCAL + "decided";
-  public static final String JOB_REMINDERS = LOCAL + "jobs";
+  public static final String SCHEDULE_REMINDERS = LOCAL + "jobs";
   public static final String OUTBOX = LOCAL + "outbox.";
 
   // Replicated like a user's queue, which is how a standby comes to hold their notes.

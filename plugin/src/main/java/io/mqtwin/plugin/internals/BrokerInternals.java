@@ -149,7 +149,7 @@ public final class BrokerInternals {
   }
 
   /** Lets a queue dispatch the messages that its store has placed. */
-  public static void takePlaced(Queue queue) throws Exception {
+  public static void dispatchPlaced(Queue queue) throws Exception {
     call(method(Queue.class, "doPendingCursorAdditions"), queue);
   }
 

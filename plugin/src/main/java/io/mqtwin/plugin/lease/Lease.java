@@ -58,7 +58,7 @@ public final class Lease {
     }
   }
 
-  void notePromise(String peer, long askedAt) {
+  void recordPromise(String peer, long askedAt) {
     promisedAt.merge(peer, askedAt, Math::max);
   }
 
@@ -104,7 +104,7 @@ public final class Lease {
   }
 
   /** Waits while the lease has lapsed, and refuses once the site has closed for that. */
-  public void awaitHeld() throws IOException {
+  public void awaitValid() throws IOException {
     while (hasLapsed()) {
       if (ended || site.isStopping()) {
         throw site.closedToClients();
@@ -138,6 +138,6 @@ public final class Lease {
   }
 
   private FailoverTerms terms() {
-    return site.started().terms();
+    return site.startedRecorder().terms();
   }
 }

@@ -148,7 +148,7 @@ public final class PromiseRequests {
           promises.learnOf(reply.number(SiteState.NEWEST_EPOCH));
         }
         check(reply);
-        lease.notePromise(peer.name, askedAt);
+        lease.recordPromise(peer.name, askedAt);
         promisedAt = askedAt;
         role = reply.text(SiteState.ROLE);
         return "";

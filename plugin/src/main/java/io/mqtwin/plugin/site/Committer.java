@@ -27,7 +27,7 @@ public final class Committer {
     void commit(List<List<Operation>> commits) throws IOException;
 
     /** Does background work, and says how many nanoseconds may pass before the next call. */
-    long tend() throws IOException;
+    long runBackgroundWork() throws IOException;
   }
 
   /** How long an ack that nobody waits for may wait for company. */
@@ -97,7 +97,7 @@ public final class Committer {
   }
 
   /** Runs a task after all that is waiting, with nothing else being written. */
-  public void alone(Commit.Task task) throws IOException {
+  public void runAlone(Commit.Task task) throws IOException {
     refuseIfLocked();
     submit(new Commit(List.of(), task), 0).await();
   }
@@ -109,7 +109,7 @@ public final class Committer {
 
   public void settle(Commit commit) throws IOException {
     if (commit != null && !commit.done.isDone()) {
-      alone(() -> {});
+      runAlone(() -> {});
     }
   }
 
@@ -158,7 +158,7 @@ public final class Committer {
   private void run() {
     List<Commit> group = List.of();
     try {
-      while ((group = take(System.nanoTime() + writer.tend())) != null) {
+      while ((group = take(System.nanoTime() + writer.runBackgroundWork())) != null) {
         write(group);
       }
       group = List.of();

@@ -45,7 +45,7 @@ public final class Recorder implements Committer.Writer {
     this.store = store;
     adopt(SiteState.load(store));
     if (state.role != Role.UNASSIGNED && !state.has(SiteState.BROKEN)) {
-      String doubt = store.doubtSince(Destinations.STATE);
+      String doubt = store.findBreakSince(Destinations.STATE);
       if (!doubt.isEmpty()) {
         save(state.with(SiteState.BROKEN, doubt));
       }
@@ -104,7 +104,7 @@ public final class Recorder implements Committer.Writer {
     }
     SiteState now = state().without(SiteState.SEED_AT).with(SiteState.PURGED, true);
     long end = now.position(SiteState.POSITION).sequence;
-    restart(now.with(SiteState.BROKEN, reason).with(SiteState.CONFIRMED, end), false);
+    beginRole(now.with(SiteState.BROKEN, reason).with(SiteState.CONFIRMED, end), false);
   }
 
   /** Null unless the site is, or was last, a primary. */
@@ -124,7 +124,7 @@ public final class Recorder implements Committer.Writer {
   }
 
   /** Takes a new role or epoch. The frames of any earlier epoch are given up. */
-  public void restart(SiteState next, boolean seeded) throws IOException {
+  public void beginRole(SiteState next, boolean seeded) throws IOException {
     Store.Batch batch = store.begin();
     next = next.keeping(state, SiteState.EDITED_OVER, SiteState.BLOBS);
     if (seeded) {
@@ -260,7 +260,7 @@ public final class Recorder implements Committer.Writer {
   }
 
   @Override
-  public long tend() throws IOException {
+  public long runBackgroundWork() throws IOException {
     if (System.nanoTime() - tidyAt >= 0) {
       tidyAt = System.nanoTime() + TEND_NANOS * 10;
       store.tidy(Destinations.LASTING);

@@ -37,7 +37,7 @@ public final class Site {
   }
 
   /** For callers that cannot come before the start. */
-  public Recorder started() {
+  public Recorder startedRecorder() {
     return recorder;
   }
 
@@ -66,7 +66,7 @@ public final class Site {
 
   /** Gives up what Kafka lacks, and records nothing more: a loud break. */
   public void purgeOutbox(String reason) throws IOException {
-    committer().alone(() -> recorder.purge("site " + name + " gave up its outbox: " + reason));
+    committer().runAlone(() -> recorder.purge("site " + name + " gave up its outbox: " + reason));
     LOG.error("mqtwin: replication is broken: {}; run `mqtwin reseed`", reason);
   }
 
@@ -76,23 +76,23 @@ public final class Site {
 
   /** Makes a change that the store cannot make in a transaction, and returns when it is durable. */
   public void change(Event event) throws IOException {
-    committer().alone(() -> recorder.change(event));
+    committer().runAlone(() -> recorder.change(event));
   }
 
-  public void putNote(String queue, long number, byte[] content) throws IOException {
+  public void putInternalRecord(String queue, long number, byte[] content) throws IOException {
     Operation old = new Operation(InternalRecords.remove(queue, number));
     committer().commit(List.of(old, new Operation(InternalRecords.add(queue, number, content))));
   }
 
-  public void removeNote(String queue, long number) throws IOException {
+  public void removeInternalRecord(String queue, long number) throws IOException {
     if (store.find(queue, InternalRecords.key(number)) != null) {
       committer().commit(List.of(new Operation(InternalRecords.remove(queue, number))));
     }
   }
 
   /** Changes what the site remembers, within its role and epoch. */
-  public void remember(UnaryOperator<SiteState> change) throws IOException {
-    committer().alone(() -> recorder.save(change.apply(recorder.state())));
+  public void updateState(UnaryOperator<SiteState> change) throws IOException {
+    committer().runAlone(() -> recorder.save(change.apply(recorder.state())));
   }
 
   public boolean isStopping() {

@@ -46,7 +46,7 @@ public final class SiteState {
   static final String MIXED_COMMITS = "mixed_commits";
 
   /** Set from a standby's end until it has taken over the scheduled messages. */
-  public static final String INHERIT = "inherit_jobs";
+  public static final String INHERIT_SCHEDULES = "inherit_jobs";
 
   /** A hash of the policies in the site's XML, as of its last start. */
   public static final String XML_POLICIES = "xml_policies";

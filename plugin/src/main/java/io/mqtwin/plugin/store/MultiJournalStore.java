@@ -165,10 +165,10 @@ public final class MultiJournalStore implements Store {
   }
 
   @Override
-  public String doubtSince(String queue) throws IOException {
-    String doubt = home.doubtSince(queue);
+  public String findBreakSince(String queue) throws IOException {
+    String doubt = home.findBreakSince(queue);
     for (Journal journal : others) {
-      doubt = doubt.isEmpty() ? journal.doubtSince(Destinations.MARK) : doubt;
+      doubt = doubt.isEmpty() ? journal.findBreakSince(Destinations.MARK) : doubt;
       String receipt = decided.getOrDefault(journal.name(), "");
       if (doubt.isEmpty() && !receipt.isEmpty() && !journal.hasPrepared(receipt)) {
         doubt = "the journal " + journal.name() + " is older than the others, as a restored one is";

@@ -81,7 +81,7 @@ public interface SchedulerStore {
   JobScheduler watch(Watcher watcher) throws IOException;
 
   /** Every job, in the order of firing. */
-  List<Schedule> jobs() throws IOException;
+  List<Schedule> schedules() throws IOException;
 
   /** The watcher is not told of this, nor of {@link #remove}. */
   void add(Schedule job) throws IOException;

@@ -93,7 +93,7 @@ public interface Store {
   boolean isBlank() throws IOException;
 
   /** At a start: why messages may have come or gone unrecorded since a queue's note; or nothing. */
-  String doubtSince(String queue) throws IOException;
+  String findBreakSince(String queue) throws IOException;
 
   /** Does its upkeep, and moves these queues' messages on, so that they keep no old file in use. */
   void tidy(List<String> queues) throws IOException;

@@ -149,7 +149,7 @@ final class RoleChangesTest {
 
     assertRefused(east, roles -> roles.promote(promotion(2, "1:1", false)));
     assertRefused(east, roles -> roles.promote(promotion(1, position, false)));
-    east.site.remember(state -> state.with(SiteState.DIRTY_UNTIL, "1:1000"));
+    east.site.updateState(state -> state.with(SiteState.DIRTY_UNTIL, "1:1000"));
     assertRefused(east, roles -> roles.promote(promotion(2, position, false)));
     assertRefused(east, roles -> roles.release(request()));
   }
@@ -207,7 +207,7 @@ final class RoleChangesTest {
 
   /** A site that leads or led an epoch has every frame of it, and no frame of any other. */
   private static void assertOutboxFitsRole(EmbeddedSite site) throws Exception {
-    site.site.committer().alone(() -> assertOutboxFitsRole(site.store, site.site.recorder()));
+    site.site.committer().runAlone(() -> assertOutboxFitsRole(site.store, site.site.recorder()));
   }
 
   private static void assertOutboxFitsRole(MemoryStore store, Recorder recorder) {

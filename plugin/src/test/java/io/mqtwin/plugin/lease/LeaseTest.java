@@ -49,10 +49,10 @@ final class LeaseTest {
   void promisesRenewTheLeaseOnlyWhenEveryMemberHasMadeOne() throws IOException {
     startPrimary(LONG_MILLIS, "north,west");
 
-    lease.notePromise("west", lease.now());
-    lease.notePromise("stranger", lease.now());
+    lease.recordPromise("west", lease.now());
+    lease.recordPromise("stranger", lease.now());
     assertTrue(lease.hasLapsed());
-    lease.notePromise("north", lease.now());
+    lease.recordPromise("north", lease.now());
     assertFalse(lease.hasLapsed());
   }
 
@@ -64,8 +64,8 @@ final class LeaseTest {
     Thread.sleep(2 * SHORT_MILLIS);
 
     lease.renewFromLog(reading);
-    lease.notePromise("west", askedAt);
-    lease.notePromise("north", lease.now());
+    lease.recordPromise("west", askedAt);
+    lease.recordPromise("north", lease.now());
 
     assertTrue(lease.hasLapsed());
   }
@@ -117,7 +117,7 @@ final class LeaseTest {
     lease.end();
     lease.renewFromLog(lease.clock());
 
-    assertThrows(Refusal.class, lease::awaitHeld);
+    assertThrows(Refusal.class, lease::awaitValid);
   }
 
   private void startPrimary(long leaseMillis, String members) throws IOException {
@@ -125,7 +125,7 @@ final class LeaseTest {
     MemoryStore store = new MemoryStore();
     SiteState state =
         FailoverTerms.begin(Primary.FIRST_STATE, new Request("promote", fields, List.of()));
-    new Primary(store).recorder.restart(state, false);
+    new Primary(store).recorder.beginRole(state, false);
     site = new Site("east", store, new BrokerService());
     site.recorder();
     promises = new Promises(site);

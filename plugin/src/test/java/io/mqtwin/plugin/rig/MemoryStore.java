@@ -66,7 +66,8 @@ public final class MemoryStore implements Journal {
     crashPoint.write(
         () -> {
           append(command);
-          syncedWrites = syncs ? journal.size() : syncedWrites;
+          // A crash just after a write finds it on the disk, as can happen without a sync.
+          syncedWrites = syncs || crashPoint.wasReached() ? journal.size() : syncedWrites;
         });
   }
 
@@ -267,7 +268,7 @@ public final class MemoryStore implements Journal {
   }
 
   @Override
-  public String doubtSince(String queue) {
+  public String findBreakSince(String queue) {
     return lastKey(queue) == null ? "the store has no record in " + queue : "";
   }
 

@@ -89,7 +89,7 @@ final class CommitterTest {
         () -> {
           throw new Refusal("depth " + primary.store.count(ORDERS));
         };
-    Refusal refusal = assertThrows(Refusal.class, () -> committer.alone(refusing));
+    Refusal refusal = assertThrows(Refusal.class, () -> committer.runAlone(refusing));
     send(committer, 2);
     committer.stop();
 

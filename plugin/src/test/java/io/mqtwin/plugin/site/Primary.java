@@ -36,14 +36,14 @@ public final class Primary {
   /** Begins the epoch with no seed, so its frames describe only what changes from now on. */
   public static Primary unseeded(MemoryStore store, String scope) throws IOException {
     Primary primary = new Primary(store);
-    primary.recorder.restart(FIRST_STATE.with(SiteState.SCOPE, scope), false);
+    primary.recorder.beginRole(FIRST_STATE.with(SiteState.SCOPE, scope), false);
     return primary;
   }
 
   /** Begins the epoch with a seed, of which no page has been copied yet. */
   public static Primary seeding(MemoryStore store, String scope) throws IOException {
     Primary primary = new Primary(store);
-    primary.recorder.restart(FIRST_STATE.with(SiteState.SCOPE, scope), true);
+    primary.recorder.beginRole(FIRST_STATE.with(SiteState.SCOPE, scope), true);
     return primary;
   }
 
@@ -66,7 +66,7 @@ public final class Primary {
   public void seedPage(CapturedFrames kafka) throws IOException, InterruptedException {
     ship(kafka);
     while (recorder.isSeeding() && recorder.outbox().unconfirmedEvents() == 0) {
-      LockSupport.parkNanos(Math.min(recorder.tend(), 100_000));
+      LockSupport.parkNanos(Math.min(recorder.runBackgroundWork(), 100_000));
     }
     ship(kafka);
   }

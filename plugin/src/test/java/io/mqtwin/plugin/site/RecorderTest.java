@@ -116,7 +116,7 @@ final class RecorderTest {
     primary.perform(List.of(add(ORDERS, 1), add(ORDERS, 2)));
     primary.ship(kafka);
 
-    primary.recorder.tend();
+    primary.recorder.runBackgroundWork();
 
     Primary restarted = new Primary(primary.store.reopen());
     assertEquals(0, restarted.store.count(Destinations.OUTBOX + 1));
@@ -182,7 +182,7 @@ final class RecorderTest {
       try {
         if (done == workload.steps.size() / 2) {
           primary.ship(kafka);
-          primary.recorder.tend(); // trims the outbox
+          primary.recorder.runBackgroundWork(); // trims the outbox
         }
         primary.perform(step);
       } catch (CrashPoint.Crash crash) {

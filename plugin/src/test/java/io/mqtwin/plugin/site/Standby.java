@@ -31,7 +31,7 @@ public final class Standby {
             .with(SiteState.ROLE, Role.STANDBY.word)
             .with(SiteState.GROUP, Primary.GROUP)
             .with(SiteState.SITE, "west");
-    standby.recorder.restart(state, false);
+    standby.recorder.beginRole(state, false);
     return standby;
   }
 

@@ -60,7 +60,7 @@ final class MultiJournalStoreTest {
                 Store store = startDespiteCrash(reopen(journals, second));
                 int found = expected.indexOf(Contents.of(store));
                 assertTrue(found == done || found == done + 1, "found " + Contents.of(store));
-                assertEquals("", store.doubtSince(Destinations.STATE));
+                assertEquals("", store.findBreakSince(Destinations.STATE));
                 writeUntilCrash(store, batches.subList(found, batches.size()));
                 assertEquals(Contents.of(model), Contents.of(store));
               });
@@ -75,7 +75,7 @@ final class MultiJournalStoreTest {
 
     Store restored = start(List.of(journals.get(0).reopen(), backup, journals.get(2).reopen()));
 
-    assertNotEquals("", restored.doubtSince(Destinations.STATE));
+    assertNotEquals("", restored.findBreakSince(Destinations.STATE));
   }
 
   @Test

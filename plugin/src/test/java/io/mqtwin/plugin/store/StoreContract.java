@@ -273,7 +273,7 @@ abstract class StoreContract {
 
   @Test
   void aStoreThatOnlyThePluginWroteRaisesNoDoubtAfterACrash() throws Exception {
-    assertNotEquals("", store.doubtSince(Destinations.STATE));
+    assertNotEquals("", store.findBreakSince(Destinations.STATE));
     Store.Batch batch = store.begin();
     InternalRecords.replace(store, batch, Destinations.STATE, new byte[] {42});
     batch.commit();
@@ -282,7 +282,7 @@ abstract class StoreContract {
 
     crash();
 
-    assertEquals("", store.doubtSince(Destinations.STATE));
+    assertEquals("", store.findBreakSince(Destinations.STATE));
     assertArrayEquals(new byte[] {42}, InternalRecords.only(store, Destinations.STATE));
   }
 

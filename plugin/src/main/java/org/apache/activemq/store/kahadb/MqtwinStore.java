@@ -404,7 +404,7 @@ final class MqtwinStore implements Journal {
   }
 
   @Override
-  public String doubtSince(String queue) throws IOException {
+  public String findBreakSince(String queue) throws IOException {
     String key = lastKey(queue);
     if (key == null) {
       return "a journal of the store is new, or has been emptied";

@@ -132,7 +132,7 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
   }
 
   @Override
-  public List<Schedule> jobs() throws IOException {
+  public List<Schedule> schedules() throws IOException {
     JobSchedulerImpl scheduler = scheduler();
     List<Schedule> jobs = new ArrayList<>();
     readLockIndex();
