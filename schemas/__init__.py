@@ -1,1 +1,1 @@
-"""What the data is, and the pure rules that every reader of it shares."""
+"""The shapes of mqtwin's data: Kafka records, the Delta table, settings and errors. No I/O."""

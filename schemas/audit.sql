@@ -1,10 +1,14 @@
--- The frames that expectations.yaml judges.
+-- Builds the data frames that expectations.yaml judges.
 --
--- `arrived` has the events that are new to the audit, and `carried` the older rows that were still
--- needed. `spans` has the sequences (low, high] that each epoch must have gained, and the last
--- that took `effect`: a failover can tear a commit. `cuts` has the cut
--- and `batches` the time of each new batch, and `applied` each position that a site reached.
--- `leaders` has the primary of each epoch.
+-- The input tables:
+--   arrived  the events that are new to the audit
+--   carried  the older rows that were still needed
+--   spans    the sequences (low, high] that each epoch must have gained, and the last sequence
+--            that took `effect`, because a failover can tear a commit
+--   cuts     the cut of each new batch
+--   batches  the time of each new batch
+--   applied  each position that a site reached
+--   leaders  the primary of each epoch
 
 -- A row for each batch, and one for whatever is missing at the end of an epoch.
 create table events as

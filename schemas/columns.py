@@ -17,7 +17,7 @@ _NOTHING = pa.scalar(b"", pa.binary())
 
 
 def encode(header: Header, events: pa.Table) -> bytes:
-    """What `records.encode` makes of the same events. They must be under 2 GiB, with no null."""
+    """The same bytes as `records.encode` gives. The events must be under 2 GiB, with no null."""
     if not len(events):
         return records.encode(header)
     fields = [
@@ -50,7 +50,7 @@ def _pieces(column: pa.Array) -> Iterator[pa.Array | pa.Scalar]:
 
 
 def _numbers(values: Any) -> pa.Array:
-    """Zigzag, then seven bits to a byte, the lowest first."""
+    """Encode Avro longs: zigzag, then seven bits to a byte, the lowest first."""
     signed = values.astype(np.int64)
     zigzag = ((signed << 1) ^ (signed >> 63)).view(np.uint64)
     widest = max(int(zigzag.max(initial=0)).bit_length(), 1)

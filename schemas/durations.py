@@ -33,10 +33,10 @@ def parse_time(written: str | datetime, now_ms: int) -> int:
         if text.lower().endswith(" ago"):
             return max(now_ms - round(parse_seconds(text[:-4]) * 1000), 0)
         return max(round(datetime.fromisoformat(text).timestamp() * 1000), 0)
-    except (ValueError, OverflowError, OSError):
+    except (ValueError, OverflowError, OSError) as cause:
         raise ValueError(
             f"{text!r} is not a time; write it like '10m ago' or 2026-03-01T09:30:00Z"
-        ) from None
+        ) from cause
 
 
 def describe_time(time_ms: int) -> str:

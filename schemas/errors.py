@@ -1,5 +1,6 @@
 """The kinds of error and their exit codes. Each error gives its reason and the next step."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -23,6 +24,12 @@ class Problem:
 
     def __str__(self) -> str:
         return self.reason if self.next_step is None else f"{self.reason}; {self.next_step}"
+
+    @classmethod
+    def combined(cls, problems: Iterable["Problem"]) -> "Problem":
+        """Join one or more problems into one, whose next step is that of the last."""
+        *earlier, last = problems
+        return cls("; ".join([*map(str, earlier), last.reason]), last.next_step)
 
 
 class MqtwinError(Exception):

@@ -1,5 +1,5 @@
-# The suites of `mqtwin audit`, for Great Expectations. audit.sql makes the frame of each.
-# A frame has a row for each group of events, so its size does not grow with the messages.
+# The suites of `mqtwin audit`, for Great Expectations. audit.sql builds the data frame of each.
+# A data frame has a row for each group of events, so its size does not grow with the messages.
 
 events:
   - type: expect_column_values_to_be_between

@@ -1,4 +1,4 @@
-"""An event's place in its group."""
+"""Positions: where an event stands in the order of its group's events."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -25,6 +25,7 @@ class Position(NamedTuple):
 
     @property
     def place(self) -> int:
+        """The position as one number that sorts the same way. `at` is the inverse."""
         return (self.epoch << _SEQUENCE_BITS) + self.sequence
 
     def __str__(self) -> str:
@@ -33,7 +34,7 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True)
 class EpochRange:
-    """The events of one epoch in (after, until]. It is empty if it only enters the epoch."""
+    """The events of one epoch in (after, until]. An empty range only enters the epoch."""
 
     epoch: int
     after: int

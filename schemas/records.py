@@ -1,4 +1,4 @@
-"""Records of the replication log: an envelope with a checksum around one Avro value.
+"""The records of a group's Kafka log: an envelope with a checksum around one Avro value.
 
 The checksum is tested before anything is decoded, as a few wrong bytes can claim gigabytes.
 """
@@ -39,7 +39,7 @@ _HEADER = fastavro.parse_schema(HEADER_SCHEMA)
 
 @dataclass(frozen=True)
 class Header:
-    """All of a record but its events. record.avsc says what the fields mean."""
+    """Every field of a record except its events. record.avsc says what the fields mean."""
 
     kind: str
     group: str
@@ -61,6 +61,8 @@ class Header:
 
 @dataclass(frozen=True)
 class Unreadable:
+    """Takes the place of the header of a record that cannot be read."""
+
     reason: str
 
 
@@ -113,9 +115,9 @@ def seal(
     terms: Terms = _NO_TERMS,
     drained: bool = False,
 ) -> bytes:
-    """The record that ends an epoch. No two are alike, so each begins a chain of its own.
+    """The record that ends an epoch. Each has a random token, so it begins its own hash chain.
 
-    The successor has the epoch at least up to `cut`. A reader that comes less far has lost records.
+    The successor has the epoch at least up to `cut`. A reader that stops short has lost records.
     """
     attributes = {"seeded": str(seeded).lower(), "scope": scope, "token": uuid.uuid4().hex}
     attributes |= terms.fields() | ({"drained": "true"} if drained else {})
@@ -124,7 +126,7 @@ def seal(
 
 
 def restated_seal(group: str, epoch: int, successor: str, ledger: str) -> bytes:
-    """A seal said again before its record is trimmed, with the ledger of all that goes."""
+    """Repeats a seal before trimming deletes it, with the ledger of the deleted records."""
     attributes = {"seeded": "false", "ledger": ledger}
     return encode(Header("seal", group, successor, epoch, time=now_ms(), attributes=attributes))
 
@@ -138,12 +140,13 @@ def heartbeat(group: str, site: str, applied: Sequence[tuple[Position, int]]) ->
 def primary_heartbeat(
     group: str, site: str, epoch: int, terms: Terms | None = None, version: int = 0
 ) -> bytes:
-    """The record that renews an idle primary's lease. It may state a new version of its terms."""
+    """The record that renews an idle primary's lease, and can state a new version of its terms."""
     attributes = {} if terms is None else {**terms.fields(), "terms_version": str(version)}
     return encode(Header("heartbeat", group, site, epoch, time=now_ms(), attributes=attributes))
 
 
 def applied_in(header: Header) -> list[tuple[Position, int]]:
+    """The positions in a standby's heartbeat, each with the time at which it was reached."""
     number = "([0-9]{1,18})"
     found = re.findall(f"{number}:{number}@{number}", header.attributes.get("applied", ""))
     return [(Position(int(epoch), int(at)), int(time)) for epoch, at, time in found]
@@ -162,7 +165,7 @@ def now_ms() -> int:
 
 
 def age_of(time_ms: int) -> float:
-    """In seconds."""
+    """The seconds that have passed since a time; 0 for a time in the future."""
     return max(now_ms() - time_ms, 0) / 1000
 
 

@@ -1,4 +1,4 @@
-"""The settings, as a model. docs/settings.md describes each key."""
+"""The settings file, as a validated model. The manual describes each key."""
 
 import difflib
 import ipaddress
@@ -21,7 +21,7 @@ from pydantic import (
 
 from mqtwin.schemas.durations import parse_seconds
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.terms import RULE
+from mqtwin.schemas.terms import RULE, Rule
 
 _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
 
@@ -34,7 +34,7 @@ def split_address(text: str) -> tuple[str, int]:
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling, as other machines may resolve a name otherwise."""
+    """Judged by spelling alone, because other machines may resolve a name differently."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -42,6 +42,7 @@ def is_loopback(host: str) -> bool:
 
 
 def nearest(wrong: str, known: list[str]) -> str:
+    """A hint for a misspelt name: the closest known name, or else the choices."""
     lowered = {each.lower(): each for each in known}
     if close := difflib.get_close_matches(wrong.lower(), lowered, n=1):
         return f"did you mean {lowered[close[0]]!r}?"
@@ -62,14 +63,14 @@ def _addresses(value: object) -> list[str]:
 
 
 def _location(text: str, info: ValidationInfo) -> str:
-    """A URL as it is; a path from the folder of the settings file."""
+    """Keep a URL, and resolve a path against the folder of the settings file."""
     if "://" in text:
         return text.rstrip("/")
     return str(Path((info.context or {}).get("folder", "."), Path(text).expanduser()).absolute())
 
 
 def _patterns(value: object) -> list[str]:
-    """Each with its kind of destination. A bare pattern stands for both."""
+    """Prefix each pattern with queue:// or topic://. A bare pattern stands for both."""
     patterns = []
     for item in value if isinstance(value, list) else [value]:
         kind, _, name = str(item).strip().rpartition("://")
@@ -83,11 +84,11 @@ def _patterns(value: object) -> list[str]:
     return patterns
 
 
-def _property(value: object) -> object:
+def _boolean_as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-def _switch(value: object) -> object:
+def _section_or_boolean(value: object) -> object:
     """`true` stands for a section with its defaults, and `false` for none."""
     return {"true": {}, "false": None}.get(str(value).lower(), value)
 
@@ -98,7 +99,7 @@ def _lease(value: object) -> float | None:
     try:
         seconds = parse_seconds(value)
     except ValueError as wrong:
-        raise ValueError(f"{wrong}, or as off") from None
+        raise ValueError(f"{wrong}, or as off") from wrong
     if not 2 <= seconds <= 3600:
         raise ValueError("a lease is from 2s to 1h, or off")
     return seconds
@@ -112,7 +113,7 @@ def _lower(value: object) -> str:
     return str(value).lower()
 
 
-def _roomy(size: int) -> int:
+def _outbox_size(size: int) -> int:
     if not 32_000_000 <= size < 1 << 60:
         raise ValueError("it must be at least 32MB, which a seed needs")
     return size
@@ -123,7 +124,7 @@ Addresses = Annotated[list[str], BeforeValidator(_addresses), Field(min_length=1
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
 Patterns = Annotated[list[str], BeforeValidator(_patterns), Field(max_length=1000)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]
-Properties = dict[str, Annotated[str, BeforeValidator(_property)]]
+Properties = dict[str, Annotated[str, BeforeValidator(_boolean_as_text)]]
 
 
 class UnknownKeyError(ValueError):
@@ -162,7 +163,7 @@ class TlsSettings(Section):
         return self
 
 
-Tls = Annotated[TlsSettings | None, BeforeValidator(_switch)]
+Tls = Annotated[TlsSettings | None, BeforeValidator(_section_or_boolean)]
 
 
 class Login(Section):
@@ -205,12 +206,12 @@ class SaslSettings(Login):
 
 
 def refuse_plain_text(key: str, section: Section, addresses: list[str]) -> None:
-    """Unless all are on loopback, or the section says `tls: false`."""
+    """Require TLS, unless every address is on loopback or the section says `tls: false`."""
     remote = [each for each in addresses if not is_loopback(split_address(each)[0])]
     if remote and "tls" not in section.model_fields_set:
         raise SettingsError(
-            f"passwords and messages would cross to {remote[0]} in plain text; "
-            f"set {key}.tls, to false if you want that"
+            f"passwords and messages would cross to {remote[0]} in plain text",
+            next_step=f"set {key}.tls, to false if you want that",
         )
 
 
@@ -246,7 +247,7 @@ class SynchronousSettings(Section):
 
 
 class OutboxSettings(Section):
-    max_size: Annotated[ByteSize, AfterValidator(_roomy)] | None = None
+    max_size: Annotated[ByteSize, AfterValidator(_outbox_size)] | None = None
     when_full: Annotated[Literal["break", "block"], BeforeValidator(_lower)] = "break"
 
 
@@ -269,7 +270,7 @@ class FlowControlSettings(Section):
 
     @classmethod
     def in_force(cls, rules: Mapping[str, str]) -> Self | None:
-        """From a primary's rules."""
+        """The flow control that a primary's rules describe, if any."""
         if f"{RULE}rate" not in rules:
             return None
         lag_ms, events = rules.get(f"{RULE}max_lag_ms"), rules.get(f"{RULE}max_events")
@@ -295,16 +296,18 @@ class GroupSettings(Section):
 
     @property
     def rules(self) -> dict[str, str]:
-        """What a primary's plugin is told, and keeps with its state."""
-        rules = {}
+        """The safeguards, in the form that a primary's plugin receives and stores."""
+        rules: dict[str, str] = {}
         if self.synchronous is not None:
-            rules["synchronous"] = "\n".join(f"+{each}" for each in self.synchronous.destinations)
-            rules["timeout_ms"] = str(round(self.synchronous.timeout * 1000))
-            rules["on_timeout"] = self.synchronous.on_timeout
+            rules[Rule.SYNCHRONOUS] = "\n".join(
+                f"+{each}" for each in self.synchronous.destinations
+            )
+            rules[Rule.TIMEOUT_MS] = str(round(self.synchronous.timeout * 1000))
+            rules[Rule.ON_TIMEOUT] = self.synchronous.on_timeout
         if self.outbox.max_size is not None:
-            rules["max_outbox_bytes"] = str(int(self.outbox.max_size))
+            rules[Rule.MAX_OUTBOX_BYTES] = str(int(self.outbox.max_size))
         if self.outbox.when_full == "block":
-            rules["when_full"] = "block"
+            rules[Rule.WHEN_FULL] = "block"
         if self.flow_control is not None:
             rules |= self.flow_control.rules
         return {f"{RULE}{key}": value for key, value in rules.items()}
@@ -367,12 +370,12 @@ class Settings(Section):
     def choose_groups(self, group: str | None, site: str | None = None) -> list[str]:
         """The groups that fit a command's --group and site."""
         if group is not None and group not in self.groups:
-            raise SettingsError(f"there is no group {group!r}; {nearest(group, list(self.groups))}")
+            raise SettingsError(f"there is no group {group!r}", nearest(group, list(self.groups)))
         names = list(self.groups) if group is None else [group]
         fitting = [name for name in names if site is None or site in self.groups[name].sites]
         if not fitting:
             sites = [each for name in names for each in self.groups[name].sites]
-            raise SettingsError(f"there is no site {site!r}; {nearest(str(site), sites)}")
+            raise SettingsError(f"there is no site {site!r}", nearest(str(site), sites))
         return fitting
 
     def choose_group(self, group: str | None, site: str | None = None) -> str:

@@ -1,7 +1,7 @@
-"""The one Delta table of a group, and the questions that it answers.
+"""The history: the columns of a group's Delta table, and SQL conditions for reading it.
 
 Each micro-batch is one commit of three partitions. `kept` is what a standby must apply, `dropped`
-is what compaction removed, and `aside` holds all that is no event, such as the batch's ledger.
+is what compaction removed, and `aside` holds every other row, such as the batch's ledger.
 """
 
 import math
@@ -47,7 +47,8 @@ PROPERTIES = {
 }
 
 _MIN_LOG_SECONDS = 60  # a reader may still be on an older entry
-# On S3 each of Spark's looks lists the whole log: Delta's quicker way fails with Hadoop 3.5.
+# On S3, Spark lists Delta's whole transaction log at each refresh, so that log is kept short.
+# Delta's quicker way to list it fails with Hadoop 3.5.
 _MAX_REMOTE_LOG_SECONDS = 600
 
 VIEWS = {
@@ -78,7 +79,10 @@ class Moment(NamedTuple):
 
 
 def retention(keep_seconds: float, *, is_remote: bool) -> dict[str, str]:
-    """By default, Delta's state holds each removed file for a week, which fills a driver's heap."""
+    """The table properties that limit how long Delta remembers removed files and old versions.
+
+    By default Delta's state holds each removed file for a week, which fills a driver's heap.
+    """
     seconds = math.ceil(keep_seconds)
     log_seconds = min(seconds, _MAX_REMOTE_LOG_SECONDS) if is_remote else seconds
     return {
@@ -88,12 +92,12 @@ def retention(keep_seconds: float, *, is_remote: bool) -> dict[str, str]:
 
 
 def text(value: str) -> str:
-    """Any text as a constant in a query of the table. In hex, nothing in it can act."""
+    """Any text as an SQL constant. The text is written in hex, so it cannot inject SQL."""
     return f"cast(X'{value.encode(errors='replace').hex()}' as varchar)"
 
 
 def up_to(position: Position) -> str:
-    """Written so that the files' statistics can prune by it."""
+    """The condition for rows up to a position, in a form that file statistics can prune by."""
     epoch, sequence = position
     return f"(epoch < {epoch:d} or (epoch = {epoch:d} and sequence <= {sequence:d}))"
 
@@ -103,15 +107,16 @@ def after(position: Position) -> str:
     return f"(epoch > {epoch:d} or (epoch = {epoch:d} and sequence > {sequence:d}))"
 
 
-def events_of(leg: EpochRange) -> str:
-    span = f"sequence > {leg.after:d} and sequence <= {leg.until:d}"
-    return f"{VIEWS['history']} and epoch = {leg.epoch:d} and {span}"
+def events_of(events: EpochRange) -> str:
+    span = f"sequence > {events.after:d} and sequence <= {events.until:d}"
+    return f"{VIEWS['history']} and epoch = {events.epoch:d} and {span}"
 
 
 def owed(epoch: int, applied: int, after: int, until: int) -> str:
     """The condition for the rows in (after, until] that a standby at `applied` needs.
 
-    It may already hold the add of a lifetime that Spark dropped, so it gets the rest of that one.
+    The standby may already hold a message whose add and remove compaction dropped. It then also
+    needs the dropped events of that message.
     """
     return (
         f"epoch = {epoch:d} and sequence > {after:d} and sequence <= {until:d}"

@@ -1,17 +1,30 @@
 """The terms of an epoch: its lease, the sites that may be promoted, and the safeguards in force.
 
-A seal states them, and a heartbeat of the primary's states each later version. So a failover
-finds them in the log, whatever has become of the primary and whatever the settings file says.
+A seal states them, and a heartbeat from the primary states each later version. So a failover
+finds them in Kafka, whatever has become of the primary and whatever the settings file says.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Self
 
 RULE = "rule."
-_SYNCHRONOUS, _TIMEOUT, _ON_TIMEOUT = (
-    f"{RULE}{key}" for key in ("synchronous", "timeout_ms", "on_timeout")
-)
+
+
+class Rule(StrEnum):
+    """The safeguards that the plugin enforces. The key of each is RULE followed by its name."""
+
+    SYNCHRONOUS = "synchronous"
+    TIMEOUT_MS = "timeout_ms"
+    ON_TIMEOUT = "on_timeout"
+    MAX_OUTBOX_BYTES = "max_outbox_bytes"
+    WHEN_FULL = "when_full"
+
+
+_SYNCHRONOUS = RULE + Rule.SYNCHRONOUS
+_TIMEOUT = RULE + Rule.TIMEOUT_MS
+_ON_TIMEOUT = RULE + Rule.ON_TIMEOUT
 _UPPER_BOUNDS = tuple(f"{RULE}{key}" for key in ("max_lag_ms", "max_events", "rate"))
 
 
@@ -20,14 +33,14 @@ class Terms:
     lease_ms: int = 0
     """0 for no lease."""
     members: tuple[str, ...] | None = None
-    """The sites whose promises the primary asks for. None in an epoch that names none, whose
-    lease only the log renews."""
+    """The sites whose promises the primary asks for. None if the epoch names no members;
+    then only the Kafka log renews the lease."""
     rules: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The safeguards, as the plugin stores them."""
 
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
-        """From a record's attributes, or from a site's state."""
+        """Read the terms from a record's attributes, or from a site's state."""
         return cls(
             number_in(fields, "lease_ms"),
             names_in(fields, "members"),
@@ -40,7 +53,7 @@ class Terms:
         return {**lease, **members, **self.rules}
 
     def joined_by(self, names: Iterable[str], first_lease_ms: int) -> "Terms":
-        """With more members. An epoch that names its first ones also gets a lease."""
+        """These terms with more members. An epoch that gets its first members also gets a lease."""
         added = set(names) - set(self.members or ())
         if not added:
             return self
@@ -49,7 +62,7 @@ class Terms:
 
 
 def number_in(fields: Mapping[str, str], key: str) -> int:
-    """0 for a number that is absent, or that no mqtwin wrote."""
+    """The number under a key; 0 if it is absent, or is not one that mqtwin could have written."""
     text = fields.get(key, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
 
@@ -59,7 +72,7 @@ def names_in(fields: Mapping[str, str], key: str) -> tuple[str, ...] | None:
 
 
 def strongest(in_force: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:
-    """The wanted rules, but none weaker than it is now: the settings file may be a stale one."""
+    """The wanted rules, with none weaker than the one in force: the settings may be stale."""
     rules = {**in_force, **wanted}
     shared = in_force.keys() & wanted.keys()
 
@@ -74,7 +87,7 @@ def strongest(in_force: Mapping[str, str], wanted: Mapping[str, str]) -> dict[st
             rules[_ON_TIMEOUT] = "fail"
         elif wanted[_ON_TIMEOUT] != "fail":
             extreme(_TIMEOUT, highest=True)  # a shorter wait gives up on Kafka sooner
-    extreme(f"{RULE}max_outbox_bytes", highest=True)  # a smaller outbox breaks sooner
+    extreme(RULE + Rule.MAX_OUTBOX_BYTES, highest=True)  # a smaller outbox breaks sooner
     for key in _UPPER_BOUNDS:
         extreme(key, highest=False)
     return rules

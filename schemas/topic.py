@@ -1,4 +1,4 @@
-"""What a group's Kafka topic must be, so that it never loses what it has confirmed."""
+"""The settings that a group's Kafka topic needs, so that it never loses a confirmed record."""
 
 from collections.abc import Mapping
 
@@ -9,19 +9,19 @@ SAFE_TOPIC = {
     "unclean.leader.election.enable": "false",
 }
 MANAGED = ("min.insync.replicas", "unclean.leader.election.enable")
-"""Some services fix these, and refuse a topic that sets them."""
+"""Some managed Kafka services fix these settings, and refuse a topic that sets them."""
 _RECORD_BYTES = 600_000  # a frame that does not compress, in its batch
 
 
-def extra_partitions(topic: str, partitions: int) -> str:
-    """A warning, or nothing."""
+def extra_partitions(topic: str, partitions: int) -> str | None:
+    """A warning if the topic has more than the one partition that mqtwin uses."""
     if partitions == 1:
-        return ""
+        return None
     return f"topic {topic} has {partitions} partitions, and mqtwin uses partition 0 alone"
 
 
 def weaknesses(config: Mapping[str, str], replicas: int) -> list[str]:
-    """Each names a setting and the value that it needs."""
+    """The settings with which the topic can lose records, each with the value that it needs."""
     found = [
         f"{name} is {config.get(name)}; set it to {needed}"
         for name, needed in SAFE_TOPIC.items()
@@ -37,17 +37,17 @@ def weaknesses(config: Mapping[str, str], replicas: int) -> list[str]:
     return found
 
 
-def stiffness(config: Mapping[str, str], replicas: int) -> str:
-    """Why it takes no record while one node is down; or nothing."""
+def why_restart_blocks(config: Mapping[str, str], replicas: int) -> str | None:
+    """Why the topic accepts no record while one Kafka node is down, if that is so."""
     if int(config.get("min.insync.replicas", 0)) >= replicas > 1:
         return (
             f"min.insync.replicas is {config['min.insync.replicas']} with {replicas} replicas, so "
             "one node's restart stops capture and bars a failover; set it to 2, with 3 replicas"
         )
-    return ""
+    return None
 
 
-def unreported(config: Mapping[str, str]) -> str:
-    """A warning, or nothing."""
+def unreported(config: Mapping[str, str]) -> str | None:
+    """A warning if Kafka does not report a setting that matters."""
     names = sorted({*SAFE_TOPIC, *MANAGED, "max.message.bytes"} - config.keys())
-    return f"Kafka does not report {', '.join(names)}; ask its provider" if names else ""
+    return f"Kafka does not report {', '.join(names)}; ask its provider" if names else None

@@ -1,4 +1,4 @@
-"""The lines of ActiveMQ that the tests run on."""
+"""The ActiveMQ release lines that mqtwin is tested with."""
 
 from enum import StrEnum
 

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
-from mqtwin.monitor.survey import LOOK_SECONDS
+from mqtwin.monitor.survey import ANSWER_SECONDS
 from mqtwin.monitor.wait import wait
 from mqtwin.runtime.background import in_background
 from mqtwin.runtime.logs import log
@@ -82,7 +82,7 @@ def await_seed(settings: Settings, group: str, timeout_seconds: float) -> Positi
 def _read_counts(settings: Settings, table: EventTable) -> _Counts:
     states, stored_messages = {}, 0
     for name in settings.groups[table.group].sites:
-        with SiteClient(settings, table.group, name, LOOK_SECONDS) as site:
+        with SiteClient(settings, table.group, name, ANSWER_SECONDS) as site:
             states[name] = state = site.state()
             if state.role == Role.PRIMARY and state.seeding:
                 stored_messages = sum(site.depths(state.scope).values())

@@ -1,4 +1,4 @@
-"""Where a promoted site would not behave as the primary does, by the brokers' own settings."""
+"""Compares the brokers' own settings, to find where a promoted site would behave differently."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,7 +6,7 @@ from mqtwin.monitor.findings import Finding, Level
 from mqtwin.schemas.control import Facts, SiteState
 
 _OPAQUE = "(cannot be copied)"
-_RECALLING = tuple(
+_IN_MEMORY_RECOVERY_POLICIES = tuple(
     f".{kind}SubscriptionRecoveryPolicy"
     for kind in ("FixedCount", "FixedSized", "LastImage", "Timed")
 )
@@ -15,33 +15,36 @@ _RECALLING = tuple(
 def check_brokers(
     primary: str, facts: Mapping[str, Facts], states: Mapping[str, SiteState]
 ) -> Iterator[Finding]:
-    """Before `enable`, any site can stand for the primary."""
+    """Compare each site with `primary`. Before `enable`, any site can serve as that reference."""
     in_force = facts[primary].group_policies or facts[primary].policies
     for name, own in facts.items():
         found = [
-            *_set_up(primary, facts[primary], name, own),
+            *_configuration(primary, facts[primary], name, own),
             *_policies(primary, in_force, name, own, states[name].vitals.policy_trouble),
         ]
         yield from (Finding(level, f"settings of {name}", text) for level, text in found)
         if not found and name != primary:
             yield Finding(Level.OK, f"settings of {name}", f"the same as those of {primary}")
-    for text in _left_behind(in_force, facts[primary], states):
+    for text in _not_replicated(in_force, facts[primary], states):
         yield Finding(Level.WARNING, "not replicated", text)
 
 
-def _set_up(primary: str, theirs: Facts, name: str, own: Facts) -> Iterator[tuple[Level, str]]:
-    for key in _unlike(theirs.set_up, own.set_up):
-        values = f"{own.set_up.get(key)!r}, and {theirs.set_up.get(key)!r} on {primary}"
-        is_fatal = key == "schedulerSupport" and theirs.set_up[key] == "true"
+def _configuration(
+    primary: str, theirs: Facts, name: str, own: Facts
+) -> Iterator[tuple[Level, str]]:
+    their_values, own_values = theirs.configuration.texts(), own.configuration.texts()
+    for key in _differing_keys(their_values, own_values):
+        values = f"{own_values[key]!r}, and {their_values[key]!r} on {primary}"
+        is_fatal = key == "schedulerSupport" and theirs.configuration.scheduler_support
         yield Level.FAILED if is_fatal else Level.WARNING, f"{key} is {values}"
-    if own.has("auditsBridges"):
+    if own.traits.checks_bridge_duplicates:
         text = (
             "auditNetworkProducers and checkDuplicateMessagesOnDuplex can take a bridge's message "
             "for a repeat, and lose it; turn them off"
         )
         yield Level.WARNING, text
-    their_name, own_name = theirs.traits.get("brokerName"), own.traits.get("brokerName")
-    if (theirs.has("bridged") or own.has("bridged")) and own_name not in (their_name, None):
+    their_name, own_name = theirs.traits.broker_name, own.traits.broker_name
+    if (theirs.traits.bridged or own.traits.bridged) and own_name != their_name:
         text = (
             f"brokerName is {own_name!r}, and {their_name!r} on {primary}. A network bridge names "
             f"its durable subscriptions after it, so give site {name} the same one"
@@ -50,22 +53,22 @@ def _set_up(primary: str, theirs: Facts, name: str, own: Facts) -> Iterator[tupl
 
 
 def _policies(
-    primary: str, in_force: Mapping[str, str], name: str, own: Facts, trouble: str
+    primary: str, in_force: Mapping[str, str], name: str, own: Facts, trouble: str | None
 ) -> Iterator[tuple[Level, str]]:
     if trouble:
         yield Level.FAILED, f"it cannot use the group's policies, as {trouble}"
-    elif unlike := _unlike(in_force, own.policies):
+    elif differing := _differing_keys(in_force, own.policies):
         if name == primary:
             outcome = "it uses the group's policies, which changed after that XML did"
-        elif own.has("xmlIsNewer"):
+        elif own.traits.xml_is_newer:
             outcome = "it was edited last, so its policies take effect when the site is promoted"
         else:
             outcome = f"once promoted, it uses those of {primary}"
-        paths = ", ".join(unlike[:3]) + (", ..." if len(unlike) > 3 else "")
+        paths = ", ".join(differing[:3]) + (", ..." if len(differing) > 3 else "")
         yield Level.WARNING, f"its XML differs in {paths}; {outcome}"
 
 
-def _left_behind(
+def _not_replicated(
     in_force: Mapping[str, str], primary: Facts, states: Mapping[str, SiteState]
 ) -> Iterator[str]:
     if blobs := max(state.blob_destination for state in states.values()):
@@ -73,14 +76,14 @@ def _left_behind(
             f"{blobs} has had blob messages. Only their addresses replicate, so keep their content "
             "on a server that every site's clients can reach"
         )
-    if primary.has("jobsInMemory"):
+    if primary.traits.schedules_in_memory:
         yield "scheduled messages are kept in memory only; use KahaDB's job store"
     for path, value in sorted(in_force.items()):
         if value == _OPAQUE:
             yield f"{path} is no JavaBean, so keep it the same in every site's XML"
-        elif value.endswith(_RECALLING):
+        elif value.endswith(_IN_MEMORY_RECOVERY_POLICIES):
             yield f"{path} keeps messages in memory, which a restart or a change of primary empties"
 
 
-def _unlike(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+def _differing_keys(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
     return sorted(key for key in {*one, *other} if one.get(key) != other.get(key))

@@ -1,4 +1,4 @@
-"""Tries every link of a group, and says what would go wrong in a failover."""
+"""Tests every link of a group for `mqtwin check`, and reports what would fail in a failover."""
 
 import itertools
 import time
@@ -10,8 +10,8 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.monitor.broker_checks import check_brokers
 from mqtwin.monitor.findings import Finding, Level
 from mqtwin.monitor.link_checks import check_certificates, check_topic
-from mqtwin.monitor.survey import LOOK_SECONDS, STORAGE_SECONDS
-from mqtwin.monitor.timed_table import ImpatientTable
+from mqtwin.monitor.survey import ANSWER_SECONDS, STORAGE_SECONDS
+from mqtwin.monitor.timed_table import TimedTable
 from mqtwin.monitor.wait import wait
 from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
@@ -24,18 +24,20 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     scope = settings.groups[group].scope
     states: dict[str, SiteState] = {}
     facts: dict[str, Facts] = {}
-    served: dict[str, datetime] = {}
+    certificate_expiries: dict[str, datetime] = {}
     for name in settings.groups[group].sites:
         try:
-            with SiteClient(settings, group, name, LOOK_SECONDS) as site:
-                # In this order: for its facts, a standby tries the group's policies.
-                facts[name], states[name] = site.facts(scope), (state := site.state())
+            with SiteClient(settings, group, name, ANSWER_SECONDS) as site:
+                # The facts come first: asking for them makes a standby try the group's policies,
+                # and its state then shows the outcome.
+                own_facts, state = site.facts(scope), site.state()
+                facts[name], states[name] = own_facts, state
                 if site.certificate_expiry is not None:
-                    served[name] = site.certificate_expiry
+                    certificate_expiries[name] = site.certificate_expiry
         except MqtwinError as error:
             yield Finding(Level.FAILED, f"site {name}", str(error))
         else:
-            version = facts[name].set_up["version"]
+            version = facts[name].configuration.version
             yield Finding(Level.OK, f"site {name}", f"ActiveMQ {version}, {state.role}")
             if not is_tested(version):
                 text = f"ActiveMQ {version} is untested; the tested ones are {', '.join(ActiveMq)}"
@@ -48,7 +50,7 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     primary = next((name for name, state in states.items() if state.role == Role.PRIMARY), None)
     links = [*check_topic(settings, group, primary is not None), _storage(settings, group)]
     yield from links
-    yield from check_certificates(settings, group, served)
+    yield from check_certificates(settings, group, certificate_expiries)
     reference = primary or next(iter(facts), None)
     if reference is not None:
         yield from _terms(settings.groups[group], states[reference])
@@ -70,15 +72,12 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
 def _peer_links(
     settings: Settings, group: str, states: Mapping[str, SiteState]
 ) -> Iterator[Finding]:
-    """In both directions, as any site may become the primary."""
+    """Try each link in both directions, as any site may become the primary."""
     level = Level.FAILED if settings.groups[group].lease else Level.WARNING
     for name, peer in itertools.permutations(states, 2):
         subject = f"link from {name} to {peer}"
-        if not (states[name].knows_promises and states[peer].knows_promises):
-            yield Finding(Level.WARNING, subject, "not tried; upgrade the plugin on both sites")
-            continue
         try:
-            with SiteClient(settings, group, name, LOOK_SECONDS) as site:
+            with SiteClient(settings, group, name, ANSWER_SECONDS) as site:
                 trouble = site.try_link_to(peer)
         except MqtwinError as error:
             trouble = str(error)
@@ -105,7 +104,7 @@ def _lease(wanted: GroupSettings) -> Finding:
 
 
 def _storage(settings: Settings, group: str) -> Finding:
-    table = ImpatientTable(settings, group, STORAGE_SECONDS)
+    table = TimedTable(settings, group, STORAGE_SECONDS)
     try:
         checkpoint = table.refresh()
     except MqtwinError as error:
@@ -141,7 +140,9 @@ def _scope(scope: str, state: SiteState, facts: Facts) -> Iterator[Finding]:
 def send_canary(
     settings: Settings, group: str, primary: str, standbys: list[str], timeout_seconds: float
 ) -> Finding:
-    def held(name: str) -> list[int]:
+    """Send a test message through the whole pipeline, and look for it on each standby."""
+
+    def stored_on(name: str) -> list[int]:
         with SiteClient(settings, group, name) as site:
             return [row["digest"] for row in site.scan(CANARY)]
 
@@ -149,10 +150,12 @@ def send_canary(
     try:
         with SiteClient(settings, group, primary) as site:
             site.send_canary(uuid.uuid4().hex)
-        sent = held(primary)
+        sent = stored_on(primary)
         wait(settings, group, timeout_seconds)
         # Another check may have replaced it since, with one that is on its way.
-        lacking = [name for name in standbys if held(name) != sent and held(primary) == sent]
+        lacking = [
+            name for name in standbys if stored_on(name) != sent and stored_on(primary) == sent
+        ]
     except MqtwinError as error:
         return Finding(Level.FAILED, "canary", str(error))
     if lacking:

@@ -1,4 +1,4 @@
-"""How much waits before each stage, from a survey. What cannot be measured is None, never zero."""
+"""Measures the backlog before each stage. What cannot be measured is None, never zero."""
 
 import contextlib
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.last_seen import read_last_seen
 from mqtwin.connectors.delta.storage import Folder
-from mqtwin.monitor.survey import LOOK_SECONDS, Survey
+from mqtwin.monitor.survey import ANSWER_SECONDS, Survey
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.route import refuse_below, route
 from mqtwin.runtime.background import within
@@ -30,7 +30,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class LastExposure:
-    """What a silent primary had beyond the log when replay last saw it, and how long ago."""
+    """The events that Kafka lacks of a silent primary, as replay last saw it, and when."""
 
     events: int
     age_seconds: float
@@ -38,17 +38,20 @@ class LastExposure:
 
 def last_exposure(settings: Settings, group: str, epoch: Epoch) -> LastExposure | None:
     try:
-        seen = within(LOOK_SECONDS, lambda: read_last_seen(Folder(settings, group), epoch.site))
+        last_seen = within(
+            ANSWER_SECONDS, lambda: read_last_seen(Folder(settings, group), epoch.site)
+        )
     except TimeoutError:
         return None
-    if seen is None or seen.position.epoch != epoch.number:
+    if last_seen is None or last_seen.position.epoch != epoch.number:
         return None
-    return LastExposure(max(seen.position.sequence - epoch.cut, 0), age_of(seen.time))
+    return LastExposure(max(last_seen.position.sequence - epoch.cut, 0), age_of(last_seen.time))
 
 
-def exposure(settings: Settings, seen: Survey, logged: Ledger) -> Gap:
-    state = seen.sites.get(seen.primary or "")
-    if state is None or not state.has_led(logged.epoch.number) or seen.fault:
+def exposure(settings: Settings, observed: Survey, logged: Ledger) -> Gap:
+    """The events that the primary has committed and Kafka lacks: the RPO at this moment."""
+    state = observed.sites.get(observed.primary or "")
+    if state is None or not state.has_led(logged.epoch.number) or observed.fault:
         return Gap()
     if logged.epoch.is_seeding:
         return Gap()  # until the seed is whole, nothing of this epoch is safe
@@ -57,7 +60,7 @@ def exposure(settings: Settings, seen: Survey, logged: Ledger) -> Gap:
         return Gap(0, 0.0)
     with (
         contextlib.suppress(MqtwinError),
-        SiteClient(settings, seen.group, str(seen.primary), LOOK_SECONDS) as site,
+        SiteClient(settings, observed.group, str(observed.primary), ANSWER_SECONDS) as site,
     ):
         _, frames = site.fetch(logged.head, max_bytes=1)
         oldest = records.read_header(frames[0]) if frames else None
@@ -65,39 +68,41 @@ def exposure(settings: Settings, seen: Survey, logged: Ledger) -> Gap:
     return Gap(events)
 
 
-def uncompacted(seen: Survey, stored: Ledger, logged: Ledger) -> Gap:
+def uncompacted(observed: Survey, stored: Ledger, logged: Ledger) -> Gap:
+    """The events that Kafka has and Delta lacks."""
     events = sum(epoch.head for epoch in logged.epochs if epoch.number >= stored.head.epoch)
     events -= stored.head.sequence
-    times = [time for position, time in seen.tail_times.items() if position >= stored.head]
+    times = [time for position, time in observed.tail_times.items() if position >= stored.head]
     return Gap(events, age_of(min(times)) if times else None if events else 0.0)
 
 
-def unapplied(seen: Survey, ledger: Ledger, name: str, applied: Position) -> Gap:
-    legs = _legs(ledger, name, applied)
-    if not legs:
+def unapplied(observed: Survey, ledger: Ledger, name: str, applied: Position) -> Gap:
+    """The events that a ledger has and a standby has not applied."""
+    ranges = _ranges_with_events(ledger, name, applied)
+    if not ranges:
         return Gap(0, 0.0)
-    refuse_below(seen.table.floor.position, legs[0])
-    oldest = seen.table.time_of(Position(legs[0].epoch, legs[0].after + 1))
-    oldest = oldest or seen.tail_times.get(Position(legs[0].epoch, legs[0].after))
-    return Gap(sum(leg.until - leg.after for leg in legs), age_of(oldest) if oldest else None)
+    refuse_below(observed.table.floor.position, ranges[0])
+    oldest = observed.table.time_of(Position(ranges[0].epoch, ranges[0].after + 1))
+    oldest = oldest or observed.tail_times.get(Position(ranges[0].epoch, ranges[0].after))
+    return Gap(sum(span.until - span.after for span in ranges), age_of(oldest) if oldest else None)
 
 
-def by_destination(seen: Survey, name: str, applied: Position) -> dict[str, Gap] | None:
-    """A standby's lag in each destination that has some, oldest first. None if it is too long."""
-    if seen.stored is None or seen.tail is None:
+def by_destination(observed: Survey, name: str, applied: Position) -> dict[str, Gap] | None:
+    """A standby's lag by destination, oldest first. None if the backlog is too long to count."""
+    if observed.stored is None or observed.tail is None:
         return None
-    legs = _legs(seen.stored, name, applied)
-    if sum(leg.until - leg.after for leg in legs) > _MAX_COUNTED_EVENTS:
+    ranges = _ranges_with_events(observed.stored, name, applied)
+    if sum(span.until - span.after for span in ranges) > _MAX_COUNTED_EVENTS:
         return None
-    found = dict(seen.tail)
-    for leg in legs:
-        counted = seen.table.query(
+    found = dict(observed.tail)
+    for span in ranges:
+        counted = observed.table.query(
             "select destination, count(*) as total, min(time) as oldest from events "
-            f"where {tables.events_of(leg)} group by destination"
+            f"where {tables.events_of(span)} group by destination"
         )
         rows = [row for batch in counted for row in batch.to_pylist()]
-        if sum(row["total"] for row in rows) != leg.until - leg.after:
-            raise seen.table.tampered(leg)
+        if sum(row["total"] for row in rows) != span.until - span.after:
+            raise observed.table.tampered(span)
         for row in rows:
             count, oldest = found.get(row["destination"], (0, row["oldest"]))
             found[row["destination"]] = count + row["total"], min(oldest, row["oldest"])
@@ -108,5 +113,5 @@ def by_destination(seen: Survey, name: str, applied: Position) -> dict[str, Gap]
     }
 
 
-def _legs(ledger: Ledger, name: str, applied: Position) -> list[EpochRange]:
-    return [leg for leg in route(ledger, name, applied) if leg.until > leg.after]
+def _ranges_with_events(ledger: Ledger, name: str, applied: Position) -> list[EpochRange]:
+    return [span for span in route(ledger, name, applied) if span.until > span.after]

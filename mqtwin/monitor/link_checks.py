@@ -1,4 +1,4 @@
-"""What `check` tries of Kafka's topic and rights, and of the certificates."""
+"""The checks of the Kafka topic, of mqtwin's rights on it, and of the TLS certificates."""
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
@@ -7,17 +7,17 @@ from pathlib import Path
 from mqtwin.connectors import certificates
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.monitor.findings import Finding, Level
-from mqtwin.monitor.survey import LOOK_SECONDS
+from mqtwin.monitor.survey import ANSWER_SECONDS
 from mqtwin.schemas import records
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.settings import Settings
-from mqtwin.schemas.topic import extra_partitions, stiffness, unreported, weaknesses
+from mqtwin.schemas.topic import extra_partitions, unreported, weaknesses, why_restart_blocks
 
 _APPEND_SECONDS = 10.0
 
 
 def check_topic(settings: Settings, group: str, is_enabled: bool) -> list[Finding]:
-    with KafkaLog(settings, group, LOOK_SECONDS) as kafka:
+    with KafkaLog(settings, group, ANSWER_SECONDS) as kafka:
         subject = f"topic {kafka.topic}"
         try:
             if not is_enabled and not kafka.exists():
@@ -29,7 +29,11 @@ def check_topic(settings: Settings, group: str, is_enabled: bool) -> list[Findin
             return [Finding(Level.FAILED, subject, str(error))]
     level = Level.WARNING if settings.sandbox else Level.FAILED
     weak = [f"it can lose what it confirmed: {each}" for each in weaknesses(config, replicas)]
-    found = [Finding(level, subject, text) for text in [*weak, stiffness(config, replicas)] if text]
+    found = [
+        Finding(level, subject, text)
+        for text in [*weak, why_restart_blocks(config, replicas)]
+        if text
+    ]
     warnings = [unreported(config), extra_partitions(kafka.topic, kafka.partitions)]
     found += [Finding(Level.WARNING, subject, text) for text in warnings if text]
     found = found or [Finding(Level.OK, subject, "keeps what it confirms")]
@@ -37,7 +41,7 @@ def check_topic(settings: Settings, group: str, is_enabled: bool) -> list[Findin
 
 
 def _rights(settings: Settings, group: str) -> list[Finding]:
-    """Describe and DescribeConfigs have been used by now."""
+    """Try to read, write and trim. `check_topic` has already used Describe and DescribeConfigs."""
     found = []
     with KafkaLog(settings, group, _APPEND_SECONDS) as kafka:
         tries: list[Callable[[], object]] = [
@@ -56,7 +60,7 @@ def _rights(settings: Settings, group: str) -> list[Finding]:
 def check_certificates(
     settings: Settings, group: str, served: Mapping[str, datetime]
 ) -> Iterator[Finding]:
-    """`served` has the expiry of the certificate that each site has shown."""
+    """`served` has the expiry of the certificate that each site presented."""
     expiries = {f"the certificate of site {name}": expiry for name, expiry in served.items()}
     for tls in (settings.kafka.tls, *(site.tls for site in settings.groups[group].sites.values())):
         for path in filter(None, (tls.ca_file, tls.cert_file) if tls else ()):

@@ -1,6 +1,11 @@
-"""Is it working, what would be lost now, is a failover safe, and what next?"""
+"""Judges a group for `mqtwin status`: its health, exposure (RPO), lag, and the next step.
+
+Problems are added in the order of their urgency, because the first of the worst decides the next
+step. What cannot be measured is reported as unknown, never as zero.
+"""
 
 import itertools
+from collections.abc import Iterator
 
 from mqtwin.connectors.delta.last_maintenance import LastMaintenance, reseed_warning
 from mqtwin.monitor import gaps, role_checks
@@ -14,89 +19,110 @@ from mqtwin.monitor.status_report import (
     SiteStatus,
     Verdict,
 )
-from mqtwin.monitor.survey import LOOK_SECONDS, Survey, survey
+from mqtwin.monitor.survey import ANSWER_SECONDS, Survey, survey
 from mqtwin.protocol.failover_steps import Intent, check_promotable, check_rivals, known_loss
 from mqtwin.protocol.rivals import View
+from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds, describe_time
-from mqtwin.schemas.errors import IntegrityError, RefusedError, SettingsError, UnavailableError
+from mqtwin.schemas.errors import (
+    IntegrityError,
+    Problem,
+    RefusedError,
+    SettingsError,
+    UnavailableError,
+)
 from mqtwin.schemas.records import age_of, now_ms
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.topic import extra_partitions
 
 _DEAD_SECONDS = 10.0
+"""A job that is silent for this long counts as dead."""
 
 
 def status(
     settings: Settings,
     group: str,
     max_lag_seconds: float | None = None,
-    timeout_seconds: float = LOOK_SECONDS,
+    timeout_seconds: float = ANSWER_SECONDS,
 ) -> GroupStatus:
-    """With no bound, that is the settings' `objective`. The timeout is for each part's answer."""
-    storage_seconds = max(timeout_seconds, LOOK_SECONDS)
-    seen = survey(settings, group, timeout_seconds, storage_seconds=storage_seconds)
-    report = GroupStatus(primary=seen.primary)
-    report.settings_errors = [str(e) for e in seen.errors.values() if isinstance(e, SettingsError)]
-    report.sites = {name: _site(seen.sites.get(name)) for name in settings.groups[group].sites}
+    """`max_lag_seconds` defaults to the setting `objective`. The timeout is for each answer."""
+    storage_seconds = max(timeout_seconds, ANSWER_SECONDS)
+    observed = survey(settings, group, timeout_seconds, storage_seconds=storage_seconds)
+    report = GroupStatus(primary=observed.primary)
+    report.settings_errors = [
+        str(e) for e in observed.errors.values() if isinstance(e, SettingsError)
+    ]
+    report.sites = {name: _site(observed.sites.get(name)) for name in settings.groups[group].sites}
     if all(site.role == Role.UNASSIGNED for site in report.sites.values()):
-        report.note(Health.BEHIND, "no site has a role; run `mqtwin enable`")
-        for problem in filter(None, itertools.starmap(role_checks.blank_store, seen.sites.items())):
-            report.note(Health.BEHIND, problem)
+        report.add(Health.BEHIND, Problem("no site has a role", "run `mqtwin enable`"))
+        for problem in filter(
+            None, itertools.starmap(role_checks.blank_store, observed.sites.items())
+        ):
+            report.add(Health.BEHIND, problem)
         report.primary, report.verdict = None, Verdict.NOT_ENABLED
         return report
-    if split := role_checks.split_brain(seen):
-        report.note(Health.HALTED, split)
-    if seen.rivalry:
-        report.note(Health.HALTED, f"{seen.rivalry}, and run `mqtwin verify`")
-    if seen.fault:
-        report.note(Health.HALTED, f"{seen.fault}; {role_checks.mend_of_fault(seen)}")
-    silences = [role_checks.silence(seen, name) for name in seen.silent]
-    for error in filter(None, [*silences, seen.log_error, seen.storage_error]):
-        report.note(Health.UNKNOWN, error)
-    _measure_group(settings, seen, report)
-    for name, state in seen.sites.items():
-        _check_role(settings, seen, report, name, state)
-        _check_alarms(report, name, state)
+    if split := role_checks.split_brain(observed):
+        report.add(Health.HALTED, split)
+    if fork := observed.two_masters:
+        repair = f"{fork.next_step}, and run `mqtwin verify`"
+        report.add(Health.HALTED, Problem(fork.reason, repair))
+    if observed.fault:
+        report.add(
+            Health.HALTED, Problem(str(observed.fault), role_checks.repair_of_fault(observed))
+        )
+    silences = [role_checks.silence(observed, name) for name in observed.silent]
+    for error in filter(None, [*silences, observed.log_error, observed.storage_error]):
+        report.add(Health.UNKNOWN, error)
+    _measure_group(settings, observed, report)
+    for name, state in observed.sites.items():
+        _check_role(settings, observed, report, name, state)
+        for alarm in _alarms(name, state):
+            report.add(Health.BEHIND, alarm)
         if state.role == Role.STANDBY:
-            _measure_standby(seen, report, name, state)
-            _judge_failover(seen, report.sites[name], name)
-    if not seen.silent and all(state.role != Role.STANDBY for state in seen.sites.values()):
+            _measure_standby(observed, report, name, state)
+            _judge_failover(observed, report.sites[name], name)
+    if not observed.silent and all(state.role != Role.STANDBY for state in observed.sites.values()):
         former = [
-            f"rejoin {n}" for n, s in seen.sites.items() if s.has_outbox and n != seen.primary
+            f"rejoin {n}"
+            for n, s in observed.sites.items()
+            if s.has_outbox and n != observed.primary
         ]
-        is_added = any(state.role == Role.UNASSIGNED for state in seen.sites.values())
-        mend = next(iter(former), "enable" if is_added or not seen.primary else "reseed")
-        report.note(Health.BEHIND, f"the group has no standby; run `mqtwin {mend}`")
+        is_added = any(state.role == Role.UNASSIGNED for state in observed.sites.values())
+        command = next(iter(former), "enable" if is_added or not observed.primary else "reseed")
+        report.add(Health.BEHIND, Problem("the group has no standby", f"run `mqtwin {command}`"))
         report.verdict = Verdict.HALTED
-    _note_counts(report)
-    _check_upkeep(settings, seen.upkeep, report)
-    if warning := extra_partitions(settings.groups[group].topic, seen.partitions):
-        report.note(Health.HEALTHY, warning)
-    bound = settings.objective if max_lag_seconds is None else max_lag_seconds
+    _mention_counts(report)
+    _check_maintenance(settings, observed.last_maintenance, report)
+    if warning := extra_partitions(settings.groups[group].topic, observed.partitions):
+        report.add(Health.HEALTHY, Problem(warning))
+    max_seconds = settings.objective if max_lag_seconds is None else max_lag_seconds
     # A bound that the user chose also allows for jobs that run on a schedule.
     is_chosen = max_lag_seconds is not None or "objective" in settings.model_fields_set
-    _check_jobs(seen, report, max(bound if is_chosen else 0, _DEAD_SECONDS))
-    _check_bound(report, bound)
-    if seen.primary in seen.silent:
-        _advise_failover(seen, report)
+    _check_jobs(observed, report, max(max_seconds if is_chosen else 0, _DEAD_SECONDS))
+    _check_bound(report, max_seconds)
+    if observed.primary in observed.silent:
+        _advise_failover(observed, report)
+    log.debug("group %s is %s; next step: %s", group, report.verdict, report.next_step)
     return report
 
 
-def _advise_failover(seen: Survey, report: GroupStatus) -> None:
-    if seen.logged is None:
+def _advise_failover(observed: Survey, report: GroupStatus) -> None:
+    if observed.logged is None:
         return
-    view = seen.view(seen.logged)
-    for name in (name for name, state in seen.sites.items() if state.role == Role.STANDBY):
-        # The command reads what a glance had no time for, and refuses if that shows a loss.
-        is_unchecked = seen.unread and not (seen.fault or seen.sites[name].broken)
+    view = observed.view(observed.logged)
+    for name in (name for name, state in observed.sites.items() if state.role == Role.STANDBY):
+        # `failover` reads the records that the survey skipped, and refuses if they show a loss.
+        is_unchecked = observed.unread and not (observed.fault or observed.sites[name].broken)
         if report.sites[name].failover_safe or is_unchecked:
-            report.next_step = f"if site {seen.primary} is lost, run `mqtwin failover --to {name}`"
+            report.next_step = (
+                f"if site {observed.primary} is lost, run `mqtwin failover --to {name}`"
+            )
             return
         if not _obstacle(view, Intent(name, 0, old_primary_is_stopped=True)):
             report.next_step = (
-                f"if site {seen.primary} is lost, make sure that its broker is stopped, and run "
-                f"`mqtwin failover --to {name} --old-primary-is-stopped`"
+                f"if site {observed.primary} is lost, make sure that its broker is stopped, and "
+                f"run `mqtwin failover --to {name} --old-primary-is-stopped`"
             )
 
 
@@ -113,29 +139,32 @@ def _site(state: SiteState | None) -> SiteStatus:
     )
 
 
-def _measure_group(settings: Settings, seen: Survey, report: GroupStatus) -> None:
-    if seen.stored is not None:
-        report.delta_position = str(seen.stored.head)
-    if seen.beat is not None:
-        report.compact_silent_seconds = age_of(seen.beat.time)
-    if seen.logged is not None:
-        report.log_position = str(seen.logged.head)
-        report.rejects = seen.logged.rejected
-        report.exposure = gaps.exposure(settings, seen, seen.logged)
-        if seen.stored is not None:
-            report.compact = gaps.uncompacted(seen, seen.stored, seen.logged)
-    if ledger := seen.logged or seen.stored:
+def _measure_group(settings: Settings, observed: Survey, report: GroupStatus) -> None:
+    if observed.stored is not None:
+        report.delta_position = str(observed.stored.head)
+    if observed.compact_last_alive is not None:
+        report.compact_silent_seconds = age_of(observed.compact_last_alive.time)
+    if observed.logged is not None:
+        report.log_position = str(observed.logged.head)
+        report.rejects = observed.logged.rejected
+        report.exposure = gaps.exposure(settings, observed, observed.logged)
+        if observed.stored is not None:
+            report.compact = gaps.uncompacted(observed, observed.stored, observed.logged)
+    if ledger := observed.logged or observed.stored:
         report.role_changes = [
             RoleChange(
-                describe_time(new.began) if new.began else None,
-                *(new.number, old.site, new.site, f"{old.number}:{old.cut}"),
+                time=describe_time(new.began) if new.began else None,
+                epoch=new.number,
+                old_primary=old.site,
+                primary=new.site,
+                cut=f"{old.number}:{old.cut}",
             )
             for old, new in itertools.pairwise(ledger.epochs)
             if old.site not in ("", new.site)
         ]
-        if ledger.epoch.site in seen.silent and not seen.storage_error:
-            report.last_exposure = gaps.last_exposure(settings, seen.group, ledger.epoch)
-    state = seen.sites.get(seen.primary or "")
+        if ledger.epoch.site in observed.silent and not observed.storage_error:
+            report.last_exposure = gaps.last_exposure(settings, observed.group, ledger.epoch)
+    state = observed.sites.get(observed.primary or "")
     if state is not None and state.has_outbox:
         report.mixed_commits = state.mixed_commits
         events = state.position.sequence - state.confirmed
@@ -143,91 +172,101 @@ def _measure_group(settings: Settings, seen: Survey, report: GroupStatus) -> Non
 
 
 def _check_role(
-    settings: Settings, seen: Survey, report: GroupStatus, name: str, state: SiteState
+    settings: Settings, observed: Survey, report: GroupStatus, name: str, state: SiteState
 ) -> None:
-    if name != seen.primary:
+    if name != observed.primary:
+        rejoin = f"run `mqtwin rejoin {name}`"
         if state.role == Role.PRIMARY and state.serving:
-            mend = f"run `mqtwin rejoin {name}`"
-            report.note(Health.HALTED, f"site {name} is replaced but takes clients; {mend}")
+            reason = f"site {name} is replaced but takes clients"
+            report.add(Health.HALTED, Problem(reason, rejoin))
         elif state.has_outbox:
-            report.note(
-                Health.HEALTHY, f"site {name} is an old primary; run `mqtwin rejoin {name}`"
-            )
+            report.add(Health.HEALTHY, Problem(f"site {name} is an old primary", rejoin))
         elif problem := role_checks.blank_store(name, state):
-            report.note(Health.BEHIND, problem)
+            report.add(Health.BEHIND, problem)
         return
-    if problem := role_checks.primary_trouble(seen, name, state):
-        report.note(Health.HALTED, problem)
+    if problem := role_checks.primary_trouble(observed, name, state):
+        report.add(Health.HALTED, problem)
     if state.role == Role.PRIMARY:
         members = None if state.terms.members is None else list(state.terms.members)
         report.lease = Lease(state.lease_ms / 1000, members, state.lease_sources, state.alone)
-        for notice in role_checks.lease_notices(settings.groups[seen.group], seen, name, state):
-            report.note(Health.BEHIND if notice.is_urgent else Health.HEALTHY, notice.text)
+        for notice in role_checks.lease_notices(
+            settings.groups[observed.group], observed, name, state
+        ):
+            report.add(Health.BEHIND if notice.is_urgent else Health.HEALTHY, notice.problem)
 
 
-def _check_alarms(report: GroupStatus, name: str, state: SiteState) -> None:
-    vitals, mend = state.vitals, _mend_of("capture")
+def _alarms(name: str, state: SiteState) -> Iterator[Problem]:
+    """The safeguards that have acted on a site, and what would keep a standby from opening."""
+    vitals, check_capture = state.vitals, _repair_of("capture")
     if vitals.stalled:
-        report.note(Health.BEHIND, f"synchronous destinations of {name} are NOT confirmed; {mend}")
+        yield Problem(f"synchronous destinations of {name} are NOT confirmed", check_capture)
     if vitals.blocking:
-        report.note(Health.BEHIND, f"the outbox of {name} is full, and its producers wait; {mend}")
+        yield Problem(f"the outbox of {name} is full, and its producers wait", check_capture)
     if vitals.paced:
-        report.note(
-            Health.BEHIND, f"flow control slows the producers of {name}; {_mend_of('replay')}"
-        )
+        yield Problem(f"flow control slows the producers of {name}", _repair_of("replay"))
     if vitals.bridge_wait_seconds > _DEAD_SECONDS:
-        report.note(Health.BEHIND, f"network bridges into {name} wait for Kafka; {mend}")
+        yield Problem(f"network bridges into {name} wait for Kafka", check_capture)
     if vitals.policy_trouble:
-        problem = f"site {name} cannot use the group's policies, as {vitals.policy_trouble}"
-        report.note(Health.BEHIND, f"{problem}; mend that on site {name}, and restart its broker")
+        yield Problem(
+            f"site {name} cannot use the group's policies, as {vitals.policy_trouble}",
+            next_step=f"repair that on site {name}, and restart its broker",
+        )
     if vitals.obstacle and state.role == Role.STANDBY:
-        problem = f"site {name} could not open to clients, as {vitals.obstacle}"
-        report.note(Health.BEHIND, f"{problem}; mend that on the machine of site {name}")
+        yield Problem(
+            f"site {name} could not open to clients, as {vitals.obstacle}",
+            next_step=f"repair that on the machine of site {name}",
+        )
     if vitals.shortage and state.role == Role.STANDBY:
-        report.note(Health.BEHIND, f"site {name}: {vitals.shortage}; free some space there")
+        yield Problem(f"site {name}: {vitals.shortage}", "free some space there")
 
 
-def _mend_of_standby(seen: Survey) -> str:
-    if seen.primary in seen.sites:
+def _repair_of_standby(observed: Survey) -> str:
+    if observed.primary in observed.sites:
         return "run `mqtwin reseed`"
-    return f"start site {seen.primary}, and then run `mqtwin reseed`"
+    return f"start site {observed.primary}, and then run `mqtwin reseed`"
 
 
-def _measure_standby(seen: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
+def _measure_standby(observed: Survey, report: GroupStatus, name: str, state: SiteState) -> None:
     site = report.sites[name]
     site.applied_events, site.unknown_removes = state.applied_events, state.unknown_removes
     site.lag = site.replay = Gap()
     if state.broken:
-        report.note(Health.HALTED, f"site {name}: {state.broken}; {_mend_of_standby(seen)}")
-    is_seeding = seen.logged is not None and seen.logged.epoch.is_seeding
+        report.add(
+            Health.HALTED, Problem(f"site {name}: {state.broken}", _repair_of_standby(observed))
+        )
+    is_seeding = observed.logged is not None and observed.logged.epoch.is_seeding
     if is_seeding:
-        report.note(Health.BEHIND, f"site {name} waits for a seed to be copied; run `mqtwin wait`")
+        reason = f"site {name} waits for a seed to be copied"
+        report.add(Health.BEHIND, Problem(reason, "run `mqtwin wait`"))
     try:
-        if seen.stored is not None:
-            site.replay = gaps.unapplied(seen, seen.stored, name, state.position)
-        if seen.logged is not None and not seen.fault and not is_seeding:
-            site.lag = gaps.unapplied(seen, seen.logged, name, state.position)
-            site.destinations = gaps.by_destination(seen, name, state.position)
+        if observed.stored is not None:
+            site.replay = gaps.unapplied(observed, observed.stored, name, state.position)
+        if observed.logged is not None and not observed.fault and not is_seeding:
+            site.lag = gaps.unapplied(observed, observed.logged, name, state.position)
+            site.destinations = gaps.by_destination(observed, name, state.position)
     except IntegrityError as error:
-        if seen.primary in seen.silent:
-            report.note(Health.HALTED, f"site {name} needs a seed; {_mend_of_standby(seen)}")
-        report.note(Health.HALTED, str(error))
+        if observed.primary in observed.silent:
+            report.add(
+                Health.HALTED, Problem(f"site {name} needs a seed", _repair_of_standby(observed))
+            )
+        report.add(Health.HALTED, error.problem)
     except UnavailableError as error:
-        report.note(Health.UNKNOWN, str(error))
+        report.add(Health.UNKNOWN, error.problem)
 
 
-def _judge_failover(seen: Survey, site: SiteStatus, name: str) -> None:
-    """Safe is what `failover` would do with no flag."""
-    obstacle = "Kafka does not answer"
-    if seen.logged is not None:
-        obstacle = _obstacle(seen.view(seen.logged), Intent(name, 0))
-    if seen.unread and not (seen.fault or seen.sites[name].vitals.obstacle):
-        site.failover_obstacle = f"{seen.unread:,} records of the log have not been checked"
+def _judge_failover(observed: Survey, site: SiteStatus, name: str) -> None:
+    """A failover counts as safe if `mqtwin failover` would carry it out with no extra flag."""
+    obstacle: str | None = "Kafka does not answer"
+    if observed.logged is not None:
+        obstacle = _obstacle(observed.view(observed.logged), Intent(name, 0))
+    if observed.unread and not (observed.fault or observed.sites[name].vitals.obstacle):
+        site.failover_obstacle = f"{observed.unread:,} records of the log have not been checked"
     else:
-        site.failover_safe, site.failover_obstacle = not obstacle, obstacle or None
+        site.failover_safe, site.failover_obstacle = obstacle is None, obstacle
 
 
-def _obstacle(view: View, intent: Intent) -> str:
+def _obstacle(view: View, intent: Intent) -> str | None:
+    """Why `failover` would refuse, if it would."""
     try:
         check_promotable(view, intent.to)
         if loss := known_loss(view, intent.to):
@@ -235,42 +274,49 @@ def _obstacle(view: View, intent: Intent) -> str:
         check_rivals(view, intent)
     except (RefusedError, IntegrityError) as error:
         return str(error)
-    return ""
+    return None
 
 
-def _note_counts(report: GroupStatus) -> None:
+def _mention_counts(report: GroupStatus) -> None:
+    """Counts that the operator should know of, and that leave the group healthy."""
     for name, site in report.sites.items():
         if site.unknown_removes:
-            unknown = f"site {name} got {site.unknown_removes} acks for messages that it never held"
-            report.note(Health.HEALTHY, f"{unknown}; its broker's log names them")
+            reason = f"site {name} got {site.unknown_removes} acks for messages that it never held"
+            report.add(Health.HEALTHY, Problem(reason, "its broker's log names them"))
     if report.rejects:
-        report.note(Health.HEALTHY, f"{report.rejects} unreadable records are in the rejects view")
+        reason = f"{report.rejects} unreadable records are in the rejects view"
+        report.add(Health.HEALTHY, Problem(reason))
     if report.mixed_commits:
         mixed = f"{report.mixed_commits} transactions also touched excluded destinations"
-        report.note(Health.HEALTHY, f"{mixed}; a standby has only part of each")
+        report.add(Health.HEALTHY, Problem(f"{mixed}; a standby has only part of each"))
 
 
-def _check_upkeep(settings: Settings, upkeep: LastMaintenance, report: GroupStatus) -> None:
-    """A failure of maintenance counts once it has lasted, and a site's hold when half is gone."""
+def _check_maintenance(settings: Settings, last: LastMaintenance, report: GroupStatus) -> None:
+    """Failing maintenance counts once it has lasted for `maintain.every`.
+
+    A site that delays trimming counts once half of `maintain.wait_for_site` has passed.
+    """
     wanted = settings.maintain
-    if upkeep.damage:
-        report.note(Health.BEHIND, upkeep.damage)
-    elif upkeep.trouble and upkeep.time - upkeep.troubled_since >= wanted.every * 1000:
-        since = describe_time(upkeep.troubled_since)
-        report.note(Health.BEHIND, f"maintenance has failed since {since}: {upkeep.trouble}")
-    for name, deadline in upkeep.reseed_deadlines.items():
+    if last.damage:
+        report.add(Health.BEHIND, last.damage)
+    elif last.trouble and last.time - last.troubled_since >= wanted.every * 1000:
+        since = describe_time(last.troubled_since)
+        reason = f"maintenance has failed since {since}: {last.trouble.reason}"
+        report.add(Health.BEHIND, Problem(reason, last.trouble.next_step))
+    for name, deadline_ms in last.reseed_deadlines.items():
         site = report.sites.get(name)
         if site is not None and not (site.lag and site.lag.events == 0):
-            is_near = deadline - now_ms() < wanted.wait_for_site * 1000 / 2
-            report.note(Health.BEHIND if is_near else Health.HEALTHY, reseed_warning(name, deadline))
+            is_near = deadline_ms - now_ms() < wanted.wait_for_site * 1000 / 2
+            health = Health.BEHIND if is_near else Health.HEALTHY
+            report.add(health, reseed_warning(name, deadline_ms))
 
 
-def _check_jobs(seen: Survey, report: GroupStatus, max_seconds: float) -> None:
+def _check_jobs(observed: Survey, report: GroupStatus, max_seconds: float) -> None:
     """With no traffic nothing falls behind, so only its silence shows that a job is dead."""
     silences = {}
-    if seen.primary in seen.sites and seen.logged is not None:
-        silences["capture"] = report.sites[str(seen.primary)].capture_silent_seconds
-    if seen.logged is not None:
+    if observed.primary in observed.sites and observed.logged is not None:
+        silences["capture"] = report.sites[str(observed.primary)].capture_silent_seconds
+    if observed.logged is not None:
         silences["compact"] = report.compact_silent_seconds
     for name, site in report.sites.items():
         if site.role == Role.STANDBY:
@@ -278,7 +324,7 @@ def _check_jobs(seen: Survey, report: GroupStatus, max_seconds: float) -> None:
     for stage, seconds in silences.items():
         if seconds is not None and seconds > max_seconds:
             silence = f"{stage} is silent for {describe_seconds(seconds)}"
-            report.note(Health.BEHIND, f"{silence}; {_mend_of(stage)}")
+            report.add(Health.BEHIND, Problem(silence, _repair_of(stage)))
 
 
 def _check_bound(report: GroupStatus, max_seconds: float) -> None:
@@ -291,14 +337,18 @@ def _check_bound(report: GroupStatus, max_seconds: float) -> None:
     worst = max(gap.seconds or 0 for gap in totals)
     if worst > max_seconds:
         slowest = max(stages, key=lambda stage: stages[stage].seconds or 0)
-        report.note(
+        report.add(
             Health.BEHIND,
-            f"{slowest} is {describe_seconds(worst)} behind, over the limit of "
-            f"{describe_seconds(max_seconds)}; {_mend_of(slowest)}",
+            Problem(
+                f"{slowest} is {describe_seconds(worst)} behind, over the limit of "
+                f"{describe_seconds(max_seconds)}",
+                _repair_of(slowest),
+            ),
         )
     elif any(gap.seconds is None for gap in totals) and report.health == Health.HEALTHY:
-        report.note(Health.UNKNOWN, "exposure or lag could not be measured; try again")
+        report.add(Health.UNKNOWN, Problem("exposure or lag could not be measured", "try again"))
 
 
-def _mend_of(stage: str) -> str:
+def _repair_of(stage: str) -> str:
+    """The next step for a stage, such as "capture" or "replay to west"."""
     return f"check that `mqtwin run {stage.split()[0]}` runs, and read its log"

@@ -1,6 +1,6 @@
 """What `status` reports.
 
-The dataclasses are the JSON that docs/monitoring.md promises: add keys, and change none.
+The dataclasses are the JSON of `status --json`, which programs rely on: add keys, and change none.
 """
 
 from dataclasses import dataclass, field
@@ -8,11 +8,11 @@ from enum import StrEnum
 
 from mqtwin.monitor.gaps import Gap, LastExposure
 from mqtwin.schemas.control import Role
-from mqtwin.schemas.errors import Exit
+from mqtwin.schemas.errors import Exit, Problem
 
 
 class Verdict(StrEnum):
-    """From best to worst."""
+    """The headline of a group's status, from best to worst."""
 
     REPLICATING = "replicating"
     DELAYED = "delayed"
@@ -22,7 +22,7 @@ class Verdict(StrEnum):
 
 
 class Health(StrEnum):
-    """From best to worst."""
+    """How serious a problem is, which decides the exit code; from best to worst."""
 
     HEALTHY = "healthy"
     BEHIND = "behind"
@@ -58,6 +58,7 @@ class Lease:
     sources: dict[str, bool]
     """Whether `log` and `promises` can each renew it. Empty if no other site could be promoted."""
     alone: bool
+    """An operator has suspended the lease, with `mqtwin open --alone`."""
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,13 @@ class GroupStatus:
     settings_errors: list[str] = field(default_factory=list)
     """Why some sites could not even be asked."""
 
-    def note(self, health: Health, problem: str) -> None:
-        """A problem ends with its mend, after a semicolon. The first of the worst is next."""
+    def add(self, health: Health, problem: Problem) -> None:
+        """Record a problem. The first problem of the worst health decides the next step.
+
+        If that problem has no next step, its reason is shown there, so that `status` never says
+        that nothing is to be done about a group that is not healthy.
+        """
         if health.rank > self.health.rank:
             self.health, self.verdict = health, health.verdict
-            self.next_step = problem.rpartition("; ")[2]
-        self.problems.append(problem)
+            self.next_step = problem.next_step or problem.reason
+        self.problems.append(str(problem))

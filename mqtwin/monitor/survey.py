@@ -1,6 +1,7 @@
-"""One look at every part of a group. What cannot be seen is recorded as unknown, with the reason.
+"""Reads the state of every part of a group once: the sites, Delta and the Kafka log.
 
-The parts are read from the end of the pipeline to its start, so none seems ahead of its source.
+A part that cannot be read is recorded as unknown, with the reason. The parts are read from the end
+of the pipeline to its start, so that none appears to be ahead of its source.
 """
 
 import contextlib
@@ -12,18 +13,19 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.last_alive import LastAlive, read_last_alive
 from mqtwin.connectors.delta.last_maintenance import LastMaintenance, read_last_maintenance
 from mqtwin.connectors.delta.storage import Folder
-from mqtwin.connectors.delta.last_alive import LastAlive, read_last_alive
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
-from mqtwin.protocol.failover_steps import rivalry, was_replaced
+from mqtwin.protocol.failover_steps import two_masters, was_replaced
 from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Ledger, Verdict
 from mqtwin.protocol.rivals import View
 from mqtwin.runtime.background import in_background, within
+from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
-from mqtwin.schemas.errors import MqtwinError, UnavailableError
+from mqtwin.schemas.errors import MqtwinError, Problem, UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.settings import Settings
@@ -31,10 +33,12 @@ from mqtwin.schemas.settings import Settings
 if TYPE_CHECKING:
     from mqtwin.connectors.delta.event_table import EventTable
 
-LOOK_SECONDS = 5.0
+ANSWER_SECONDS = 5.0
+"""How long a site or Kafka may take to answer, unless the caller says otherwise."""
 STORAGE_SECONDS = 10.0
 """How long a command that can do without `storage` waits for each answer from it."""
 _TAIL_SECONDS = 0.3
+"""How long a quick survey reads the Kafka records that Delta does not have yet."""
 _LAST_RECORDS = 16
 
 
@@ -47,28 +51,28 @@ class Survey:
     errors: dict[str, MqtwinError] = field(default_factory=dict)
     """Why each other site did not."""
     stored: Ledger | None = None
-    """As far as compact has come."""
+    """The ledger in Delta, which reaches as far as compact has come."""
     logged: Ledger | None = None
-    """At the end of the log."""
-    storage_error: str = ""
-    log_error: str = ""
+    """The ledger at the end of the Kafka log."""
+    storage_error: Problem | None = None
+    log_error: Problem | None = None
     confirmed: dict[str, Position] = field(default_factory=dict)
-    """What each site had been told that Kafka has, before the log was read."""
+    """How far Kafka had confirmed each site's events, before the Kafka log was read."""
     tail_times: dict[Position, int] = field(default_factory=dict)
-    """When the event after a position was committed, for some that Delta does not have."""
+    """When the event after a position was committed, for some events not yet in Delta."""
     tail: dict[str, tuple[int, int]] | None = None
-    """In a glance: the count and oldest time of each destination's events that Delta lacks."""
+    """In a quick survey: the count and oldest time of each destination's events not in Delta."""
     unread: int = 0
-    """Records that a glance had no time for, and took on trust."""
-    beat: LastAlive | None = None
-    upkeep: LastMaintenance = field(default_factory=LastMaintenance)
+    """Kafka records that a quick survey skipped unchecked, to answer in time."""
+    compact_last_alive: LastAlive | None = None
+    last_maintenance: LastMaintenance = field(default_factory=LastMaintenance)
     partitions: int = 1
     ended_at: float = 0
-    """By the monotonic clock."""
+    """When the survey ended, by the monotonic clock."""
 
     @property
     def silent(self) -> dict[str, str]:
-        """The errors, as text."""
+        """Each site that did not answer, with its error as text."""
         return {name: str(error) for name, error in self.errors.items()}
 
     @property
@@ -81,13 +85,13 @@ class Survey:
         return name
 
     @property
-    def rivalry(self) -> str:
-        """The fault of a site whose store's lock has failed, or nothing."""
-        return next(filter(None, (rivalry(*each) for each in self.sites.items())), "")
+    def two_masters(self) -> Problem | None:
+        """The problem of the first site at which two brokers are master, if there is one."""
+        return next(filter(None, (two_masters(*each) for each in self.sites.items())), None)
 
     @property
     def fault(self) -> Fault | None:
-        """Why the group is halted, or nothing."""
+        """Why the group is halted, if it is. The primary's state can show what no ledger does."""
         ledger = self.logged or self.stored
         if ledger is not None and ledger.fault:
             return ledger.fault
@@ -105,13 +109,14 @@ class Survey:
         return ledger.contradiction(str(self.primary), state.position, state.hash)
 
     def shows_replaced(self, name: str, state: SiteState) -> bool:
-        """By any part that could be seen."""
+        """True if any part that answered shows that another site has replaced this primary."""
         ledgers = [each for each in (self.logged, self.stored) if each is not None]
         epochs = (max(each.position.epoch, each.newest_epoch) for each in self.sites.values())
         is_passed = max(epochs, default=0) > state.position.epoch
         return is_passed or any(was_replaced(name, state, each) for each in ledgers)
 
     def count_as_silent(self, name: str, error: MqtwinError) -> None:
+        log.debug("site %s counts as silent: %s", name, error)
         self.sites.pop(name, None)
         self.errors[name] = error
 
@@ -126,74 +131,94 @@ class Survey:
 def survey(
     settings: Settings,
     group: str,
-    glance_seconds: float | None = None,
+    quick_seconds: float | None = None,
     *,
     storage_seconds: float | None = None,
 ) -> Survey:
-    """A glance gives each part that long to answer, and reads only some of a long log.
+    """Read every part of a group.
 
-    With `storage_seconds`, storage that takes longer over any answer, now or later, has failed.
+    With `quick_seconds`, each part gets that long to answer, and the middle of a long Kafka log is
+    skipped. With `storage_seconds`, storage counts as failed if any answer takes longer, also when
+    the caller uses the survey's table later.
     """
-    patience = glance_seconds or LOOK_SECONDS
+    timeout_seconds = quick_seconds or ANSWER_SECONDS
     with (
-        KafkaLog(settings, group, max(patience, LOOK_SECONDS)) as kafka,
+        KafkaLog(settings, group, max(timeout_seconds, ANSWER_SECONDS)) as kafka,
         contextlib.ExitStack() as stack,
     ):
-        greeting = in_background(lambda: kafka.topic_id(patience))
-        stack.callback(greeting.exception)  # the log must not be closed under it
+        kafka_contact = in_background(lambda: kafka.topic_id(timeout_seconds))
+        stack.callback(
+            kafka_contact.exception
+        )  # Kafka's client must not be closed during that call
         names = list(settings.groups[group].sites)
-        asking = in_background(lambda: ask_sites(settings, group, names, patience))
-        # These are slow to load, so they load during the waits.
+        asking = in_background(lambda: ask_sites(settings, group, names, timeout_seconds))
+        # These modules are slow to import, so they load while Kafka and the sites answer.
         from mqtwin.connectors.delta.event_table import EventTable
-        from mqtwin.monitor.timed_table import ImpatientTable
+        from mqtwin.monitor.timed_table import TimedTable
 
         table = EventTable(settings, group)
-        seen, folder = Survey(group, EventTable(settings, group)), Folder(settings, group)
+        observed, folder = Survey(group, EventTable(settings, group)), Folder(settings, group)
         if storage_seconds is not None:
-            table = ImpatientTable(settings, group, storage_seconds)
-        is_brief = glance_seconds is not None and folder.local is None
+            table = TimedTable(settings, group, storage_seconds)
+        is_brief = quick_seconds is not None and folder.local is None
         opening = in_background(
-            lambda: _open(seen, table, folder, patience if is_brief else storage_seconds)
+            lambda: _open(observed, table, folder, timeout_seconds if is_brief else storage_seconds)
         )
-        _record(seen, asking.result())
-        seen.confirmed = {n: Position(s.position.epoch, s.confirmed) for n, s in seen.sites.items()}
+        _record(observed, asking.result())
+        observed.confirmed = {
+            n: Position(s.position.epoch, s.confirmed) for n, s in observed.sites.items()
+        }
         try:
-            seen.beat = opening.result()
-            seen.table, seen.stored = table, table.refresh().ledger
+            observed.compact_last_alive = opening.result()
+            observed.table, observed.stored = table, table.refresh().ledger
         except UnavailableError as error:
-            seen.storage_error = str(error)
+            observed.storage_error = error.problem
         try:
-            greeting.result()
-            _read_tail(kafka, seen, is_glance=glance_seconds is not None)
-            seen.partitions = kafka.partitions
+            kafka_contact.result()
+            _read_tail(kafka, observed, is_quick=quick_seconds is not None)
+            observed.partitions = kafka.partitions
         except UnavailableError as error:
-            seen.log_error = str(error)
-    sources = [name for name, state in seen.sites.items() if state.has_outbox]
-    _record(seen, ask_sites(settings, group, sources, max(patience, LOOK_SECONDS)))
-    seen.ended_at = time.monotonic()
-    return seen
+            observed.log_error = error.problem
+    sources = [name for name, state in observed.sites.items() if state.has_outbox]
+    _record(observed, ask_sites(settings, group, sources, max(timeout_seconds, ANSWER_SECONDS)))
+    observed.ended_at = time.monotonic()
+    log.debug(
+        "group %s: primary %s; Kafka: %s; Delta: %s; fault: %s; %d records unchecked",
+        group,
+        observed.primary,
+        observed.logged.head if observed.logged else observed.log_error,
+        observed.stored.head if observed.stored else observed.storage_error,
+        observed.fault,
+        observed.unread,
+    )
+    return observed
 
 
-def _open(seen: Survey, table: "EventTable", folder: Folder, seconds: float | None) -> LastAlive | None:
+def _open(
+    observed: Survey, table: "EventTable", folder: Folder, seconds: float | None
+) -> LastAlive | None:
     def read() -> LastAlive | None:
-        beat, seen.upkeep = read_last_alive(folder), read_last_maintenance(folder)
+        last_alive, observed.last_maintenance = (
+            read_last_alive(folder),
+            read_last_maintenance(folder),
+        )
         table.refresh()
-        return beat
+        return last_alive
 
     try:
         return read() if seconds is None else within(seconds, read)
     except TimeoutError as silence:
         raise UnavailableError(
-            f"cannot read {folder.location} ({silence}); check `storage`"
-        ) from None
+            f"cannot read {folder.location} ({silence})", next_step="check `storage`"
+        ) from silence
 
 
 def ask_sites(
-    settings: Settings, group: str, names: list[str], seconds: float = LOOK_SECONDS
+    settings: Settings, group: str, names: list[str], seconds: float = ANSWER_SECONDS
 ) -> dict[str, SiteState | MqtwinError]:
-    """Whatever is wrong with a site, its files or its address is that site's answer."""
+    """Ask the sites for their state, all at once. For a site that fails, return its error."""
 
-    def look(name: str, endpoint: str) -> SiteState | MqtwinError:
+    def ask(name: str, endpoint: str) -> SiteState | MqtwinError:
         try:
             with SiteClient(settings, group, name, seconds, endpoint=endpoint) as site:
                 return site.state()
@@ -204,53 +229,60 @@ def ask_sites(
 
     sites = settings.groups[group].sites
     asked = {
-        name: {at: in_background(partial(look, name, at)) for at in sites[name].endpoints}
+        name: {at: in_background(partial(ask, name, at)) for at in sites[name].endpoints}
         for name in names
     }
     # A connection, a login and an answer each have their timeout. A name server or a file has none.
     futures.wait([each for own in asked.values() for each in own.values()], 3 * seconds)
-    hung = "cannot reach site {} (its address or one of its files gives no answer); check those"
     return {
-        name: _as_one(
-            {
-                at: each.result() if each.done() else UnavailableError(hung.format(name))
-                for at, each in own.items()
-            }
+        name: _merge_answers(
+            {at: each.result() if each.done() else _unreachable(name) for at, each in own.items()}
         )
         for name, own in asked.items()
     }
 
 
-def _as_one(answers: dict[str, SiteState | MqtwinError]) -> SiteState | MqtwinError:
-    """A site's answer, from those of its endpoints. Two of them may lead to one broker."""
+def _unreachable(name: str) -> UnavailableError:
+    return UnavailableError(
+        f"cannot reach site {name} (its address or one of its files gives no answer)",
+        next_step="check those",
+    )
+
+
+def _merge_answers(answers: dict[str, SiteState | MqtwinError]) -> SiteState | MqtwinError:
+    """Merge the answers of a site's endpoints, two of which may lead to the same broker."""
     states = {at: each for at, each in answers.items() if isinstance(each, SiteState)}
     if not states:
         errors = [each for each in answers.values() if isinstance(each, MqtwinError)]
-        telling = (each for each in errors if not isinstance(each, UnavailableError))
-        return next(telling, None) or UnavailableError("; ".join(map(str, errors)))
+        specific = (each for each in errors if not isinstance(each, UnavailableError))
+        silence = Problem.combined(each.problem for each in errors)
+        return next(specific, None) or UnavailableError(silence.reason, silence.next_step)
     masters = tuple({state.run: at for at, state in states.items()}.values())
     return replace(next(iter(states.values())), masters=masters if len(answers) > 1 else ())
 
 
-def _record(seen: Survey, answers: dict[str, SiteState | MqtwinError]) -> None:
+def _record(observed: Survey, answers: dict[str, SiteState | MqtwinError]) -> None:
     for name, answer in answers.items():
         if isinstance(answer, MqtwinError):
-            seen.count_as_silent(name, answer)
+            observed.count_as_silent(name, answer)
         else:
-            seen.sites[name] = answer
+            observed.sites[name] = answer
 
 
-def _read_tail(kafka: KafkaLog, seen: Survey, *, is_glance: bool) -> None:
-    budget = _TAIL_SECONDS if is_glance else math.inf
-    has_start = seen.stored is not None and seen.stored.topic_id
+def _read_tail(kafka: KafkaLog, observed: Survey, *, is_quick: bool) -> None:
+    """Advance Delta's ledger to the end of the Kafka log, and keep it as `logged`."""
+    budget_seconds = _TAIL_SECONDS if is_quick else math.inf
+    has_start = observed.stored is not None and observed.stored.topic_id
     ledger = (
-        seen.stored.copy() if seen.stored and has_start else kafka.origin(time.monotonic() + budget)
+        observed.stored.copy()
+        if observed.stored and has_start
+        else kafka.origin(time.monotonic() + budget_seconds)
     )
     if ledger is None:
-        seen.logged = _leap(kafka, seen, Ledger(seen.group))
+        observed.logged = _skip_to_end(kafka, observed, Ledger(observed.group))
         return
-    wanted = {ledger.head, *(state.position for state in seen.sites.values())}
-    seen.tail = {} if is_glance else None
+    wanted = {ledger.head, *(state.position for state in observed.sites.values())}
+    observed.tail = {} if is_quick else None
     started, epoch_read = None, 0
     with contextlib.closing(kafka.follow(ledger)) as tail:
         for verdict, entry in tail:
@@ -259,43 +291,47 @@ def _read_tail(kafka: KafkaLog, seen: Survey, *, is_glance: bool) -> None:
             if verdict == Verdict.ACCEPTED and isinstance(frame, Header):
                 for position in (*wanted, Position(frame.epoch, 0)):
                     if position.epoch == frame.epoch and position.sequence < frame.last:
-                        seen.tail_times.setdefault(position, frame.time)
-                _tally(seen, entry.record, is_late=time.monotonic() - started > budget / 2)
-            if time.monotonic() - started > budget:
+                        observed.tail_times.setdefault(position, frame.time)
+                _count_by_destination(
+                    observed, entry.record, is_late=time.monotonic() - started > budget_seconds / 2
+                )
+            if time.monotonic() - started > budget_seconds:
                 break
         else:
-            seen.logged = ledger
+            observed.logged = ledger
             return
-    seen.logged = _leap(kafka, seen, Ledger(seen.group) if ledger.fault else ledger)
-    # A fault that was read lasts, unless a later epoch has begun in what was not.
-    if ledger.fault and seen.logged.epoch.number <= max(epoch_read, ledger.epoch.number):
-        seen.logged, seen.unread = ledger, 0
+    observed.logged = _skip_to_end(
+        kafka, observed, Ledger(observed.group) if ledger.fault else ledger
+    )
+    # A fault that was read lasts, unless a later epoch began among the skipped records.
+    if ledger.fault and observed.logged.epoch.number <= max(epoch_read, ledger.epoch.number):
+        observed.logged, observed.unread = ledger, 0
 
 
-def _tally(seen: Survey, frame: bytes, *, is_late: bool) -> None:
-    if is_late or seen.tail is None:
-        seen.tail = None
+def _count_by_destination(observed: Survey, frame: bytes, *, is_late: bool) -> None:
+    if is_late or observed.tail is None:
+        observed.tail = None
         return
     for event in records.read_events(frame):
-        count, oldest = seen.tail.get(event["destination"], (0, event["time"]))
-        seen.tail[event["destination"]] = count + 1, oldest
+        count, oldest = observed.tail.get(event["destination"], (0, event["time"]))
+        observed.tail[event["destination"]] = count + 1, oldest
 
 
-def _leap(kafka: KafkaLog, seen: Survey, ledger: Ledger) -> Ledger:
-    """Go to the log's end by its last records alone."""
+def _skip_to_end(kafka: KafkaLog, observed: Survey, ledger: Ledger) -> Ledger:
+    """Skip to the end of the Kafka log, reading only its last records."""
     extent = kafka.extent()
     first = max(ledger.offset, extent.low)
-    seen.tail, seen.unread = None, extent.high - first
+    observed.tail, observed.unread = None, extent.high - first
     start, step, headers = extent.high, _LAST_RECORDS, list[tuple[int, Header]]()
     while start > first and all(header.kind != "frame" for _, header in headers):
-        start, end, step = max(first, start - step), start, step * 4  # heartbeats may hide it
+        start, end, step = max(first, start - step), start, step * 4  # past the heartbeats
         headers[:0] = [
             (entry.offset, entry.header)
             for entry in kafka.read(start, end)
             if isinstance(entry.header, Header) and not ledger.objection(entry.header)
         ]
-    if start == first:  # it has all been read after all
-        seen.unread = 0
+    if start == first:  # the search for a frame has read every record
+        observed.unread = 0
         return kafka.advance(ledger if ledger.topic_id else kafka.origin() or ledger)
     for offset, header in headers:
         if header.kind == "frame":

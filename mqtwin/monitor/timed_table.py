@@ -1,6 +1,7 @@
-"""A Delta table for those who can do without it: storage that hangs counts as storage that fails.
+"""A Delta table with a timeout on every read, for commands that can go on without storage.
 
-A call into a dead mount cannot be interrupted, so each runs on a thread that may be left behind.
+Storage that hangs counts as storage that fails. A call into a dead mount cannot be interrupted, so
+each call runs on a thread that may be left behind.
 """
 
 import time
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from mqtwin.connectors.delta.event_table import Checkpoint, EventTable
 from mqtwin.runtime.background import within
-from mqtwin.schemas.errors import UnavailableError
+from mqtwin.schemas.errors import Problem, UnavailableError
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
 
@@ -19,13 +20,13 @@ T = TypeVar("T")
 _RECENT_SECONDS = 1.0
 
 
-class ImpatientTable(EventTable):
-    """After one failure it is not used again, as the abandoned call may still be changing it."""
+class TimedTable(EventTable):
+    """After one failure every call fails, because an abandoned call may still change the table."""
 
-    def __init__(self, settings: Settings, group: str, patience_seconds: float) -> None:
+    def __init__(self, settings: Settings, group: str, timeout_seconds: float) -> None:
         super().__init__(settings, group)
-        self._patience_seconds = patience_seconds
-        self._given_up = ""
+        self._timeout_seconds = timeout_seconds
+        self._failure: Problem | None = None
         self._refreshed_at = 0.0
 
     def refresh(self) -> Checkpoint:
@@ -38,8 +39,7 @@ class ImpatientTable(EventTable):
 
     @property
     def floor(self) -> Moment:
-        if self._given_up:
-            raise UnavailableError(self._given_up)
+        self._refuse_after_failure()
         return super().floor
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
@@ -48,13 +48,16 @@ class ImpatientTable(EventTable):
             yield batch
 
     def _bounded(self, work: Callable[[], T]) -> T:
-        if self._given_up:
-            raise UnavailableError(self._given_up)
+        self._refuse_after_failure()
         try:
-            return within(self._patience_seconds, work)
+            return within(self._timeout_seconds, work)
         except UnavailableError as error:
-            self._given_up = str(error)
+            self._failure = error.problem
             raise
         except Exception as failure:  # also a table that is damaged, or another group's
-            self._given_up = f"cannot read {self.location} ({failure}); check `storage`"
-            raise UnavailableError(self._given_up) from failure
+            self._failure = Problem(f"cannot read {self.location} ({failure})", "check `storage`")
+            raise UnavailableError(self._failure.reason, self._failure.next_step) from failure
+
+    def _refuse_after_failure(self) -> None:
+        if self._failure is not None:
+            raise UnavailableError(self._failure.reason, self._failure.next_step)

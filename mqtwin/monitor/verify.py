@@ -1,12 +1,12 @@
 """Compares a standby's store with the primary's, while both go on working.
 
-1. Note the primary's position B, and scan its store.
+1. Record the primary's position B, and scan its store.
 2. Wait until the standby has all that the primary had when that scan ended, and scan its store.
-3. Note the position Q up to which the standby may have been changed meanwhile.
+3. Record the position Q up to which the standby may have been changed meanwhile.
 4. A message that no event in (B, Q] touched was the same throughout, and must be in both scans,
-   with one content and in one order. Delta's history tells which were touched.
+   with one content and in one order. The history shows which were touched.
 
-A broken standby stays where it is, so for it the range starts at its own position.
+A broken standby stays where it is, so its range starts at its own position.
 """
 
 import time
@@ -30,8 +30,8 @@ from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.settings import Settings
 
 # While its clients write, a primary's scan rests this many times as long as it works.
-_REST = 1.5
-_HELD = pa.schema(
+_REST_RATIO = 1.5
+_STORED = pa.schema(
     {"destination": pa.string(), "key": pa.string(), "place": pa.int64(), "digest": pa.int64()}
 )
 _TOUCHED = pa.schema({"destination": pa.string(), "key": pa.string(), "is_structural": pa.bool_()})
@@ -66,7 +66,7 @@ _DIFFERENCES = """
 class Difference:
     destination: str
     kind: str
-    """As the standby is: missing, extra or changed, and what; or messages out of order."""
+    """How the standby differs, such as "missing messages" or "messages out of order"."""
     count: int
     examples: list[str]
 
@@ -83,7 +83,7 @@ class Verification:
     """Destinations that were deleted, or whose subscriptions changed, during the scans."""
     differences: list[Difference]
     broken: str
-    """Why the standby takes no more events, or nothing."""
+    """Why the standby takes no more events; empty if it does, as `verify --json` prints it."""
 
     @property
     def is_equal(self) -> bool:
@@ -93,11 +93,15 @@ class Verification:
 def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list[Verification]:
     """One result for each standby. The timeout bounds each wait for the standbys."""
     wait(settings, group, timeout_seconds, ignore_broken=True)
-    seen = survey(settings, group)
-    if seen.silent:
-        raise CannotTellError("; ".join(seen.silent.values()))
-    standbys = [name for name, state in seen.sites.items() if state.role == Role.STANDBY]
-    with SiteClient(settings, group, str(seen.primary)) as primary, scratch_database() as database:
+    observed = survey(settings, group)
+    if observed.silent:
+        silence = Problem.combined(error.problem for error in observed.errors.values())
+        raise CannotTellError(silence.reason, silence.next_step)
+    standbys = [name for name, state in observed.sites.items() if state.role == Role.STANDBY]
+    with (
+        SiteClient(settings, group, str(observed.primary)) as primary,
+        scratch_database() as database,
+    ):
         start = primary.barrier()
         _scan(database, "on_primary", primary, start.scope)
         reached = wait(settings, group, timeout_seconds, ignore_broken=True)
@@ -109,26 +113,34 @@ def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list
                 state = standby.barrier()
             last = max(reached, state.position, state.dirty_until)
             if last.epoch != first.epoch:
-                raise RefusedError("a new epoch began during the scans; run `mqtwin verify` again")
-            _await_history(seen.table, last, timeout_seconds)
-            _load_touched(database, seen.table, first, last)
+                raise RefusedError(
+                    "a new epoch began during the scans", next_step="run `mqtwin verify` again"
+                )
+            log.debug("site %s: not comparing what changed from %s to %s", name, first, last)
+            _await_history(observed.table, last, timeout_seconds)
+            _load_touched(database, observed.table, first, last)
             results.append(_compare(database, primary.name, name, state.broken))
     return results
 
 
 def _scan(database: DuckDBPyConnection, name: str, site: SiteClient, scope: str) -> None:
     log.info("reading the store of site %s", site.name)
-    load(database, name, _HELD, (pa.RecordBatch.from_pylist(p, _HELD) for p in _pages(site, scope)))
+    load(
+        database,
+        name,
+        _STORED,
+        (pa.RecordBatch.from_pylist(p, _STORED) for p in _pages(site, scope)),
+    )
 
 
 def _pages(site: SiteClient, scope: str) -> Iterator[list[dict[str, Any]]]:
     position = site.state().position
     for destination, depth in site.depths(scope).items():
-        # The plugin's own queues come with their first note, which compaction may have dropped.
+        # An internal queue is created by its first record, which compaction may have dropped.
         if not destination.startswith(INTERNAL):
             yield [{"destination": destination, "key": "", "place": -2, "digest": 0}]
         after, is_first = -1, True
-        # All that was there at the start comes before all that is added, so this ends.
+        # Messages that were there at the start come before all later ones, so this loop ends.
         while is_first or depth > 0:
             started = time.monotonic()
             page = site.scan(destination, after)
@@ -140,7 +152,7 @@ def _pages(site: SiteClient, scope: str) -> Iterator[list[dict[str, Any]]]:
             state = site.state()
             if state.serving and state.position != position:
                 position = state.position
-                time.sleep((time.monotonic() - started) * _REST)
+                time.sleep((time.monotonic() - started) * _REST_RATIO)
 
 
 def _await_history(table: EventTable, end: Position, timeout_seconds: float) -> None:

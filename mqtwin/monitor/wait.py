@@ -1,16 +1,19 @@
-"""Waits until every standby holds all that the primary had committed at the call."""
+"""Waits until every standby has applied all that the primary had committed when the wait began."""
 
 import contextlib
 import time
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
-from mqtwin.monitor.survey import LOOK_SECONDS, survey
+from mqtwin.connectors.waiting import poll
+from mqtwin.monitor.survey import ANSWER_SECONDS, survey
+from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import (
     CannotTellError,
     IntegrityError,
+    Problem,
     StillBehindError,
     UnavailableError,
 )
@@ -23,7 +26,7 @@ _FAULT_SECONDS = 5.0
 
 
 class _Watch:
-    """One attempt after another, each of which raises what is still in the way."""
+    """Follows the standbys until they reach the goal: the primary's position at the start."""
 
     def __init__(
         self, settings: Settings, sites: dict[str, SiteClient], group: str, ignore_broken: bool
@@ -36,55 +39,81 @@ class _Watch:
         self._reached: set[str] = set()
         self._fault_since: float | None = None
         self.goal: Position | None = None
+        self.obstacle: StillBehindError | UnavailableError | None = None
+        """Why the last attempt failed."""
 
-    def attempt(self) -> None:
+    def attempt(self) -> bool:
+        """True if every standby has reached the goal. Raise if one of them never will."""
+        try:
+            self._check_standbys()
+        except (StillBehindError, UnavailableError) as obstacle:
+            if str(obstacle) != str(self.obstacle):
+                log.debug("still waiting: %s", obstacle)
+            self.obstacle = obstacle
+            return False
+        return True
+
+    def _check_standbys(self) -> None:
         goal = self.goal = self.goal or self._find_goal()
         self._check_for_fault(goal)
         for name, own_goal in list(self._goals.items()):
             state = self._sites[name].state()
             if state.role != Role.STANDBY:
+                log.debug("not waiting for site %s, which is %s", name, state.role)
                 del self._goals[name]
                 continue
             if state.broken and state.position.epoch >= goal.epoch:
                 if self._ignore_broken:
                     continue
-                raise IntegrityError(f"site {name}: {state.broken}; run `mqtwin reseed`")
+                raise IntegrityError(
+                    f"site {name}: {state.broken}", next_step="run `mqtwin reseed`"
+                )
             if state.position >= goal and name not in self._reached:
-                # In the middle of a compacted range it may lack a message whose ack is to come.
+                # Inside a compacted range, a standby may lack a message whose ack is yet to come.
                 self._reached.add(name)
                 own_goal = self._goals[name] = max(goal, state.dirty_until)
             if state.position < own_goal:
                 raise StillBehindError(f"site {name} is at {state.position}, not yet at {own_goal}")
 
     def confirm(self) -> None:
-        """Equal positions prove nothing if the primary has forked."""
+        """Check for a fork or a failover, after which equal positions prove nothing."""
         if not self._goals:
-            raise StillBehindError("the group has no standby to wait for; run `mqtwin reseed`")
-        seen = survey(self._settings, self._table.group)
-        if seen.fault:
-            raise IntegrityError(f"{seen.fault}; run `mqtwin reseed`")
-        if seen.logged is not None and self.goal is not None:
-            ended, then = (seen.logged.find(self.goal.epoch + step) for step in (0, 1))
-            if ended and then and then.site != ended.site and ended.cut < self.goal.sequence:
+            raise StillBehindError(
+                "the group has no standby to wait for", next_step="run `mqtwin reseed`"
+            )
+        observed = survey(self._settings, self._table.group)
+        if observed.fault:
+            raise IntegrityError(str(observed.fault), next_step="run `mqtwin reseed`")
+        if observed.logged is not None and self.goal is not None:
+            ended, following = (observed.logged.find(self.goal.epoch + step) for step in (0, 1))
+            if (
+                ended
+                and following
+                and following.site != ended.site
+                and ended.cut < self.goal.sequence
+            ):
                 raise IntegrityError(
-                    f"a failover to site {then.site} has stranded the commits up to {self.goal} on "
-                    f"site {ended.site}; see `mqtwin status`"
+                    f"a failover to site {following.site} has stranded the commits up to "
+                    f"{self.goal} on site {ended.site}",
+                    next_step="see `mqtwin status`",
                 )
 
     def _find_goal(self) -> Position:
-        claims, errors = {}, []
+        claims, problems = {}, [Problem("no primary answers")]
         for name, site in self._sites.items():
             try:
                 state = site.barrier()
             except UnavailableError as error:
-                errors.append(str(error))
+                problems.append(error.problem)
             else:
                 if state.role == Role.PRIMARY:
                     claims[name] = state.position
         if not claims:
-            raise UnavailableError("; ".join(["no primary answers", *errors]))
+            silence = Problem.combined(problems)
+            raise UnavailableError(silence.reason, silence.next_step)
         primary = max(claims, key=claims.__getitem__)
         self._goals = {name: claims[primary] for name in self._sites if name != primary}
+        log.debug("the goal is %s, the position of primary %s", claims[primary], primary)
         return claims[primary]
 
     def _check_for_fault(self, goal: Position) -> None:
@@ -94,31 +123,30 @@ class _Watch:
             return
         self._fault_since = self._fault_since or time.monotonic()
         if ledger.halt or time.monotonic() - self._fault_since > _FAULT_SECONDS:
-            raise IntegrityError(f"{ledger.fault}; run `mqtwin reseed`")
+            raise IntegrityError(str(ledger.fault), next_step="run `mqtwin reseed`")
 
 
 def wait(
     settings: Settings, group: str, timeout_seconds: float, *, ignore_broken: bool = False
 ) -> Position:
-    """Returns the position that the standbys have reached. A broken one never will."""
-    deadline = time.monotonic() + timeout_seconds
-    look_seconds = min(LOOK_SECONDS, max(timeout_seconds, 1))
+    """Return the position that the standbys have reached.
+
+    A broken standby never reaches it, and is an error unless `ignore_broken` is set.
+    """
+    answer_seconds = min(ANSWER_SECONDS, max(timeout_seconds, 1))
     with contextlib.ExitStack() as stack:
         sites = {
-            name: stack.enter_context(SiteClient(settings, group, name, look_seconds))
+            name: stack.enter_context(SiteClient(settings, group, name, answer_seconds))
             for name in settings.groups[group].sites
         }
         watch = _Watch(settings, sites, group, ignore_broken)
-        while True:
-            try:
-                watch.attempt()
-            except (StillBehindError, UnavailableError) as obstacle:
-                if time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
-                    continue
-                after = f"after {describe_seconds(timeout_seconds)}"
-                if isinstance(obstacle, UnavailableError):
-                    raise CannotTellError(f"{after}: {obstacle}") from None
-                raise StillBehindError(f"{after}, {obstacle}; `mqtwin status` shows why") from None
-            watch.confirm()
-            return watch.goal or Position(0, 0)
+        if not poll(watch.attempt, timeout_seconds, _POLL_SECONDS):
+            after, obstacle = f"after {describe_seconds(timeout_seconds)}", watch.obstacle
+            if isinstance(obstacle, UnavailableError):
+                reason = f"{after}: {obstacle.reason}"
+                raise CannotTellError(reason, obstacle.next_step) from obstacle
+            raise StillBehindError(
+                f"{after}, {obstacle}", next_step="`mqtwin status` shows why"
+            ) from obstacle
+        watch.confirm()
+        return watch.goal or Position(0, 0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.shipping.membership import change_terms
-from mqtwin.monitor.survey import LOOK_SECONDS, ask_sites
+from mqtwin.monitor.survey import ANSWER_SECONDS, ask_sites
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
@@ -46,7 +46,7 @@ def _primary_with_member(settings: Settings, group: str, name: str) -> str | Non
             continue
         if state.serving and state.lease_applies and not state.alone:
             try:
-                with KafkaLog(settings, group, LOOK_SECONDS) as kafka:
+                with KafkaLog(settings, group, ANSWER_SECONDS) as kafka:
                     kafka.extent()
             except MqtwinError as error:
                 raise RefusedError(

@@ -5,7 +5,7 @@ import contextlib
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.shipping.shipment import Shipment
-from mqtwin.monitor.survey import LOOK_SECONDS, STORAGE_SECONDS, Survey, survey
+from mqtwin.monitor.survey import ANSWER_SECONDS, STORAGE_SECONDS, Survey, survey
 from mqtwin.operations.disable import record_disabling
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
@@ -23,7 +23,10 @@ def open_site(settings: Settings, group: str, name: str, *, alone: bool = False)
         _refuse_to_open(observed, name, state)
         if state.role == Role.PRIMARY and observed.logged is not None:
             log.debug("Kafka answers, so trying to renew the lease of site %s from it", name)
-            with KafkaLog(settings, group, LOOK_SECONDS) as kafka, contextlib.suppress(MqtwinError):
+            with (
+                KafkaLog(settings, group, ANSWER_SECONDS) as kafka,
+                contextlib.suppress(MqtwinError),
+            ):
                 Shipment(site, kafka, state).begin()
             _refuse_to_open(observed, name, state := site.state())
         if state.serving and (observed.logged is not None or not alone):
@@ -76,6 +79,6 @@ def purge_outbox(settings: Settings, group: str, name: str) -> int:
     with SiteClient(settings, group, name) as site:
         before, after = site.state(), site.purge_outbox()
     notice = records.notice_of_break(group, after.position.epoch, name, after.broken)
-    with contextlib.suppress(MqtwinError), KafkaLog(settings, group, LOOK_SECONDS) as kafka:
+    with contextlib.suppress(MqtwinError), KafkaLog(settings, group, ANSWER_SECONDS) as kafka:
         kafka.append([notice])  # if this fails, capture appends the notice when Kafka is back
     return after.position.sequence - before.confirmed

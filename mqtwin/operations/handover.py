@@ -13,8 +13,8 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.applying.catch_up import BeyondTheLogError, catch_up
 from mqtwin.jobs.shipping.shipment import Shipment
-from mqtwin.monitor.survey import LOOK_SECONDS, STORAGE_SECONDS, Survey, survey
-from mqtwin.monitor.timed_table import ImpatientTable
+from mqtwin.monitor.survey import ANSWER_SECONDS, STORAGE_SECONDS, Survey, survey
+from mqtwin.monitor.timed_table import TimedTable
 from mqtwin.operations.step_reasons import describe_view, reason_for
 from mqtwin.operations.stopwatch import Stopwatch
 from mqtwin.protocol import failover_steps, rivals
@@ -50,7 +50,7 @@ def survey_for_change(settings: Settings, group: str, to: str, *, planned: bool)
         error = observed.errors[to]
         raise type(error)(f"{error.reason}. Nothing was changed", error.next_step) from error
     for name, state in list(observed.sites.items()):
-        if name != to and not planned and (fork := failover_steps.rivalry(name, state)):
+        if name != to and not planned and (fork := failover_steps.two_masters(name, state)):
             # Only one of the site's two masters could be fenced, so wait for the lease instead.
             observed.count_as_silent(name, RefusedError(fork.reason, fork.next_step))
     if observed.stored is not None and observed.logged is not None and observed.logged.fault:
@@ -102,7 +102,7 @@ class Handover:
         for name in list(observed.sites):
             try:
                 site = SiteClient(
-                    settings, observed.group, name, None if name == intent.to else LOOK_SECONDS
+                    settings, observed.group, name, None if name == intent.to else ANSWER_SECONDS
                 )
                 self._sites[name] = self._stack.enter_context(site)
             except SettingsError as error:  # one of its files has gone since the survey
@@ -262,7 +262,7 @@ class Handover:
             log.warning(
                 "Kafka no longer has all that site %s needs; waiting for storage", site.name
             )
-            table = ImpatientTable(self._settings, site.group, _STORAGE_WAIT_SECONDS)
+            table = TimedTable(self._settings, site.group, _STORAGE_WAIT_SECONDS)
             reached = catch_up(site, self._kafka, table, ledger)
         self._arrivals.append((reached, records.now_ms()))
         return reached

@@ -213,7 +213,7 @@ def _merge(source: _StrandedEvents, primary: SiteClient, table: EventTable, done
             reason = "parked by an earlier run" if was_parked else ""
         elif commit.kept or reason:
             parts = _parts(table.group, epoch, commit, commit_events)
-            outcome, reason = primary.merge(Position(epoch, commit.last), parts, reason)
+            outcome, reason = primary.merge(Position(epoch, commit.last), parts, reason or "")
             if outcome == "earlier":
                 raise RefusedError("another rejoin is under way", next_step="let it end")
         if reason:

@@ -124,7 +124,7 @@ def _survey_for_seed(
         silences = [error.problem for error in observed.errors.values()]
         cause = Problem.combined(filter(None, [observed.log_error, *silences]))
         raise UnavailableError(f"{cause.reason}. Nothing was changed", cause.next_step)
-    if fork := observed.rivalry:
+    if fork := observed.two_masters:
         raise RefusedError(
             f"{fork.reason}. Nothing was changed", next_step=f"{fork.next_step} first"
         )

@@ -18,7 +18,7 @@ from mqtwin.monitor import gaps
 from mqtwin.monitor.survey import Survey
 from mqtwin.operations.failover import Failover
 from mqtwin.operations.handover import survey_for_change
-from mqtwin.protocol.failover_steps import Intent, check_rivals, reach, rivalry
+from mqtwin.protocol.failover_steps import Intent, check_rivals, reach, two_masters
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View, longest_lease_seconds, newest_epoch
 from mqtwin.runtime.logs import log
@@ -40,7 +40,7 @@ def plan_without_log(
     """Changes nothing. Returns the survey, and the plan in sentences for the operator."""
     observed = survey_for_change(settings, group, to, planned=False)
     state = observed.sites[to]
-    if fork := rivalry(to, state):
+    if fork := two_masters(to, state):
         raise RefusedError(fork.reason, next_step=f"{fork.next_step} first")
     if state.role == Role.PRIMARY and state.owed_seal:
         if observed.shows_replaced(to, state):
@@ -128,7 +128,7 @@ def fail_over_without_log(
 def _promote(settings: Settings, observed: Survey, site: SiteClient, lease_seconds: float) -> None:
     view, wanted = _view_of(observed), settings.groups[observed.group]
     ended = newest_epoch(view)
-    if lease_seconds and observed.sites[site.name].knows_promises:
+    if lease_seconds:
         log.debug("site %s withdraws its promises, which could renew the old lease", site.name)
         site.withdraw(ended + 1)
     # Nothing shows when Kafka last renewed the lease, so wait for the whole lease.

@@ -1,9 +1,10 @@
-"""What a change of primary does next, decided from one look at the log and the sites.
+"""Chooses the next step of a failover or switchover, from one view of the Kafka log and the sites.
 
-The command keeps no state of its own, so after a crash the same command goes on where it was. The
-seal decides: before it a change can be given up, and after it only finished or sealed again. A look
-may be stale when its step is taken. That is safe, as the first seal of an epoch wins and each site
-checks its own role and position.
+The command keeps no state of its own, so after a crash the same command continues where it was.
+The seal is the point of no return: before it a change can be abandoned, and after it the change
+can only be finished, or replaced by another seal. A view may be stale by the time that its step is
+taken. That is safe, because the first seal of an epoch wins, and each site checks its own role and
+position. In doubt, these rules refuse.
 """
 
 from collections.abc import Collection
@@ -11,25 +12,35 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View, rivals, seconds_to_outwait, silent_rivals, why_unbounded
 from mqtwin.protocol.route import next_range, refuse_below, route
 from mqtwin.schemas.control import Role, SiteState
-from mqtwin.schemas.errors import IntegrityError, RefusedError, UnavailableError
+from mqtwin.schemas.errors import IntegrityError, Problem, RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
 
 
 class Action(StrEnum):
     FENCE = "fence"
+    """Close the old primary to clients."""
     DRAIN = "drain"
+    """Move the old primary's last frames from its outbox to Kafka."""
     SEAL = "seal"
+    """Append the record that ends the epoch and names the next primary."""
     NOTIFY = "notify"
+    """Inform an old primary that its epoch is sealed."""
     WITHDRAW = "withdraw"
+    """Make a site stop giving promises to the primaries of earlier epochs."""
     STAND_DOWN = "stand down"
+    """Turn a fenced site into a standby at its present position."""
     CATCH_UP = "catch up"
+    """Apply to the target the events that it lacks, up to the cut."""
     OUTWAIT = "outwait"
+    """Wait until the lease of each silent old primary has run out."""
     PROMOTE = "promote"
     OPEN = "open"
+    """Open a promoted site that is still closed to clients."""
 
 
 class Step(NamedTuple):
@@ -39,45 +50,52 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Intent:
+    """What the operator has asked for."""
+
     to: str
+    """The target: the site that is to become the primary."""
     epoch: int
-    """The log's epoch when the operator decided."""
+    """The Kafka log's epoch when the operator decided."""
     planned: bool = False
-    """A switchover: it loses nothing, and leaves the old primary a standby."""
+    """True for a switchover, which loses nothing, and leaves the old primary a standby."""
     accept_data_loss: bool = False
     old_primary_is_stopped: bool = False
-    """The operator's word, in the place of a lease that runs out."""
+    """The operator confirms that the old primary is stopped, so no lease has to run out."""
     turns_back: bool = False
-    """It undoes a switchover whose promotion has failed, so that site may be in any state."""
+    """The change undoes a switchover whose promotion failed; that site may be in any state."""
 
 
 def next_step(intent: Intent, view: View, taken: Collection[Step] = ()) -> Step | None:
-    """None when the change is complete. Raises if it must not be made, or can no longer be."""
+    """Return None when the change is complete. Raise if it is unsafe, or no longer possible."""
     to, epoch = intent.to, view.ledger.epoch
     if to not in view.sites:
-        raise UnavailableError(f"site {to} does not answer; run this again when it does")
-    own = view.sites[to]
-    is_named = epoch.site == to and not must_seal_again(own, epoch)
+        raise UnavailableError(
+            f"site {to} does not answer", next_step="run this again when it does"
+        )
+    target = view.sites[to]
+    is_named = epoch.site == to and not must_seal_again(target, epoch)
     if epoch.number > intent.epoch and not is_named:
         raise RefusedError(
-            f"site {epoch.site} was given epoch {epoch.number} first; see `mqtwin status`"
+            f"site {epoch.site} was given epoch {epoch.number} first",
+            next_step="see `mqtwin status`",
         )
     for name, state in view.sites.items():
         if state.role == Role.PRIMARY and state.owed_seal and state.position.epoch > epoch.number:
             raise RefusedError(
-                f"site {name} was promoted without the log, which lacks its seal; start its capture"
+                f"site {name} was promoted without the log, which lacks its seal",
+                next_step="start its capture",
             )
     check_promotable(view, to, turns_back=intent.turns_back)
     return _after_seal(intent, view) if is_named else _before_seal(intent, view, taken)
 
 
 def must_seal_again(state: SiteState, epoch: Epoch) -> bool:
-    """True if the site that an epoch names has been fenced in it, and so needs another."""
+    """True if the site that an epoch names has been fenced in it, and so needs a new epoch."""
     return state.role == Role.FENCED and state.has_led(epoch.number)
 
 
 def next_members(view: View, to: str) -> tuple[str, ...]:
-    """A silent site is left out, so that a disaster's survivor does not depend on it."""
+    """The members of the next epoch. The new primary's lease must not depend on a silent site."""
     others = {name for name, state in view.sites.items() if state.role != Role.UNASSIGNED}
     return tuple(sorted(others - {to}))
 
@@ -88,16 +106,18 @@ def _before_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step:
     leads = old is not None and old.has_led(ledger.epoch.number)
     if loss := known_loss(view, intent.to):
         if intent.planned:
-            raise RefusedError(f"{loss}. A switchover loses nothing; run `mqtwin reseed` first")
+            raise RefusedError(
+                f"{loss}. A switchover loses nothing", next_step="run `mqtwin reseed` first"
+            )
         if not intent.accept_data_loss:
             raise RefusedError(
-                f"{loss}. If the primary lives, `mqtwin reseed` mends this and loses nothing; "
-                "otherwise add --accept-data-loss"
+                f"{loss}. If the primary lives, `mqtwin reseed` repairs this and loses nothing",
+                next_step="otherwise add --accept-data-loss",
             )
     if intent.planned and not intent.turns_back and not leads:
         raise RefusedError(
-            f"site {name} does not answer as the primary, so what it holds is unknown; if it "
-            f"is lost, run `mqtwin failover --to {intent.to}`"
+            f"site {name} does not answer as the primary, so what it holds is unknown",
+            next_step=f"if it is lost, run `mqtwin failover --to {intent.to}`",
         )
     check_rivals(view, intent)
     if old is None or not leads:
@@ -105,21 +125,22 @@ def _before_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step:
     if old.role == Role.PRIMARY:
         return Step(Action.FENCE, name)
     if old.position > ledger.cut:
-        # With a fault, its frames would leave the outbox only to be held in the log.
+        # With a fault, its frames would leave the outbox only to be deferred in Kafka.
         if not view.fault and Step(Action.DRAIN, name) not in taken:
             return Step(Action.DRAIN, name)
         if intent.planned or not intent.accept_data_loss:
             other = "switch over to it" if intent.planned else "add --accept-data-loss"
             raise RefusedError(
                 f"site {name} is now closed to clients, and has commits up to {old.position} "
-                f"while the log ends at {ledger.cut}. Run this again, or {other}"
+                f"while the log ends at {ledger.cut}",
+                next_step=f"run this again, or {other}",
             )
     return Step(Action.SEAL, intent.to)
 
 
 def _after_seal(intent: Intent, view: View) -> Step | None:
     to, ledger = intent.to, view.ledger
-    own = view.sites[to]
+    target = view.sites[to]
     replaced = {
         name: state
         for name, state in view.sites.items()
@@ -128,19 +149,19 @@ def _after_seal(intent: Intent, view: View) -> Step | None:
     for name, state in replaced.items():
         if state.role == Role.PRIMARY or not state.sealed:
             return Step(Action.NOTIFY, name)
-    if own.role in (Role.FENCED, Role.STANDBY):
+    if target.role in (Role.FENCED, Role.STANDBY):
         check_rivals(view, intent)
         if promiser := _next_to_withdraw(view, to):
             return Step(Action.WITHDRAW, promiser)
-    if own.role == Role.FENCED:
+    if target.role == Role.FENCED:
         return Step(Action.STAND_DOWN, to)
-    if own.role == Role.STANDBY:
-        if next_range(ledger, to, own.position) is not None:
+    if target.role == Role.STANDBY:
+        if next_range(ledger, to, target.position) is not None:
             return Step(Action.CATCH_UP, to)
         if not intent.old_primary_is_stopped and seconds_to_outwait(view, to) > 0:
             return Step(Action.OUTWAIT, to)
         return Step(Action.PROMOTE, to)
-    if not own.serving:
+    if not target.serving:
         return Step(Action.OPEN, to)
     for name in replaced:
         if intent.planned and can_stand_down(view, name):
@@ -149,54 +170,65 @@ def _after_seal(intent: Intent, view: View) -> Step | None:
 
 
 def _next_to_withdraw(view: View, to: str) -> str | None:
-    """The target, if a silent primary may count on it; and a site that may yet begin its epoch."""
-    silent, own = silent_rivals(view, to), view.sites[to]
-    if silent and own.knows_promises and own.newest_epoch < view.ledger.epoch.number:
+    """The next site that must withdraw.
+
+    The target comes first, if a silent primary may count on its promises. Then comes each site
+    that answers and could still begin an earlier epoch that named it.
+    """
+    silent, target = silent_rivals(view, to), view.sites[to]
+    if silent and target.newest_epoch < view.ledger.epoch.number:
         return to
     return next((each.site for each in rivals(view, to) if each not in silent), None)
 
 
 def check_rivals(view: View, intent: Intent) -> None:
-    """Refuses unless each old primary can be fenced, or is sure to close by itself."""
+    """Refuse unless each old primary can be fenced, or is sure to close by itself."""
     for epoch in silent_rivals(view, intent.to):
         name = epoch.site
         if name in view.sites and view.sites[name].serving:
             raise RefusedError(
-                f"site {name} takes clients as an ordinary broker, which nothing can fence; stop "
-                "it first"
+                f"site {name} takes clients as an ordinary broker, which nothing can fence",
+                next_step="stop it first",
             )
         if not intent.old_primary_is_stopped and (why := why_unbounded(epoch, intent.to)):
             raise RefusedError(
-                f"site {name} does not answer as the primary, and may go on serving: {why}. Stop "
-                "its broker, and add --old-primary-is-stopped"
+                f"site {name} does not answer as the primary, and may go on serving: {why}",
+                next_step="stop its broker, and add --old-primary-is-stopped",
             )
 
 
-def rivalry(name: str, state: SiteState) -> str:
+def two_masters(name: str, state: SiteState) -> Problem | None:
+    """The fork of a site at which two brokers are master at once, as their store's lock failed."""
     if len(state.masters) < 2:
-        return ""
-    return f"fork: site {name} has masters at {' and '.join(state.masters)}; stop one of them"
+        return None
+    fork = Fault(FaultKind.FORK, f"site {name} has masters at {' and '.join(state.masters)}")
+    return Problem(str(fork), next_step="stop one of them")
 
 
 def check_promotable(view: View, to: str, *, turns_back: bool = False) -> None:
+    """Refuse unless the target can become the primary, or already is."""
     ledger, state = view.ledger, view.sites[to]
     for name, each in view.sites.items():
-        if (name == to or each.has_outbox) and (fork := rivalry(name, each)):
-            raise RefusedError(f"{fork} first")  # only one would be fenced, or promoted
+        if (name == to or each.has_outbox) and (fork := two_masters(name, each)):
+            # Only one of the two masters would be fenced, or promoted.
+            raise RefusedError(fork.reason, next_step=f"{fork.next_step} first")
     epoch, rival = ledger.epoch, view.sites.get(ledger.epoch.site)
     if epoch.site == to and state.role == Role.PRIMARY and state.has_led(epoch.number):
         return
     if state.role != Role.STANDBY and not _can_take_back(view, to, turns_back=turns_back):
         raise RefusedError(
-            f"site {to} is {state.role}, and only a standby can be promoted; `mqtwin rejoin {to}` "
-            f"makes it one, and `mqtwin disable {to}` opens it with what it holds"
+            f"site {to} is {state.role}, and only a standby can be promoted",
+            next_step=f"`mqtwin rejoin {to}` makes it one, and `mqtwin disable {to}` opens it "
+            "with what it holds",
         )
     if state.broken:
-        raise RefusedError(f"site {to}: {state.broken}; run `mqtwin reseed`, or choose another")
+        raise RefusedError(
+            f"site {to}: {state.broken}", next_step="run `mqtwin reseed`, or choose another"
+        )
     if state.vitals.obstacle and not state.loaded:
         raise RefusedError(
-            f"site {to} could not open to clients: {state.vitals.obstacle}; mend that on its "
-            "machine, or choose another standby"
+            f"site {to} could not open to clients: {state.vitals.obstacle}",
+            next_step="repair that on its machine, or choose another standby",
         )
     is_waiting = rival is not None and (
         rival.role == Role.STANDBY or can_stand_down(view, epoch.site)
@@ -206,25 +238,27 @@ def check_promotable(view: View, to: str, *, turns_back: bool = False) -> None:
     )
     if epoch.site != to and is_waiting and is_able and not turns_back:
         raise RefusedError(
-            f"a failover to site {epoch.site} is under way; let it end, finish it with "
-            f"`mqtwin failover --to {epoch.site}`, or stop that site's broker"
+            f"a failover to site {epoch.site} is under way",
+            next_step=f"let it end, finish it with `mqtwin failover --to {epoch.site}`, or stop "
+            "that site's broker",
         )
     if epoch.site == to and ledger.halt and state.position.epoch < epoch.number:
-        raise RefusedError(f"{ledger.halt}; restore `storage`, and try again")
+        raise RefusedError(str(ledger.halt), next_step="restore `storage`, and try again")
     try:
         if first := next_range(ledger, to, state.position):
             refuse_below(view.floor, first)
     except IntegrityError as error:
-        raise RefusedError(str(error)) from None
+        raise RefusedError(error.reason, error.next_step) from error
     if reach(ledger, to, state) < state.dirty_until:
         raise RefusedError(
             f"site {to} is in the middle of a range that ends at {state.dirty_until}, which the "
-            "log no longer has; restore `storage`, or choose another standby"
+            "log no longer has",
+            next_step="restore `storage`, or choose another standby",
         )
 
 
 def _can_take_back(view: View, to: str, *, turns_back: bool) -> bool:
-    """A fenced site can, when the change that fenced it never gave the group another primary."""
+    """A fenced site may lead again if the change that fenced it produced no other primary."""
     state, epoch = view.sites[to], view.ledger.epoch
     if state.role != Role.FENCED or view.fault or state.seeding:
         return False
@@ -236,26 +270,26 @@ def _can_take_back(view: View, to: str, *, turns_back: bool) -> bool:
 
 
 def can_stand_down(view: View, name: str) -> bool:
-    """True if a site's ended epoch is all in the log, so that it can go on from where it is."""
+    """True if Kafka has all of an old primary's epoch, so it can be a standby with no seed."""
     state = view.sites[name]
-    ended, then = (view.ledger.find(state.position.epoch + step) for step in (0, 1))
+    ended, following = (view.ledger.find(state.position.epoch + step) for step in (0, 1))
     return (
         state.has_outbox
         and not (state.broken or state.seeding or state.position < view.floor)
         and ended is not None
-        and then is not None
+        and following is not None
         and (ended.site, ended.cut, ended.fault) == (name, state.position.sequence, None)
-        and not then.seeded
+        and not following.seeded
     )
 
 
 def replaced_epochs(ledger: Ledger) -> list[Epoch]:
-    """Those whose primary may have served when the newest was sealed, newest first."""
+    """The epochs whose primary may still have served when the newest began, newest first."""
     found = []
     for epoch in reversed(ledger.epochs[:-1]):
         found.append(epoch)
         if epoch.head:
-            break  # it was promoted, so those before it had been dealt with
+            break  # its site was promoted, which had closed the primaries of all earlier epochs
     return [each for each in found if each.site not in ("", ledger.epoch.site)]
 
 
@@ -266,16 +300,21 @@ def was_replaced(name: str, state: SiteState, ledger: Ledger) -> bool:
 
 
 def inherited(ledger: Ledger, name: str, epoch: int) -> int | None:
-    """How much of a site's ended epoch its successor began with. None if it was not that site's."""
-    ended, then = ledger.find(epoch), ledger.find(epoch + 1)
+    """The last sequence of a site's ended epoch that its successor had; None for another's."""
+    ended, following = ledger.find(epoch), ledger.find(epoch + 1)
     if ended is None or ended.site != name:
         return None
-    return then.base if then is not None and then.seeded and then.base else ended.cut
+    return (
+        following.base
+        if following is not None and following.seeded and following.base
+        else ended.cut
+    )
 
 
 def reach(ledger: Ledger, to: str, state: SiteState) -> Position:
-    legs = route(ledger, to, state.position)
-    return legs[-1].end if legs else state.position
+    """The furthest position to which the Kafka log can bring a standby."""
+    ranges = route(ledger, to, state.position)
+    return ranges[-1].end if ranges else state.position
 
 
 def reaches_cut(ledger: Ledger, to: str, state: SiteState) -> bool:
@@ -284,7 +323,8 @@ def reaches_cut(ledger: Ledger, to: str, state: SiteState) -> bool:
     return not ledger.epoch.is_seeding and reach(ledger, to, state) == ledger.cut
 
 
-def known_loss(view: View, to: str) -> str:
+def known_loss(view: View, to: str) -> str | None:
+    """Why promoting the target would lose data that is known to exist, if it would."""
     ledger, state = view.ledger, view.sites[to]
     if view.fault:
         return f"{view.fault}. Site {to} can have the state at {reach(ledger, to, state)} only"
@@ -293,4 +333,4 @@ def known_loss(view: View, to: str) -> str:
             f"the log has no whole copy of epoch {ledger.epoch.number} for site {to}, which can "
             f"have the state at {reach(ledger, to, state)} only"
         )
-    return ""
+    return None

@@ -1,8 +1,11 @@
-"""What a group's log means, decided from its records' headers alone.
+"""The ledger: what a group's Kafka log means, decided from the headers of its records alone.
 
-Every reader folds the same records through this one rule, so Spark, `status` and `failover` agree
-on each repeat, hole, fork and cut however they batch their reads. A ledger has a bounded size. It
-errs towards holding back: a frame is accepted only if it continues the hash chain exactly.
+Every reader passes the same records through this one rule, so compact, `status` and `failover`
+agree on each repeat, hole, fork and cut, however they batch their reads. A ledger has a bounded
+size. In doubt it defers: a frame is accepted only if it continues the hash chain exactly.
+
+Delta stores a ledger with each batch, as JSON whose keys are the field names of `Ledger` and
+`Epoch`. Renaming a field therefore changes a stored format.
 """
 
 import copy
@@ -20,56 +23,75 @@ from mqtwin.schemas.terms import Terms, number_in
 FORMAT = 2
 MAX_EPOCHS = 64
 MAX_RECENT_FRAMES = 32
-# Each batch stores a ledger, and most of its epochs have these values.
+# An epoch's JSON omits these values, which most epochs have, because each batch stores a ledger.
 _LEFT_OUT: list[tuple[str, object]] = [
-    *(("members", None), ("rules", {}), ("terms_version", 0), ("drained", False))
+    ("members", None),
+    ("rules", {}),
+    ("terms_version", 0),
+    ("drained", False),
 ]
 
 
 class Verdict(StrEnum):
+    """What the ledger makes of one record."""
+
     ACCEPTED = "accepted"
+    """A frame that continues the hash chain."""
     SEALED = "sealed"
+    """The first seal of an epoch, which ends it."""
     REPEATED = "repeated"
-    HELD = "held"
+    """A record that the ledger has already dealt with."""
+    DEFERRED = "deferred"
+    """A record beyond a fault. It stays in Kafka, and is read again if the hole is filled."""
     STRANDED = "stranded"
+    """A frame that arrived after its epoch was sealed."""
     REJECTED = "rejected"
-    NOTED = "noted"
+    """A record that is unreadable, or does not belong in this group's Kafka log."""
+    NO_EVENTS = "no events"
+    """A heartbeat, a notice of a break, or a restated seal."""
 
 
 @dataclass
 class Epoch:
+    """One site's term as the primary, from one seal to the next."""
+
     number: int
     site: str
     seeded: bool
+    """The epoch begins with a seed, so a standby needs no earlier epoch."""
     seal_hash: str
-    """Of the seal that began the epoch; its first frame follows it in the chain."""
+    """The hash of the seal that began the epoch. The epoch's first frame chains to it."""
     seal_offset: int
     head: int = 0
     """The last sequence that follows without a hole."""
     cut: int = 0
-    """The last sequence at which the primary really had the state; 0 during a seed."""
+    """End of the last complete commit, where a standby may be promoted; 0 during a seed."""
     fault: Fault | None = None
     """Why events after the cut were given up, once the epoch has ended."""
     scope: str = ""
-    """The destinations that it replicates; empty for all."""
+    """The destinations that the epoch replicates; empty for all."""
     began: int = 0
     """The time of its seal, in milliseconds."""
     base: int = 0
-    """If it is seeded: how much of the epoch before it the seed stands on; 0 if that is unknown."""
+    """If seeded: the last sequence of the previous epoch that the seed includes; 0 if unknown."""
     lease_ms: int = 0
     members: list[str] | None = None
     rules: dict[str, str] = field(default_factory=dict)
     terms_version: int = 0
     """0 for the terms of its seal. Only a primary that has begun the epoch states later ones."""
     renewed_offset: int = -1
-    """The newest record whose append may have renewed its primary's lease."""
+    """The offset of the newest record whose append may have renewed the primary's lease."""
     drained: bool = False
-    """The primary before it was seen closed, with no commit beyond its cut."""
+    """The previous primary was seen to be closed, with no commit beyond its cut."""
 
     @classmethod
     def begun_by(cls, seal: Header, offset: int) -> Self:
         epoch = cls(
-            *(seal.epoch + 1, seal.site, seal.seeded, seal.hash.hex(), offset),
+            number=seal.epoch + 1,
+            site=seal.site,
+            seeded=seal.seeded,
+            seal_hash=seal.hash.hex(),
+            seal_offset=offset,
             scope=seal.attributes.get("scope", ""),
             began=seal.time,
             base=seal.last,
@@ -95,22 +117,27 @@ class Epoch:
 
 @dataclass
 class Ledger:
+    """What one reader knows of a group's Kafka log, up to `offset`."""
+
     group: str
     topic_id: str = ""
     offset: int = 0
-    """The next record to read. It goes back when a hole is filled."""
+    """The offset of the next record to read, which moves back when a hole is filled."""
     seen: int = 0
     """Records before this offset have been counted."""
     epochs: list[Epoch] = field(default_factory=lambda: [Epoch(0, "", False, "", -1)])
     recent: list[tuple[int, str]] = field(default_factory=list)
     """The last sequence and the hash of the newest accepted frames."""
     time: int = 0
+    """The time of the newest accepted frame, in milliseconds."""
     held_offset: int | None = None
+    """The offset of the first frame that is deferred beyond a hole."""
     held_first: int = 0
+    """The lowest sequence among the deferred frames, which is where the hole ends."""
     lost: str | None = None
-    """Set while records have vanished unread, until the chain shows that none mattered."""
+    """How records vanished unread. Cleared when the hash chain shows that none mattered."""
     halt: Fault | None = None
-    """A fork or a break. Only the next epoch ends it."""
+    """A fault that only the next epoch ends: a fork, a break, or a hole at a seal."""
     rejected: int = 0
     stranded: int = 0
     last_read: str = ""
@@ -150,7 +177,7 @@ class Ledger:
         return next((epoch for epoch in self.epochs if epoch.number == number), None)
 
     def contradiction(self, site: str, position: Position, newest_hash: bytes) -> Fault | None:
-        """The fork that shows in a primary's state, read after this ledger; or nothing."""
+        """The fork that a primary's state shows, if any. Read that state after this ledger."""
         if site != self.epoch.site or position.epoch > self.epoch.number or not self.epoch.head:
             return None
         logged = dict(self.recent).get(position.sequence, newest_hash.hex())
@@ -163,7 +190,7 @@ class Ledger:
         )
 
     def align(self, topic_id: str, low: int, high: int, *, is_rewritten: bool = False) -> None:
-        """Move to where the topic can be read from, if it is no longer as it was left."""
+        """Move to where the topic can be read, if it was trimmed, cut short or made again."""
         if self.topic_id not in ("", topic_id) or self.seen > high or is_rewritten:
             self.lost = "the topic was made again or cut short"
             self.offset, self.seen, self.last_read = low, low, ""
@@ -176,7 +203,7 @@ class Ledger:
         self.topic_id = topic_id
 
     def admit(self, offset: int, record: Header | Unreadable) -> Verdict:
-        """Take the next record. The reader goes on from `self.offset`, wherever that is."""
+        """Judge the next record. The reader must continue at `self.offset`, which can move back."""
         is_new = offset >= self.seen
         self.last_read = self.mark_of(offset, record) if is_new else self.last_read
         self.offset = offset + 1
@@ -187,21 +214,21 @@ class Ledger:
             self.rejected += is_new
             return Verdict.REJECTED if is_new else Verdict.REPEATED
         if record.kind == "seal" and "ledger" not in record.attributes:
-            return self._seal(offset, record)
+            return self._admit_seal(offset, record)
         if record.kind != "frame":
             if record.epoch == self.epoch.number:
-                self._note(record)
-            return Verdict.NOTED
+                self._admit_notice(record)
+            return Verdict.NO_EVENTS
         if record.epoch < self.epoch.number:
             ended = self.find(record.epoch)
             if not is_new or (ended is not None and record.last <= ended.head):
                 return Verdict.REPEATED
             self.stranded += 1
             return Verdict.STRANDED
-        return self._frame(offset, record)
+        return self._admit_frame(offset, record)
 
     def leap(self, frame: Header) -> None:
-        """Take a frame on trust, past records that were not read. It serves estimates only."""
+        """Accept a frame unchecked, past records that were not read. For estimates only."""
         if Position(frame.epoch, frame.last) <= self.head:
             return
         if frame.epoch > self.epoch.number:
@@ -210,8 +237,8 @@ class Ledger:
         self.epoch.cut = frame.last if frame.whole else self.epoch.cut
         self.recent = [(frame.last, frame.hash.hex())]
 
-    def objection(self, record: Header | Unreadable) -> str:
-        """Why a record is rejected, or nothing."""
+    def objection(self, record: Header | Unreadable) -> str | None:
+        """Why a record is rejected, if it is."""
         if isinstance(record, Unreadable):
             return record.reason
         if record.group != self.group:
@@ -220,9 +247,9 @@ class Ledger:
             return f"its kind {record.kind!r} does not belong in the log"
         if record.kind == "frame" and not (record.epoch > 0 and 0 < record.first <= record.last):
             return "it covers no position"
-        return ""
+        return None
 
-    def _note(self, record: Header) -> None:
+    def _admit_notice(self, record: Header) -> None:
         epoch, version = self.epoch, number_in(record.attributes, "terms_version")
         if record.kind == "break":
             self.halt = self.halt or Fault(FaultKind.BREAK, str(record.attributes.get("reason")))
@@ -231,17 +258,17 @@ class Ledger:
             epoch.adopt(Terms.of(record.attributes))
             epoch.terms_version = version
 
-    def _frame(self, offset: int, frame: Header) -> Verdict:
+    def _admit_frame(self, offset: int, frame: Header) -> Verdict:
         epoch = self.epoch
         if frame.epoch > epoch.number:
             self.halt = self.halt or _missing_seal(frame.epoch)
         if self.halt:
-            return Verdict.HELD
+            return Verdict.DEFERRED
         if frame.first > epoch.head + 1:
             if self.held_offset is None:
                 self.held_offset, self.held_first = offset, frame.first
             self.held_first = min(self.held_first, frame.first)
-            return Verdict.HELD
+            return Verdict.DEFERRED
         if frame.last <= epoch.head and self._is_repeat(frame):
             return Verdict.REPEATED
         newest = self.recent[-1][1] if self.recent else epoch.seal_hash
@@ -252,7 +279,7 @@ class Ledger:
                 f"{Position(frame.epoch, frame.first)}, as a restored store or a second master "
                 "does",
             )
-            return Verdict.HELD
+            return Verdict.DEFERRED
         epoch.head = frame.last
         epoch.cut = frame.last if frame.whole else epoch.cut
         self.recent = [*self.recent[1 - MAX_RECENT_FRAMES :], (frame.last, frame.hash.hex())]
@@ -265,16 +292,16 @@ class Ledger:
     def _is_repeat(self, frame: Header) -> bool:
         if frame.last >= self.recent[0][0]:
             return (frame.last, frame.hash.hex()) in self.recent
-        # Too old for its hash to be known, but time never falls along one chain. A fork that gets
-        # past this test still fails the chain when it reaches the recent frames.
+        # The frame is too old for its hash to be known, but time never falls along one chain.
+        # A fork that passes this test still fails the chain when it reaches the recent frames.
         return frame.time <= self.time
 
-    def _seal(self, offset: int, seal: Header) -> Verdict:
+    def _admit_seal(self, offset: int, seal: Header) -> Verdict:
         if seal.epoch < self.epoch.number:
             return Verdict.REPEATED
         if seal.epoch > self.epoch.number and not seal.seeded:
             self.halt = self.halt or _missing_seal(seal.epoch)
-            return Verdict.HELD
+            return Verdict.DEFERRED
         reached, goal = self.cut, Position(seal.epoch, seal.last)
         self.epoch.fault = self.fault
         self.epoch.scope, self.epoch.rules = "", {}  # they can be long, and are not needed again

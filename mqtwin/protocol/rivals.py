@@ -1,14 +1,14 @@
-"""Who else may serve when a site is promoted, and how long until nobody can.
+"""Prevents split brain: which old primaries may still serve at a promotion, and for how long.
 
 A rival is an epoch whose primary has not been seen to be closed for good. If that site answers, it
-is fenced. If it is silent, its lease must run out, and a lease has two sources:
+is fenced. If it is silent, its lease must run out, and two things can renew a lease:
 
-- Records in the log renew it only up to the seal. It has run out one lease after the last of them
-  was known to be in the log, by this command's clock or by the target's.
-- Promises renew it only while every member gives them. It has run out one lease after the
-  target's last, if the target is a member and has withdrawn.
+- Records in the Kafka log renew it only up to the seal. That source has run out one lease after
+  the last such record was known to be in Kafka, by this command's clock or by the target's.
+- Promises renew it only while every member gives them. That source has run out one lease after
+  the target's last promise, provided that the target is a member and has withdrawn.
 
-Each doubt errs towards waiting longer, or towards asking for the operator's word.
+In doubt, these rules wait longer, or ask the operator to confirm that the old primary is stopped.
 """
 
 from collections.abc import Mapping
@@ -19,7 +19,8 @@ from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.positions import Position
 
-# For clocks that run at different rates, and for the broker to close its connectors.
+# The margin allows for clocks that run at different rates, and for the broker to close its
+# connectors.
 _MARGIN = 1.05
 _MARGIN_SECONDS = 1.0
 
@@ -29,23 +30,26 @@ class Elapsed(NamedTuple):
 
     since_seal: float = 0
     since_offset: Mapping[int, float] = {}
-    """How long the log is known to have had the record at each of some offsets."""
+    """For some offsets, how long Kafka is known to have had the record there."""
 
 
 class View(NamedTuple):
+    """What a command knows of a group when it decides a step."""
+
     ledger: Ledger
     sites: Mapping[str, SiteState]
-    """Those that answer."""
+    """The sites that answer."""
     fault: Fault | None = None
     floor: Position = Position(0, 0)
+    """The position up to which the history has been trimmed."""
     silent: tuple[str, ...] = ()
     closed: frozenset[int] = frozenset()
-    """Epochs whose primaries an earlier look has shown to be closed for good."""
+    """Epochs whose primaries an earlier view has shown to be closed for good."""
     elapsed: Elapsed = Elapsed()
 
 
 def newest_epoch(view: View) -> int:
-    """The newest that has been led, though the log may have lost its seal."""
+    """The newest epoch that any part knows of, even if Kafka has lost its seal."""
     known = (
         max(each.position.epoch, each.promised_epoch, each.newest_epoch - 1)
         for each in view.sites.values()
@@ -64,7 +68,10 @@ def is_closed(view: View, epoch: Epoch) -> bool:
 
 
 def rivals(view: View, to: str) -> list[Epoch]:
-    """Newest first, back to an epoch that really began: its promotion dealt with those before."""
+    """The rivals of the target, newest first.
+
+    The search ends at an epoch that really began, as its promotion closed all earlier primaries.
+    """
     found = []
     for number in range(newest_epoch(view), 0, -1):
         epoch = view.ledger.find(number)
@@ -79,22 +86,22 @@ def rivals(view: View, to: str) -> list[Epoch]:
 
 
 def silent_rivals(view: View, to: str) -> list[Epoch]:
-    """Those that cannot be fenced. A blank store in a site's place says nothing of the old one."""
+    """The rivals that cannot be fenced. A site with a blank store may not be the old broker."""
     able = {name for name, state in view.sites.items() if state.role != Role.UNASSIGNED}
     return [each for each in rivals(view, to) if each.site not in able]
 
 
-def why_unbounded(epoch: Epoch, to: str) -> str:
-    """Why no wait would close an epoch's silent primary; or nothing."""
+def why_unbounded(epoch: Epoch, to: str) -> str | None:
+    """Why no wait would close an epoch's silent primary; None if its lease will."""
     if not epoch.lease_ms:
         return "it has no lease"
     if epoch.members is not None and to not in epoch.members:
         return f"its lease does not depend on site {to}, which is not a member of its epoch"
-    return ""
+    return None
 
 
 def with_margin(lease_ms: int) -> float:
-    """In seconds."""
+    """The seconds to wait for a lease of this length to run out."""
     return lease_ms / 1000 * _MARGIN + _MARGIN_SECONDS if lease_ms else 0
 
 
@@ -104,19 +111,18 @@ def longest_lease_seconds(view: View, to: str) -> float:
 
 
 def seconds_to_outwait(view: View, to: str) -> float:
-    """From this look until every silent rival's lease has run out."""
+    """The time from this view until every silent rival's lease has run out."""
     since_promise = view.sites[to].last_promise_seconds
     waits = [0.0]
     for epoch in silent_rivals(view, to):
-        passed = _since_last_renewal(view, epoch)
-        passed = passed if since_promise is None else min(passed, since_promise)
+        passed = min(_since_last_renewal(view, epoch), since_promise)
         waits.append(with_margin(epoch.lease_ms) - passed)
     return max(waits)
 
 
 def _since_last_renewal(view: View, epoch: Epoch) -> float:
     known = [view.elapsed.since_seal]
-    if epoch.members is not None and not (epoch.fault or view.fault):  # each record was seen
+    if epoch.members is not None and not (epoch.fault or view.fault):  # no record was missed
         later = (each for each in view.ledger.epochs if each.number >= epoch.number)
         known += [view.elapsed.since_offset.get(each.renewed_offset, 0) for each in later]
     return max(known)

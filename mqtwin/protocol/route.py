@@ -1,4 +1,4 @@
-"""Which events take a standby from where it is to the end of the log."""
+"""Chooses the ranges of events that take a standby from its position to the end of the log."""
 
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.schemas.errors import IntegrityError
@@ -8,8 +8,8 @@ from mqtwin.schemas.positions import EpochRange, Position
 def next_range(ledger: Ledger, site: str, applied: Position) -> EpochRange | None:
     """The next range to apply, which always ends at a cut; None if there is none yet.
 
-    A whole seed replaces all before it. An unfinished one is never entered, as it clears the
-    standby. A site does not enter the epoch that it is about to lead: promotion does that.
+    A complete seed replaces all earlier epochs. An incomplete seed is never entered, because
+    applying it clears the standby. A site enters an epoch that it is to lead by promotion only.
     """
     epochs = ledger.epochs[:-1] if ledger.epoch.site == site else ledger.epochs
     later = [epoch for epoch in epochs if epoch.number > applied.epoch]
@@ -23,22 +23,26 @@ def next_range(ledger: Ledger, site: str, applied: Position) -> EpochRange | Non
         return None
     if current is None or applied.sequence > current.cut:
         raise IntegrityError(
-            f"site {site} is at {applied}, from where the log has no way on; run `mqtwin reseed`"
+            f"site {site} is at {applied}, from where the log has no way on",
+            next_step="run `mqtwin reseed`",
         )
     return EpochRange(later[0].number, 0, later[0].cut)
 
 
-def refuse_below(floor: Position, leg: EpochRange) -> None:
-    if Position(leg.epoch, leg.after) < floor:
+def refuse_below(floor: Position, needed: EpochRange) -> None:
+    """Raise if trimming has removed the start of a range from the history."""
+    if Position(needed.epoch, needed.after) < floor:
         raise IntegrityError(
             f"the history is trimmed up to {floor}, and a standby needs it from "
-            f"{Position(leg.epoch, leg.after)}; run `mqtwin reseed`"
+            f"{Position(needed.epoch, needed.after)}",
+            next_step="run `mqtwin reseed`",
         )
 
 
 def route(ledger: Ledger, site: str, applied: Position) -> list[EpochRange]:
-    legs = []
-    while leg := next_range(ledger, site, applied):
-        legs.append(leg)
-        applied = leg.end
-    return legs
+    """Every range that a site must apply, in order."""
+    ranges = []
+    while needed := next_range(ledger, site, applied):
+        ranges.append(needed)
+        applied = needed.end
+    return ranges

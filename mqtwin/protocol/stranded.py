@@ -1,8 +1,8 @@
-"""Which of an old primary's stranded commits can be merged, from their keys alone.
+"""Decides which of an old primary's stranded commits `rejoin` can merge, from their keys alone.
 
-A message that was added and removed among them is left out of both commits. It still ties them: the
-commit that removed it stands on the one that added it, and is parked with it. Whether what a commit
-removed is still pending is for the primary to say, at the last moment.
+A message that one stranded commit added and another removed is left out of both. The message still
+ties the two together: the commit that removed it depends on the one that added it, and is parked
+with it. Only the primary can decide, as it merges, whether a removed message is still pending.
 """
 
 from collections.abc import Container, Iterable, Mapping
@@ -21,17 +21,20 @@ _IGNORED = (CANARY, MEMORY, MERGED, POLICIES)
 class Commit:
     first: int
     last: int = 0
+    """The sequence of the commit's last event; 0 while its end has not been read."""
     kept: set[int] = field(default_factory=set)
     """The sequences that are left after compaction."""
     added: list[Key] = field(default_factory=list)
     stands_on: set[int] = field(default_factory=set)
     """The first sequences of the commits whose messages it removed."""
-    obstacle: str = ""
+    obstacle: str | None = None
+    """Why the commit can never be merged, if so."""
 
 
 def commits_of(events: Iterable[Mapping[str, Any]]) -> list[Commit]:
+    """Group events into commits, and compact them."""
     commits: list[Commit] = []
-    lives: dict[Key, list[tuple[Commit, int]]] = {}
+    lifetimes: dict[Key, list[tuple[Commit, int]]] = {}
     for event in events:
         kind, sequence, key = event["kind"], event["sequence"], (event["destination"], event["key"])
         if not commits or commits[-1].last:
@@ -43,11 +46,11 @@ def commits_of(events: Iterable[Mapping[str, Any]]) -> list[Commit]:
         commit.kept.add(sequence)
         if kind == "add":
             commit.added += [key] if event["piece"] == 0 else []
-            lives.setdefault(key, []).append((commit, sequence))
-        elif kind == "remove" and key in lives:
-            commit.stands_on.add(lives[key][0][0].first)
-            lives[key].append((commit, sequence))
-            for owner, own in lives.pop(key) if event["gone"] else []:
+            lifetimes.setdefault(key, []).append((commit, sequence))
+        elif kind == "remove" and key in lifetimes:
+            commit.stands_on.add(lifetimes[key][0][0].first)
+            lifetimes[key].append((commit, sequence))
+            for owner, own in lifetimes.pop(key) if event["gone"] else []:
                 owner.kept.remove(own)
         elif kind not in ("remove", "create"):
             commit.obstacle = f"a stranded {kind} is never merged"
@@ -56,10 +59,16 @@ def commits_of(events: Iterable[Mapping[str, Any]]) -> list[Commit]:
     return commits
 
 
-def reason_to_park(commit: Commit, seen: Container[Key], parked: Container[int]) -> str:
-    """`seen` has what later epochs added, and `parked` the first sequences of parked commits."""
-    if any(key in seen for key in commit.added if not key[0].startswith(INTERNAL)):
+def reason_to_park(
+    commit: Commit, added_since: Container[Key], parked: Container[int]
+) -> str | None:
+    """Why a commit must be parked and not merged, if it must.
+
+    `added_since` has the keys that later epochs added, and `parked` the first sequence of
+    each commit that is parked so far.
+    """
+    if any(key in added_since for key in commit.added if not key[0].startswith(INTERNAL)):
         return "a message that it added was sent again"
     if any(first in parked for first in commit.stands_on):
         return "it consumed a message of a parked commit"
-    return commit.obstacle if commit.kept else ""
+    return commit.obstacle if commit.kept else None

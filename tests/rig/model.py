@@ -39,16 +39,16 @@ class Store:
                 return
             change, self.pieces = {**change, "body": b"".join(self.pieces)}, []
         where = (change["destination"], change["key"])
-        held = self.messages.get(where)
+        stored = self.messages.get(where)
         match change["kind"]:
             case "add" | "audit":
                 producer, _, number = change["key"].rpartition(":")
                 self.highest[producer] = max(self.highest.get(producer, 0), int(number))
-                if change["kind"] == "add" and held is None:
+                if change["kind"] == "add" and stored is None:
                     self.messages[where] = [change["body"], set(change["holders"])]
-            case "update" if held is not None:
-                held[0] = change["body"]
-            case "remove" if held is not None:
+            case "update" if stored is not None:
+                stored[0] = change["body"]
+            case "remove" if stored is not None:
                 self._release(where, change["subscription"])
             case "remove":
                 self.unknown_removes += not lenient

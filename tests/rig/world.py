@@ -1,6 +1,6 @@
 """A model of three sites, a log and two operators, around the real ledger and role decisions.
 
-An operator's look and its step are separate moves, so every step can be stale. The sites follow the
+An operator's survey and its step are separate moves, so every step can be stale. Sites follow the
 plugin's rules. A commit is one event, and a crash may take any site or command at any time. Any
 move can be put off for ever, which is how a link fails; an operator is blind to some sites besides.
 
@@ -16,11 +16,12 @@ from mqtwin.protocol.failover_steps import Action, Intent, must_seal_again, next
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import Elapsed, View, longest_lease_seconds
 from mqtwin.protocol.route import next_range
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.terms import Terms
+from tests.rig.states import site_state
 
 NAMES = "abc"
 LOG = "L"
@@ -51,7 +52,7 @@ class Site(NamedTuple):
     position: Position
     up: bool = True
     open: bool = False
-    """Its ports are. It serves only while its lease holds, too."""
+    """Its client ports are open. To serve, it also needs a lease that holds."""
     sealed: bool = False
     members: str = ""
     needed: str = ""
@@ -61,7 +62,7 @@ class Site(NamedTuple):
     """A source whose answer is on its way."""
     withdrawn: int = 0
     has_promised: bool = False
-    """Since the last tick; a start counts as a promise."""
+    """It has promised since the last tick; a start counts as a promise."""
     mark: tuple | None = None
     """The epoch whose newest record replay has told it of, and whether a tick has passed since."""
 
@@ -77,8 +78,9 @@ class Operator(NamedTuple):
     to: str
     planned: bool = False
     blind: str = ""
-    gives_word: bool = False
-    """It says that the sites to which it is blind are stopped, and only while they are."""
+    """The sites that this operator cannot reach."""
+    confirms_stopped: bool = False
+    """Passes --old-primary-is-stopped, and only while the sites in `blind` really are stopped."""
     turns_back: bool = False
     epoch: int | None = None
     """None until the command is given."""
@@ -92,13 +94,13 @@ class Operator(NamedTuple):
     ended: bool = False
 
     def afresh(self):
-        return Operator(self.to, self.planned, self.blind, self.gives_word, self.turns_back)
+        return Operator(self.to, self.planned, self.blind, self.confirms_stopped, self.turns_back)
 
 
 class World(NamedTuple):
     sites: tuple
     log: tuple
-    """From epoch 1."""
+    """One `Logged` for each epoch, from epoch 1."""
     operators: tuple
     crashes: int = 0
     commits: int = 0
@@ -193,7 +195,7 @@ def tick(world):
 
 
 def capture(world, name):
-    """It ships the site's frames, or a heartbeat with its terms."""
+    """Capture's move: ship the site's frames, or a heartbeat with its terms."""
     site = world.site(name)
     if site.role == Role.STANDBY or site.sealed:
         return world
@@ -275,12 +277,12 @@ def _fenced(world, name, *, sealed):
 
 
 def operate(world, index):
-    """An operator's next move: a look, or the step that it decided on."""
+    """An operator's next move: a survey, or the step that it decided on."""
     operator = world.operators[index]
     if operator.ended:
         return world
     if operator.pending is None:
-        operator = _looked(world, operator)
+        operator = _surveyed(world, operator)
     elif world.timed and operator.pending[0].step.action in _RENEWING and operator.reading is None:
         is_unsealed = len(world.log) == len(operator.pending[1])
         world = _appended(world) if is_unsealed else world
@@ -304,8 +306,8 @@ class Decision(NamedTuple):
     checks_last_promise: bool
 
 
-def _looked(world, operator):
-    if operator.gives_word and any(world.site(name).up for name in operator.blind):
+def _surveyed(world, operator):
+    if operator.confirms_stopped and any(world.site(name).up for name in operator.blind):
         return operator
     operator = operator._replace(epoch=operator.epoch or len(world.log))
     seen = tuple(
@@ -326,7 +328,7 @@ def _looked(world, operator):
 
 
 def _as_seen(site, *, is_target):
-    """Without what no decision reads, so that equal looks are decided once."""
+    """The site without the fields that no decision reads, so that equal views are decided once."""
     site = site._replace(members="", needed="", renewed=frozenset(), awaited="")
     return site if is_target else site._replace(has_promised=False, mark=None)
 
@@ -352,14 +354,14 @@ def _decide(operator, sites, log, flaw):
         operator.to,
         operator.epoch,
         operator.planned,
-        old_primary_is_stopped=operator.gives_word,
+        old_primary_is_stopped=operator.confirms_stopped,
         turns_back=operator.turns_back,
     )
     try:
         step = next_step(intent, view, operator.drained)
     except (RefusedError, UnavailableError):
         return False, False
-    checks = bool(longest_lease_seconds(view, operator.to)) and not operator.gives_word
+    checks = bool(longest_lease_seconds(view, operator.to)) and not operator.confirms_stopped
     is_named = ledger.epoch.site == operator.to
     has_seal = is_named and not must_seal_again(states[operator.to], ledger.epoch)
     return step and Decision(step, "".join(next_members(view, operator.to)), checks), has_seal
@@ -406,8 +408,8 @@ def _promoted(world, name, log, decision, reading):
 
 
 def _caught_up(world, name, log):
-    while leg := next_range(_ledger(log), name, world.site(name).position):
-        world = world.changed(name, position=leg.end)
+    while span := next_range(_ledger(log), name, world.site(name).position):
+        world = world.changed(name, position=span.end)
     return world
 
 
@@ -428,15 +430,13 @@ def _ledger(log):
 
 def _state(site, flaw):
     must_wait = site.has_promised and flaw != Flaw.NO_WAIT_AFTER_THE_LAST_PROMISE
-    return SiteState.of(
-        {
-            "role": site.role,
-            "position": str(site.position),
-            "serving": str(site.open).lower(),
-            "sealed": str(site.sealed).lower(),
-            "newest_epoch": site.withdrawn,
-            "last_promise_ms": 0 if must_wait else LONG_AGO * 1000,
-        }
+    return site_state(
+        site.role,
+        position=site.position,
+        serving=site.open,
+        sealed=site.sealed,
+        newest_epoch=site.withdrawn,
+        last_promise_seconds=0 if must_wait else LONG_AGO,
     )
 
 

@@ -16,13 +16,13 @@ STORIES = {
     ),
     "a failover from a switchover's target": begin([SWITCH_OVER, Operator("c", blind="b")]),
     "a switchover turns back": begin([SWITCH_OVER, Operator("a", True, turns_back=True)]),
-    "it turns back from a silent target": begin(
+    "a switchover turns back from a silent target": begin(
         [SWITCH_OVER, Operator("a", True, blind="b", turns_back=True)]
     ),
     "the target is being added": begin([Operator("c", blind="a")], members="b", changes="c"),
     "the target is being removed": begin([Operator("c", blind="a")], changes="c"),
     "a survivor is stopped, and replaced": begin(
-        [Operator("b", blind="a", gives_word=True)], members="", crashes=1
+        [Operator("b", blind="a", confirms_stopped=True)], members="", crashes=1
     ),
 }
 SHOWN_BY = {
@@ -54,12 +54,12 @@ def test_two_sites_never_serve_at_once(story):
 @pytest.mark.campaign
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("story", STORIES)
-def test_nor_with_one_more_crash(story):
+def test_two_sites_never_serve_at_once_with_one_more_crash(story):
     check_every_world(STORIES[story]._replace(crashes=STORIES[story].crashes + 1))
 
 
 @pytest.mark.parametrize("flaw", Flaw, ids=lambda flaw: flaw.name.lower())
-def test_with_any_rule_weakened_they_do(flaw):
+def test_two_sites_serve_at_once_if_any_rule_is_weakened(flaw):
     start = STORIES[SHOWN_BY.get(flaw, "a failover, with a crash")]._replace(flaw=flaw)
     assert any(len(world.serving()) > 1 for world in explore(start))
 

@@ -83,22 +83,22 @@ def test_a_primary_that_is_behind_the_log_or_differs_from_it_has_forked():
     assert ledger.contradiction("east", Position(0, 7), b"older").kind == FaultKind.FORK
 
 
-def test_a_break_holds_all_until_the_next_epoch():
+def test_a_break_defers_every_frame_until_the_next_epoch():
     one, two = chain(FIRST, 2)
     notice = read_header(records.notice_of_break(GROUP, 1, "east", "why"))
-    mend = seal(1, seeded=True)
+    reseed = seal(1, seeded=True)
     log = [FIRST, one, notice, two]
     assert (fold(log)[0].fault, fold(log)[1]) == (Fault(FaultKind.BREAK, "why"), [one])
 
-    mended, _ = fold([*log, mend, *chain(mend, 1)])
-    assert (mended.fault, mended.cut, mended.find(1).fault) == (
+    repaired, _ = fold([*log, reseed, *chain(reseed, 1)])
+    assert (repaired.fault, repaired.cut, repaired.find(1).fault) == (
         None,
         Position(2, 1),
         Fault(FaultKind.BREAK, "why"),
     )
 
 
-def test_an_epoch_whose_seal_is_missing_is_a_hole_that_only_a_seed_mends():
+def test_an_epoch_whose_seal_is_missing_is_a_hole_that_only_a_seed_repairs():
     lost = seal(1, "west")
     ledger, accepted = fold([FIRST, *chain(lost, 1), seal(2)])
     assert (str(ledger.fault), accepted) == ("hole: the log lacks the seal that began epoch 2", [])

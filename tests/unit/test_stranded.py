@@ -23,10 +23,10 @@ def test_a_message_that_came_and_went_is_left_out_of_both_commits():
 
 def test_a_commit_that_consumed_a_resent_message_is_parked_with_the_one_that_sent_it():
     sent, consumed, other = commits("+a", "-a +b", "+c")
-    seen = {(Q, "a")}
-    assert "sent again" in reason_to_park(sent, seen, set())
-    assert "a parked commit" in reason_to_park(consumed, seen, {sent.first})
-    assert reason_to_park(other, seen, {sent.first, consumed.first}) == ""
+    added_since = {(Q, "a")}
+    assert "sent again" in reason_to_park(sent, added_since, set())
+    assert "a parked commit" in reason_to_park(consumed, added_since, {sent.first})
+    assert reason_to_park(other, added_since, {sent.first, consumed.first}) is None
 
 
 def test_a_deletion_is_never_merged():
