@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from enum import StrEnum
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import MqtwinError, Problem, SettingsError
@@ -17,6 +17,8 @@ ABANDONED = "mqtwin-abandoned"
 _REPEAT_SECONDS = 60.0
 
 log = logging.getLogger("mqtwin")
+
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class LogFormat(StrEnum):
@@ -49,20 +51,21 @@ def log_to_stderr(log_format: LogFormat | None, log_level: LogLevel | None) -> N
     """MQTWIN_LOG_FORMAT and MQTWIN_LOG_LEVEL decide what the flags leave as None."""
     if not log.handlers:
         log.addHandler(logging.StreamHandler())
-    is_json = (log_format or os.environ.get("MQTWIN_LOG_FORMAT", "").lower()) == LogFormat.JSON
+    log_format = log_format or _from_environment("MQTWIN_LOG_FORMAT", LogFormat.TEXT, "log format")
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-    log.handlers[0].setFormatter(_JsonLines() if is_json else text)
-    log.setLevel((log_level or _level_from_environment()).name)
+    log.handlers[0].setFormatter(_JsonLines() if log_format == LogFormat.JSON else text)
+    log_level = log_level or _from_environment("MQTWIN_LOG_LEVEL", LogLevel.INFO, "log level")
+    log.setLevel(log_level.name)
 
 
-def _level_from_environment() -> LogLevel:
-    given = os.environ.get("MQTWIN_LOG_LEVEL", "").strip()
+def _from_environment(variable: str, default: Choice, noun: str) -> Choice:
+    given, choices = os.environ.get(variable, "").strip(), type(default)
     try:
-        return LogLevel(given.lower() or LogLevel.INFO)
+        return choices(given.lower() or default)
     except ValueError as unknown:
         raise SettingsError(
-            f"MQTWIN_LOG_LEVEL is {given!r}, which is not a log level",
-            next_step=f"choose from {', '.join(LogLevel)}",
+            f"{variable} is {given!r}, which is not a {noun}",
+            next_step=f"choose from {', '.join(choices)}",
         ) from unknown
 
 

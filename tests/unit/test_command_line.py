@@ -123,6 +123,11 @@ def test_a_wrong_level_in_the_environment_is_named_with_the_choices(start, monke
             "choose from debug, info, warning, error"
         ],
     )
+    monkeypatch.setenv("MQTWIN_LOG_FORMAT", "jsonl")
+    assert start(decide) == (
+        2,
+        ["mqtwin: MQTWIN_LOG_FORMAT is 'jsonl', which is not a log format; choose from text, json"],
+    )
 
 
 @pytest.mark.parametrize(
