@@ -119,7 +119,7 @@ def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list
             log.debug("site %s: not comparing what changed from %s to %s", name, first, last)
             _await_history(observed.table, last, timeout_seconds)
             _load_touched(database, observed.table, first, last)
-            results.append(_compare(database, primary.name, name, state.broken))
+            results.append(_compare(database, primary.name, name, state.broken or ""))
     return results
 
 

@@ -331,7 +331,9 @@ class Ledger:
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text)
         if stored.pop("format") not in range(1, FORMAT + 1):
-            raise IntegrityError("a newer mqtwin wrote this group's Delta table; upgrade this one")
+            raise IntegrityError(
+                "a newer mqtwin wrote this group's Delta table", next_step="upgrade this one"
+            )
         stored["epochs"] = [_epoch_from_json(epoch) for epoch in stored["epochs"]]
         stored["recent"] = [tuple(frame) for frame in stored["recent"]]
         stored["lost"] = stored.get("lost") or None
