@@ -12,16 +12,20 @@ import org.apache.activemq.broker.region.cursors.AbstractStoreCursor;
 import org.apache.activemq.broker.region.cursors.StoreDurableSubscriberCursor;
 
 /**
- * Durable subscribers that have not connected since the broker opened. Their cursors have no audit
- * yet, so what they cached meanwhile they would read again from the store, and deliver twice.
+ * Turns off the cursor cache of durable subscribers that have not connected since the broker
+ * opened, as after every promotion. Until such a subscriber connects, its cursor has no duplicate
+ * check, so it would read its cached messages from the store again and deliver them twice.
  */
 final class AbsentSubscribers {
-  private final Set<Destination> seen =
+  private final Set<Destination> handledTopics =
       Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
 
-  /** Call before any send to the topic. A topic gets such subscribers only as it loads. */
+  /**
+   * Call before any send to the topic. Once for each topic is enough, as a topic gets absent
+   * subscribers only when it loads.
+   */
   void stopCaching(Destination topic) throws Refusal {
-    if (seen.contains(topic)) {
+    if (handledTopics.contains(topic)) {
       return;
     }
     for (Subscription each : topic.getConsumers()) {
@@ -29,7 +33,7 @@ final class AbsentSubscribers {
         stopCaching(((DurableTopicSubscription) each).getPending());
       }
     }
-    seen.add(topic);
+    handledTopics.add(topic);
   }
 
   private static void stopCaching(Object pending) throws Refusal {

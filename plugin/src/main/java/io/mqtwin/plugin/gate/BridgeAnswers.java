@@ -25,50 +25,57 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Answers a network bridge's send only when Kafka has the message. The broker at the other end
- * removes it at that answer, so an earlier one would let a failover here lose it on both.
+ * Holds the answer to a network bridge's send until Kafka has the message and the lease is valid.
+ * The broker at the other end removes its copy on that answer, so after an earlier answer a
+ * failover here could lose the message on both brokers.
  *
- * <p>The answer is held on its way out of the connection, so the bridge goes on sending meanwhile,
- * and an answer that flow control gives from another thread is held too.
+ * <p>The answer is held in the connection's transport, on its way out. The bridge can therefore go
+ * on sending, and an answer that flow control gives from another thread is held too.
  */
 public final class BridgeAnswers {
   private static final Logger LOG = LoggerFactory.getLogger(BridgeAnswers.class);
-  private static final long SLICE_MILLIS = 50;
+  private static final long WAIT_SLICE_MILLIS = 50;
 
+  /** A held answer. It may leave when Kafka has confirmed {@code goal}. */
   private static final class Answer {
-    final long heldAt = System.nanoTime();
+    final long heldAtNanos = System.nanoTime();
     final ConnectionContext context;
     final Response response;
     final Position goal;
-    final Map<Integer, ?> owed;
+    final Map<Integer, ?> expected;
 
-    Answer(ConnectionContext context, Response response, Position goal, Map<Integer, ?> owed) {
-      this.owed = owed;
+    Answer(ConnectionContext context, Response response, Position goal, Map<Integer, ?> expected) {
+      this.expected = expected;
       this.context = context;
       this.response = response;
       this.goal = goal;
     }
   }
 
-  private final class Holding extends TransportFilter {
-    final Map<Integer, ConnectionContext> owed = new ConcurrentHashMap<>();
+  /**
+   * Wraps a bridge's transport to catch the successful answers to its sends. Errors pass at once.
+   */
+  private final class HoldingTransport extends TransportFilter {
+    /** The sends whose answers must be held, by command id. */
+    final Map<Integer, ConnectionContext> expected = new ConcurrentHashMap<>();
 
-    Holding(Transport next) {
+    HoldingTransport(Transport next) {
       super(next);
     }
 
     @Override
     public void oneway(Object command) throws IOException {
       Response response = command instanceof Response ? (Response) command : null;
-      ConnectionContext context = response == null ? null : owed.get(response.getCorrelationId());
+      ConnectionContext context =
+          response == null ? null : expected.get(response.getCorrelationId());
       Outbox outbox = site.recorder().outbox();
       if (context != null && !response.isException() && outbox != null) {
-        // It stays owed: each full queue that a send fans out to gives an answer of its own.
-        hold(new Answer(context, response, outbox.head().position, owed));
+        // The id stays expected: each full queue that a send fans out to answers separately.
+        hold(new Answer(context, response, outbox.head().position, expected));
         return;
       }
       if (context != null) {
-        owed.remove(response.getCorrelationId());
+        expected.remove(response.getCorrelationId());
       }
       super.oneway(command);
     }
@@ -86,9 +93,13 @@ public final class BridgeAnswers {
     this.synchronousSends = synchronousSends;
   }
 
-  /** Call before each send of a client's, on its connection's thread. */
+  /**
+   * Arranges to hold the answer if a bridge sent this persistent message. Call on the connection's
+   * thread, before each send from a client.
+   */
   void expect(ConnectionContext context, Message message) throws IOException {
-    // A duplex bridge's own end delivers through an ordinary connection.
+    // The end that opened a duplex bridge delivers through an ordinary connection, so only the
+    // message's broker path shows the bridge.
     boolean isBridged = context.isNetworkConnection() || message.getBrokerPath() != null;
     if (!isBridged
         || !message.isPersistent()
@@ -99,27 +110,29 @@ public final class BridgeAnswers {
     }
     TransportConnection connection = (TransportConnection) context.getConnection();
     Transport transport = BrokerInternals.transportOf(connection);
-    if (!(transport instanceof Holding)) {
-      transport = new Holding(transport);
+    if (!(transport instanceof HoldingTransport)) {
+      transport = new HoldingTransport(transport);
       BrokerInternals.setTransport(connection, transport);
     }
-    ((Holding) transport).owed.put(message.getCommandId(), context);
+    ((HoldingTransport) transport).expected.put(message.getCommandId(), context);
   }
 
   /**
-   * Where the broker audits a bridge's resends, it answers them before any plugin sees them. So
-   * such a bridge may begin only when Kafka has all that it sent over an earlier connection.
+   * Holds a bridge's new producer until Kafka has everything that the bridge may have sent over an
+   * earlier connection. Where the broker checks a bridge's sends for duplicates, it answers a
+   * resend before any plugin sees it, so that answer could not be held.
    */
-  void awaitEarlier(ConnectionContext context) throws IOException, InterruptedException {
+  void awaitEarlierSends(ConnectionContext context) throws IOException, InterruptedException {
     Outbox outbox = site.recorder().outbox();
-    boolean isAudited =
+    boolean checksDuplicates =
         context.getConnector() instanceof TransportConnector
             && ((TransportConnector) context.getConnector()).isAuditNetworkProducers();
-    if (outbox == null || !(isAudited || context.isReconnect())) {
+    if (outbox == null || !(checksDuplicates || context.isReconnect())) {
       return;
     }
     Position goal = outbox.head().position;
-    while (!isUnprotected() && !synchronousSends.awaitConfirmed(goal, SLICE_MILLIS)) {
+    LOG.debug("mqtwin: a bridge's producer may resend, so it waits until Kafka has {}", goal);
+    while (!servesWithoutKafka() && !synchronousSends.awaitConfirmed(goal, WAIT_SLICE_MILLIS)) {
       if (context.getStopping().get()) {
         throw site.closedToClients();
       }
@@ -130,11 +143,11 @@ public final class BridgeAnswers {
     return !held.isEmpty();
   }
 
-  /** How long the oldest answer has been held, or 0. */
+  /** How long the oldest answer has been held; 0 if none is held. */
   public synchronized long waitMillis() {
     return held.isEmpty()
         ? 0
-        : TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - held.peek().heldAt);
+        : TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - held.peek().heldAtNanos);
   }
 
   private synchronized void hold(Answer answer) {
@@ -152,7 +165,7 @@ public final class BridgeAnswers {
     try {
       while (!site.isStopping()) {
         Answer oldest = awaitOldest();
-        if (oldest != null && (oldest.context.getStopping().get() || answer(oldest))) {
+        if (oldest != null && (oldest.context.getStopping().get() || tryToAnswer(oldest))) {
           synchronized (this) {
             held.remove();
           }
@@ -165,21 +178,23 @@ public final class BridgeAnswers {
 
   private synchronized Answer awaitOldest() throws InterruptedException {
     if (held.isEmpty()) {
-      wait(SLICE_MILLIS * 20);
+      wait(WAIT_SLICE_MILLIS * 20);
     }
     return held.peek();
   }
 
-  /** Returns false, after a short wait, if it is not yet time. */
-  private boolean answer(Answer answer) throws InterruptedException {
-    if (!isUnprotected() && !synchronousSends.awaitConfirmed(answer.goal, SLICE_MILLIS)) {
+  /**
+   * Sends the answer if Kafka and the lease allow it. Otherwise waits briefly and returns false.
+   */
+  private boolean tryToAnswer(Answer answer) throws InterruptedException {
+    if (!servesWithoutKafka() && !synchronousSends.awaitConfirmed(answer.goal, WAIT_SLICE_MILLIS)) {
       return false;
     }
     if (lease.hasLapsed()) {
-      Thread.sleep(SLICE_MILLIS);
+      Thread.sleep(WAIT_SLICE_MILLIS);
       return false;
     }
-    answer.owed.remove(answer.response.getCorrelationId());
+    answer.expected.remove(answer.response.getCorrelationId());
     try {
       answer.context.getConnection().dispatchAsync(answer.response);
     } catch (RuntimeException closed) {
@@ -188,9 +203,12 @@ public final class BridgeAnswers {
     return true;
   }
 
-  /** An operator has chosen to serve without Kafka, or replication has been given up. */
-  private boolean isUnprotected() {
-    Recorder recorder = site.started();
+  /**
+   * True if there is no confirmation to wait for: the site belongs to no group, its outbox was
+   * purged, or an operator opened it with {@code --alone}.
+   */
+  private boolean servesWithoutKafka() {
+    Recorder recorder = site.startedRecorder();
     Outbox outbox = recorder.outbox();
     return recorder.role() == Role.UNASSIGNED
         || (outbox != null && outbox.purged)

@@ -21,14 +21,21 @@ import org.apache.activemq.command.Message;
 import org.apache.activemq.command.ProducerInfo;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.state.ProducerState;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Refuses a primary's clients what is too big to replicate, before the broker does any of it.
+ * Refuses a client's request on a primary if it would exceed what mqtwin replicates: the size of a
+ * message, the size of a transaction, or the number of destinations. The refusal comes before the
+ * broker acts on the request.
  *
- * <p>What the broker itself sends or creates is never refused: it would drop a refused dead letter.
+ * <p>What the broker itself sends or creates is never refused, because the broker would drop a
+ * refused dead letter.
  */
 public final class ClientLimits extends BrokerFilter {
-  /** The plugin's properties of these names. */
+  private static final Logger LOG = LoggerFactory.getLogger(ClientLimits.class);
+
+  /** The limits, which the plugin's XML properties of the same names set. */
   public static final class Values {
     public long maxMessageBytes = 128L << 20;
     public long maxTransactionBytes = 512L << 20;
@@ -38,7 +45,12 @@ public final class ClientLimits extends BrokerFilter {
   private final Site site;
   private final Transactions transactions;
   private final Values values;
-  private final ThreadLocal<ActiveMQDestination> named = new ThreadLocal<>();
+
+  /**
+   * The destination that the current thread's request names. Only its creation can be refused, not
+   * that of a destination which routing creates on the way.
+   */
+  private final ThreadLocal<ActiveMQDestination> requested = new ThreadLocal<>();
 
   public ClientLimits(Broker next, Site site, Transactions transactions, Values values) {
     super(next);
@@ -49,7 +61,7 @@ public final class ClientLimits extends BrokerFilter {
 
   @Override
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
-    if (isBrokersMove(exchange, message) || !isReplicated(message.getDestination())) {
+    if (isMovedByBroker(exchange, message) || !isReplicated(message.getDestination())) {
       super.send(exchange, message);
       return;
     }
@@ -57,44 +69,49 @@ public final class ClientLimits extends BrokerFilter {
       if (message.isPersistent()) {
         checkSize(message);
       }
-      naming(
+      whileRequesting(
           message.getDestination(),
           () -> {
             super.send(exchange, message);
             return null;
           });
     } catch (Refusal refusal) {
+      LOG.debug(
+          "mqtwin: refusing a send to {}: {}", message.getDestination(), refusal.getMessage());
       if (message.getTransactionId() == null || message.isResponseRequired()) {
         throw refusal;
       }
-      // Its sender does not wait for an answer, so it hears at its commit.
-      transactions.doom(message.getTransactionId(), refusal);
+      // The sender waits for no answer to this send, so its commit reports the refusal.
+      transactions.markRollbackOnly(message.getTransactionId(), refusal);
     }
   }
 
   @Override
   public int prepareTransaction(ConnectionContext context, TransactionId id) throws Exception {
-    rollBackIfDoomed(context, id);
+    rollBackIfMarked(context, id);
     return super.prepareTransaction(context, id);
   }
 
   @Override
   public void commitTransaction(ConnectionContext context, TransactionId id, boolean onePhase)
       throws Exception {
-    rollBackIfDoomed(context, id);
+    rollBackIfMarked(context, id);
     super.commitTransaction(context, id, onePhase);
   }
 
-  /** A client can set the original destination too, but has a producer with an id. */
-  private static boolean isBrokersMove(ProducerBrokerExchange exchange, Message message) {
+  /**
+   * True for a message that the broker moves, such as a dead letter. A client can set the original
+   * destination too, but a client's producer has an id.
+   */
+  private static boolean isMovedByBroker(ProducerBrokerExchange exchange, Message message) {
     ProducerState producer = exchange.getProducerState();
     return message.getOriginalDestination() != null
         && producer != null
         && producer.getInfo().getProducerId() == null;
   }
 
-  private void rollBackIfDoomed(ConnectionContext context, TransactionId id) throws Exception {
-    Refusal refusal = transactions.doomOf(id);
+  private void rollBackIfMarked(ConnectionContext context, TransactionId id) throws Exception {
+    Refusal refusal = transactions.rollbackReason(id);
     if (refusal != null) {
       super.rollbackTransaction(context, id);
       throw new Refusal("the transaction was rolled back: " + refusal.getMessage());
@@ -103,7 +120,7 @@ public final class ClientLimits extends BrokerFilter {
 
   @Override
   public void addProducer(ConnectionContext context, ProducerInfo info) throws Exception {
-    naming(
+    whileRequesting(
         info.getDestination(),
         () -> {
           super.addProducer(context, info);
@@ -113,14 +130,17 @@ public final class ClientLimits extends BrokerFilter {
 
   @Override
   public Subscription addConsumer(ConnectionContext context, ConsumerInfo info) throws Exception {
-    return naming(info.getDestination(), () -> super.addConsumer(context, info));
+    return whileRequesting(info.getDestination(), () -> super.addConsumer(context, info));
   }
 
   @Override
   public Destination addDestination(
       ConnectionContext context, ActiveMQDestination destination, boolean createIfTemporary)
       throws Exception {
-    if (destination.equals(named.get()) && isReplicated(destination) && isCrowded(destination)) {
+    if (destination.equals(requested.get())
+        && isReplicated(destination)
+        && exceedsMaxDestinations(destination)) {
+      LOG.debug("mqtwin: refusing to create {}, as maxDestinations is reached", destination);
       throw new Refusal(
           "mqtwin replicates at most "
               + values.maxDestinations
@@ -147,7 +167,10 @@ public final class ClientLimits extends BrokerFilter {
             what, limit, property));
   }
 
-  private boolean isCrowded(ActiveMQDestination destination) throws Exception {
+  /**
+   * Lists the store's destinations only if the cheap count of loaded ones has reached the limit.
+   */
+  private boolean exceedsMaxDestinations(ActiveMQDestination destination) throws Exception {
     RegionBroker region = (RegionBroker) getBrokerService().getRegionBroker();
     int loaded =
         region.getQueueRegion().getDestinationMap().size()
@@ -169,13 +192,14 @@ public final class ClientLimits extends BrokerFilter {
         && site.recorder().scope().covers(Destinations.nameOf(destination));
   }
 
-  private <T> T naming(ActiveMQDestination destination, Callable<T> request) throws Exception {
-    ActiveMQDestination outer = named.get();
-    named.set(destination);
+  private <T> T whileRequesting(ActiveMQDestination destination, Callable<T> request)
+      throws Exception {
+    ActiveMQDestination outer = requested.get();
+    requested.set(destination);
     try {
       return request.call();
     } finally {
-      named.set(outer);
+      requested.set(outer);
     }
   }
 }

@@ -31,34 +31,63 @@ import org.apache.activemq.command.Response;
 import org.apache.activemq.command.SessionInfo;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.state.ProducerState;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Slows, blocks or holds what clients send and commit, and never what the broker itself does. While
- * the lease has lapsed, it also holds every delivery and every ack.
+ * Holds clients' requests while this site may not answer them, and slows or blocks producers when
+ * replication asks for that. What the broker sends by itself, such as a dead letter, is not slowed
+ * or held here.
  *
- * <p>A site that is closing does not answer with an error, which a {@code failover:} client would
- * hand to its application. It holds the request until the connection closes, and the client takes
- * it to the next site.
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>While the lease has lapsed, no send, commit or ack is answered and no message is delivered.
+ *       The lease is checked before a request and again before its answer, so a broker that wakes
+ *       from a long pause cannot answer beside a new primary (split brain).
+ *   <li>Once the site begins to close, no new send or commit starts. Those under way get up to a
+ *       second to be answered.
+ *   <li>A closing site does not answer a send or commit with an error, which a {@code failover:}
+ *       client would hand to its application. The request is held until the connection closes, and
+ *       the client takes it to the next site.
+ *   <li>A connection's unanswered sends are stored before its next send, commit or close is
+ *       answered.
+ * </ul>
+ *
+ * <p>The class errs toward silence. A request that is already durable may never be answered, and a
+ * {@code failover:} client then sends it again.
  */
 public final class ClientThrottle extends BrokerFilter {
+  private static final Logger LOG = LoggerFactory.getLogger(ClientThrottle.class);
   private static final long POLL_MILLIS = 5;
-  private static final long FINISH_NANOS = TimeUnit.SECONDS.toNanos(1);
 
-  /** For the answers to the last requests to leave. */
-  private static final long ANSWER_MILLIS = 25;
+  /** How long a closing site waits for requests that are under way. */
+  private static final long DRAIN_NANOS = TimeUnit.SECONDS.toNanos(1);
+
+  /** The time allowed for the answers to those requests to leave the broker. */
+  private static final long LAST_ANSWERS_MILLIS = 25;
 
   private final Site site;
   private final Lease lease;
   private final SynchronousSends synchronousSends;
   private final UnansweredSends unanswered;
   private final BridgeAnswers bridges;
-  private final AtomicInteger working = new AtomicInteger();
-  private final ThreadLocal<Boolean> inside = ThreadLocal.withInitial(() -> false);
-  private volatile boolean shut;
+  private final AtomicInteger requestsUnderWay = new AtomicInteger();
+
+  /**
+   * True while a thread runs an admitted request. Calls nested in that request are the broker's
+   * own, and must not be held again.
+   */
+  private final ThreadLocal<Boolean> insideRequest = ThreadLocal.withInitial(() -> false);
+
+  private volatile boolean closing;
   private volatile boolean blocking;
-  private volatile long pacedUntil = System.nanoTime();
+  private volatile long pacedUntilNanos = System.nanoTime();
+
+  /** The time between two sends while producers are paced. */
   private long gapNanos;
-  private long nextSendAt = System.nanoTime();
+
+  private long nextSendAtNanos = System.nanoTime();
 
   public ClientThrottle(
       Broker next,
@@ -75,20 +104,29 @@ public final class ClientThrottle extends BrokerFilter {
     this.synchronousSends = synchronousSends;
   }
 
-  /** Lets nothing more begin, and gives what has begun a moment to be answered. */
-  void shut() throws InterruptedException {
-    shut = true;
+  /** Holds all new sends and commits, and waits briefly for those under way to be answered. */
+  void stopAdmitting() throws InterruptedException {
+    closing = true;
+    LOG.debug(
+        "mqtwin: site {} holds new requests, with {} under way", site.name, requestsUnderWay.get());
     if (lease.hasLapsed()) {
-      return; // nothing may be answered
+      return; // no request may be answered, so there is nothing to wait for
     }
-    long deadline = System.nanoTime() + FINISH_NANOS;
-    while ((working.get() > 0 || bridges.areWaiting()) && deadline - System.nanoTime() > 0) {
+    long deadlineNanos = System.nanoTime() + DRAIN_NANOS;
+    while ((requestsUnderWay.get() > 0 || bridges.areWaiting())
+        && deadlineNanos - System.nanoTime() > 0) {
       Thread.sleep(1);
     }
-    Thread.sleep(ANSWER_MILLIS);
+    Thread.sleep(LAST_ANSWERS_MILLIS);
   }
 
+  /**
+   * Blocks or releases persistent sends to replicated destinations, as the outbox fills or drains.
+   */
   void block(boolean isFull) {
+    if (blocking != isFull) {
+      LOG.debug("mqtwin: the outbox {}", isFull ? "is full, so sends are held" : "has room again");
+    }
     blocking = isFull;
   }
 
@@ -96,24 +134,29 @@ public final class ClientThrottle extends BrokerFilter {
     return blocking;
   }
 
-  /** It ends by itself, so producers run free when whoever asked for it is gone. */
+  /**
+   * Limits all producers together to {@code perSecond} replicated sends, for {@code millis}. The
+   * limit expires by itself, so producers are not left slowed if the process that asked for it
+   * dies.
+   */
   public synchronized void pace(long perSecond, long millis) {
+    LOG.debug("mqtwin: pacing producers to {} sends a second for {} ms", perSecond, millis);
     gapNanos = TimeUnit.SECONDS.toNanos(1) / Math.max(perSecond, 1);
-    pacedUntil = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(millis);
-    nextSendAt = millis == 0 ? pacedUntil : nextSendAt;
+    pacedUntilNanos = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(millis);
+    nextSendAtNanos = millis == 0 ? pacedUntilNanos : nextSendAtNanos;
   }
 
   public boolean isPacing() {
-    return pacedUntil - System.nanoTime() > 0;
+    return pacedUntilNanos - System.nanoTime() > 0;
   }
 
   @Override
   public void addProducer(ConnectionContext context, ProducerInfo info) throws Exception {
-    if (isClients(context) && context.isReconnect()) {
-      synchronousSends.reconnecting(context, info.getDestination());
+    if (isFromClient(context) && context.isReconnect()) {
+      synchronousSends.awaitBeforeResends(context, info.getDestination());
     }
-    if (isClients(context) && context.isNetworkConnection()) {
-      bridges.awaitEarlier(context);
+    if (isFromClient(context) && context.isNetworkConnection()) {
+      bridges.awaitEarlierSends(context);
     }
     super.addProducer(context, info);
   }
@@ -122,8 +165,8 @@ public final class ClientThrottle extends BrokerFilter {
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
     ConnectionContext context = exchange.getConnectionContext();
     ProducerState producer = exchange.getProducerState();
-    // A dead letter or an advisory comes in a client's context, and with no producer's id.
-    if (!isClients(context) || producer == null || producer.getInfo().getProducerId() == null) {
+    // The broker sends a dead letter or an advisory in a client's context, but with no producer id.
+    if (!isFromClient(context) || producer == null || producer.getInfo().getProducerId() == null) {
       site.refuseUnlessRoleServes();
       super.send(exchange, message);
       return;
@@ -132,26 +175,27 @@ public final class ClientThrottle extends BrokerFilter {
       awaitTurn(context);
     }
     if (!message.isPersistent() && message.getDestination().isQueue()) {
-      unanswered.settle(context); // or it would overtake them
+      unanswered.awaitStored(context); // so that it cannot overtake earlier persistent sends
     }
     bridges.expect(context, message);
-    boolean answered = message.isResponseRequired();
-    boolean isGuarded = site.recorder().rules().hasSynchronous();
+    boolean expectsAnswer = message.isResponseRequired();
+    boolean hasSynchronous = site.recorder().rules().hasSynchronous();
     boolean mustWaitHere =
-        isGuarded && answered && message.isPersistent() && !message.isInTransaction();
-    ProducerBrokerExchange used = mustWaitHere ? undeferred(exchange, message) : exchange;
+        hasSynchronous && expectsAnswer && message.isPersistent() && !message.isInTransaction();
+    ProducerBrokerExchange used =
+        mustWaitHere ? withBlockingFlowControl(exchange, message) : exchange;
     Callable<Void> work =
         () -> {
           super.send(used, message);
           return null;
         };
-    pass(
+    admit(
         context,
         () -> {
-          if (answered || message.isInTransaction()) {
-            synchronousSends.send(context, message, answered, work);
-            if (answered) {
-              unanswered.settle(context);
+          if (expectsAnswer || message.isInTransaction()) {
+            synchronousSends.send(context, message, expectsAnswer, work);
+            if (expectsAnswer) {
+              unanswered.awaitStored(context);
             }
           } else if (message.isPersistent()) {
             unanswered.send(context, work);
@@ -162,13 +206,16 @@ public final class ClientThrottle extends BrokerFilter {
         });
   }
 
-  /** Records what a request has changed outside the store. If it cannot, its client is held. */
-  void record(ConnectionContext context, Commit.Task recording) throws Exception {
+  /**
+   * Records what a request has changed outside the store. If that fails while the site is closing,
+   * the client is held instead of getting the error.
+   */
+  void recordOrHold(ConnectionContext context, Commit.Task recording) throws Exception {
     try {
       recording.run();
     } catch (IOException failure) {
-      while (isClients(context) && (isShut() || site.hasStopped())) {
-        pause(context);
+      while (isFromClient(context) && (mustHold() || site.hasStopped())) {
+        holdBriefly(context);
       }
       throw failure;
     }
@@ -176,19 +223,19 @@ public final class ClientThrottle extends BrokerFilter {
 
   @Override
   public Subscription addConsumer(ConnectionContext context, ConsumerInfo info) throws Exception {
-    unanswered.settle(context);
+    unanswered.awaitStored(context);
     return super.addConsumer(context, info);
   }
 
   @Override
   public Response messagePull(ConnectionContext context, MessagePull pull) throws Exception {
-    unanswered.settle(context);
+    unanswered.awaitStored(context);
     return super.messagePull(context, pull);
   }
 
   @Override
   public void removeSession(ConnectionContext context, SessionInfo info) throws Exception {
-    unanswered.settle(context);
+    unanswered.awaitStored(context);
     super.removeSession(context, info);
   }
 
@@ -196,53 +243,65 @@ public final class ClientThrottle extends BrokerFilter {
   public void removeConnection(ConnectionContext context, ConnectionInfo info, Throwable error)
       throws Exception {
     try {
-      unanswered.settle(context);
+      unanswered.awaitStored(context);
     } finally {
       super.removeConnection(context, info, error);
     }
   }
 
   /**
-   * A full destination would answer the send later, from a thread of its own, past every check.
-   * With no answer asked for and no window, it makes this thread wait.
+   * Makes a send to a full destination block this thread. ActiveMQ would otherwise postpone the
+   * send and answer it later from another thread, bypassing the wait for Kafka and every other
+   * check here. It blocks only for a send that asks for no answer and whose producer has no window,
+   * so this method clears both.
    */
-  private static ProducerBrokerExchange undeferred(
+  private static ProducerBrokerExchange withBlockingFlowControl(
       ProducerBrokerExchange exchange, Message message) {
     message.setResponseRequired(false);
     if (exchange.getProducerState().getInfo().getWindowSize() == 0) {
       return exchange;
     }
     ProducerBrokerExchange copy = exchange.copy();
-    copy.setConnectionContext(exchange.getConnectionContext()); // a copy never hears of a stop
+    // Share the real context: a copied one would never show that the connection is stopping.
+    copy.setConnectionContext(exchange.getConnectionContext());
     copy.setProducerState(new ProducerState(exchange.getProducerState().getInfo().copy()));
     copy.getProducerState().getInfo().setWindowSize(0);
     return copy;
   }
 
-  /** An ack that arrives as the site closes by plan still counts, which saves a redelivery. */
+  /**
+   * Only a lapsed lease holds an ack. One that arrives during a planned close is still applied,
+   * which saves a redelivery.
+   */
   @Override
   public void acknowledge(ConsumerBrokerExchange exchange, MessageAck ack) throws Exception {
     ConnectionContext context = exchange.getConnectionContext();
-    boolean isClients = isClients(context);
-    while (isClients && lease.hasLapsed()) {
-      pause(context);
+    boolean isFromClient = isFromClient(context);
+    if (LOG.isDebugEnabled() && isFromClient && lease.hasLapsed()) {
+      logHeld(context, "an ack");
+    }
+    while (isFromClient && lease.hasLapsed()) {
+      holdBriefly(context);
     }
     super.acknowledge(exchange, ack);
     if (ack.isResponseRequired() && !ack.isInTransaction()) {
       site.committer().settle(); // one sync for the whole range of the ack
-      while (isClients && lease.hasLapsed()) {
-        pause(context);
+      while (isFromClient && lease.hasLapsed()) {
+        holdBriefly(context);
       }
       site.refuseUnlessRoleServes();
     }
   }
 
-  /** A failure here ends the consumer's connection, and the message stays in the store. */
+  /**
+   * Holds a delivery while the lease has lapsed. An exception here ends the consumer's connection,
+   * and the message stays in the store.
+   */
   @Override
   public void preProcessDispatch(MessageDispatch dispatch) {
     super.preProcessDispatch(dispatch);
     try {
-      lease.awaitHeld();
+      lease.awaitValid();
     } catch (IOException closed) {
       throw new UncheckedIOException(closed);
     }
@@ -250,13 +309,13 @@ public final class ClientThrottle extends BrokerFilter {
 
   @Override
   public int prepareTransaction(ConnectionContext context, TransactionId id) throws Exception {
-    return end(context, id, () -> super.prepareTransaction(context, id));
+    return endTransaction(context, id, () -> super.prepareTransaction(context, id));
   }
 
   @Override
   public void commitTransaction(ConnectionContext context, TransactionId id, boolean onePhase)
       throws Exception {
-    end(
+    endTransaction(
         context,
         id,
         () -> {
@@ -273,69 +332,92 @@ public final class ClientThrottle extends BrokerFilter {
           return null;
         };
     if (synchronousSends.isPrepared(id)) {
-      end(context, id, work);
+      endTransaction(context, id, work);
     } else {
-      work.call(); // nothing of it was stored
+      work.call(); // an unprepared transaction has stored nothing
     }
   }
 
-  private <T> T end(ConnectionContext context, TransactionId id, Callable<T> work)
+  private <T> T endTransaction(ConnectionContext context, TransactionId id, Callable<T> work)
       throws Exception {
-    if (!isClients(context)) {
+    if (!isFromClient(context)) {
       return work.call();
     }
-    unanswered.settle(context);
-    return pass(context, () -> synchronousSends.end(context, id, work));
+    unanswered.awaitStored(context);
+    return admit(context, () -> synchronousSends.endTransaction(context, id, work));
   }
 
-  private <T> T pass(ConnectionContext context, Callable<T> work) throws Exception {
+  /**
+   * Runs a send or the end of a transaction when the site may serve, and returns its result only
+   * while the lease is valid.
+   */
+  private <T> T admit(ConnectionContext context, Callable<T> work) throws Exception {
+    if (LOG.isDebugEnabled() && mustHold()) {
+      logHeld(context, "a request");
+    }
     while (true) {
-      working.incrementAndGet();
-      if (!isShut()) {
+      // Count first and check second, so that stopAdmitting cannot miss a request that gets in.
+      requestsUnderWay.incrementAndGet();
+      if (!mustHold()) {
         break;
       }
-      working.decrementAndGet();
-      pause(context);
+      requestsUnderWay.decrementAndGet();
+      holdBriefly(context);
     }
     T result;
     try {
       try {
-        inside.set(true);
+        insideRequest.set(true);
         result = work.call();
       } finally {
-        inside.set(false);
-        working.decrementAndGet();
+        insideRequest.set(false);
+        requestsUnderWay.decrementAndGet();
       }
     } catch (Exception failure) {
-      while (isShut() || site.hasStopped()) { // the work may be durable, whatever the failure says
-        pause(context);
+      // On a closing site the work may be durable despite the failure, so report no error.
+      while (mustHold() || site.hasStopped()) {
+        holdBriefly(context);
       }
       throw failure;
     }
+    if (LOG.isDebugEnabled() && lease.hasLapsed()) {
+      logHeld(context, "the answer to a request");
+    }
     while (lease.hasLapsed()) {
-      pause(context); // another site may be the primary by now
+      holdBriefly(context); // another site may be the primary by now
     }
     return result;
   }
 
+  /** Holds a send while the outbox is full, or until its turn under {@link #pace}. */
   private void awaitTurn(ConnectionContext context) throws Exception {
-    long turn;
+    long turnNanos;
     synchronized (this) {
       long now = System.nanoTime();
-      turn = nextSendAt - now > 0 ? nextSendAt : now;
-      nextSendAt = turn + (isPacing() ? gapNanos : 0);
+      turnNanos = nextSendAtNanos - now > 0 ? nextSendAtNanos : now;
+      nextSendAtNanos = turnNanos + (isPacing() ? gapNanos : 0);
     }
-    while (blocking || (isPacing() && turn - System.nanoTime() > 0)) {
-      pause(context);
+    while (blocking || (isPacing() && turnNanos - System.nanoTime() > 0)) {
+      holdBriefly(context);
     }
   }
 
-  private boolean isShut() throws IOException {
-    return shut || lease.hasLapsed() || !site.recorder().role().takesClientWork();
+  private boolean mustHold() throws IOException {
+    return closing || lease.hasLapsed() || !site.recorder().role().takesClientWork();
   }
 
-  private boolean isClients(ConnectionContext context) {
-    return context != null && context.getConnection() != null && !inside.get();
+  private void logHeld(ConnectionContext context, String what) {
+    LOG.debug(
+        "mqtwin: holding {} of client {} (role: {}, closing: {}, lease lapsed: {})",
+        what,
+        context.getClientId(),
+        site.startedRecorder().role().word,
+        closing,
+        lease.hasLapsed());
+  }
+
+  private boolean isFromClient(ConnectionContext context) {
+    return context != null && context.getConnection() != null && !insideRequest.get();
   }
 
   private boolean isReplicated(Message message) throws IOException {
@@ -344,17 +426,21 @@ public final class ClientThrottle extends BrokerFilter {
         && site.recorder().scope().covers(Destinations.nameOf(message.getDestination()));
   }
 
-  private void pause(ConnectionContext context) throws Refusal, InterruptedException {
+  /** One step of holding a request: sleeps, or throws once the client's connection is closing. */
+  private void holdBriefly(ConnectionContext context) throws Refusal, InterruptedException {
     if (context.getStopping().get()) {
       throw new Refusal("site " + site.name + " has closed the connection");
     }
-    if (shut || site.hasStopped() || getBrokerService().isStopping()) {
+    if (closing || site.hasStopped() || getBrokerService().isStopping()) {
       dropIfInProcess(context.getConnection());
     }
     Thread.sleep(POLL_MILLIS);
   }
 
-  /** A stop closes these last, and first waits for their owners, such as a JMS bridge. */
+  /**
+   * Closes a {@code vm://} connection. A stopping broker closes those last, and first waits for
+   * their owners, such as a JMS bridge, so holding their requests would hang the stop.
+   */
   private static void dropIfInProcess(Connection connection) {
     if (connection instanceof TransportConnection && DetachedConnectors.isInProcess(connection)) {
       ((TransportConnection) connection).stopAsync();

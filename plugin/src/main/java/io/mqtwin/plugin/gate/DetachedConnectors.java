@@ -17,8 +17,9 @@ import org.apache.activemq.proxy.ProxyConnector;
 import org.apache.activemq.util.ServiceStopper;
 
 /**
- * Every way into or out of a broker, taken from it before it starts them. Leaving them in place
- * unstarted is not enough, as the broker binds a connector's port just to name it.
+ * A broker's transport, network, proxy and JMS connectors and its extra services, removed from the
+ * broker before it starts them and kept until the site opens. Leaving them in place unstarted is
+ * not enough, because the broker binds a connector's port just to learn its name.
  */
 final class DetachedConnectors {
   private final BrokerService service;
@@ -55,7 +56,7 @@ final class DetachedConnectors {
         .collect(Collectors.toList());
   }
 
-  void start() throws Exception {
+  void attachAndStart() throws Exception {
     service.setTransportConnectors(transports);
     service.setNetworkConnectors(networks);
     service.setProxyConnectors(proxies);
@@ -65,12 +66,13 @@ final class DetachedConnectors {
   }
 
   /**
-   * Returns once no client can connect or be answered. Each connection may take a second to end.
+   * Returns once no client can connect or be answered. Does not wait for the connections to end,
+   * which may take a second each.
    */
   static void dropClients(BrokerService service) throws Exception {
     ServiceStopper stopper = new ServiceStopper();
     for (TransportConnector connector : service.getTransportConnectors()) {
-      if (BrokerInternals.hasServer(connector)) { // or asking for its server would bind one
+      if (BrokerInternals.hasServer(connector)) { // getServer would otherwise bind the port
         stopper.stop(connector.getServer());
       }
     }

@@ -31,47 +31,88 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Keeps a site closed to clients unless its role lets it serve. It is the outermost filter, so that
- * it starts and stops every other plugin.
+ * Keeps a site closed to clients unless its role lets it serve. The gate is the outermost broker
+ * filter, so it starts and stops the broker and every other plugin.
  *
- * <p>A site that starts closed does not start the broker behind this filter at all: it loads no
- * destination, recovers no transaction and runs no timer. Opening is the broker's own start, done
- * late. A broker that has opened can close, and opens again only after a restart.
+ * <p>Invariants:
  *
- * <p>Only a broker that is in use and belongs to no group opens at its start. A primary may have
- * been replaced while it was down, and a blank store may be that of a site which has lost its disk.
+ * <ul>
+ *   <li>A site that starts closed does not start the broker behind this filter at all: that broker
+ *       listens on no client port, loads no destination, recovers no transaction and runs no timer.
+ *       Opening is the broker's ordinary start, done late.
+ *   <li>A broker opens at most once. After it has closed, or failed during its opening, only a
+ *       restart lets it open again.
+ *   <li>Only a broker that belongs to no group and whose store is not blank opens by itself at its
+ *       start. A primary may have been replaced while it was down, and a blank store may belong to
+ *       a site that has lost its disk. Any other site waits for a call of {@link #open}.
+ *   <li>Dropping the clients never waits for the store or the scheduler, so a stuck disk cannot
+ *       keep the ports open.
+ * </ul>
+ *
+ * <p>The gate errs toward staying closed: it accepts an outage rather than risk two sites serving
+ * at once (split brain).
  */
 public final class Gate extends BrokerFilter {
   private static final Logger LOG = LoggerFactory.getLogger(Gate.class);
+
+  /** The longest that {@link #dropClients} waits for the connectors to stop taking clients. */
   private static final long CLOSE_MILLIS = 3000;
+
+  /** The time allowed after that for acks that have already arrived. */
+  private static final long LAST_ACKS_MILLIS = 100;
+
   private static final long POLL_MILLIS = 50;
+
+  /**
+   * How long a {@code vm://} client that connects during the opening is held; see {@link
+   * #awaitOpening}.
+   */
   private static final long PLUGIN_WAIT_NANOS = TimeUnit.SECONDS.toNanos(5);
 
-  /** After a failed opening: time for a switchover to turn back, before a restart tries again. */
+  /**
+   * The wait between a failed opening and the restart that tries again. It gives a switchover time
+   * to turn back.
+   */
   private static final long RETRY_NANOS = TimeUnit.SECONDS.toNanos(30);
 
   private final Site site;
   private final ClientThrottle throttle;
   private final Lease lease;
   private final MirroredState mirrors;
-  private final TransportConnector replication;
+  private final TransportConnector controlConnector;
   private final JmxViews views;
   private final AbsentSubscribers absentSubscribers = new AbsentSubscribers();
 
-  /** Not the gate's own monitor, whose holder may be waiting for the store. */
-  private final Object dropping = new Object();
+  /**
+   * Guards {@link #dropClients}. The gate's own monitor cannot, as its holder may be waiting for
+   * the store.
+   */
+  private final Object dropLock = new Object();
 
   private Runnable onListening;
   private Boolean opensAtStart;
-  private DetachedConnectors held;
+  private DetachedConnectors detached;
   private volatile PortCheck ports;
-  private volatile boolean starting = true;
+
+  /** True until {@link #start}. The broker creates the destinations in its XML before then. */
+  private volatile boolean beforeStart = true;
+
+  /** True once the opening has begun, even if it failed or the site has closed since. */
   private volatile boolean opened;
-  private volatile boolean prepared;
+
+  /**
+   * True once a late opening has restored policies, scheduled messages and prepared transactions.
+   */
+  private volatile boolean mirrorsPrepared;
+
+  /** True once the broker behind the gate has started and its state in memory is restored. */
   private volatile boolean loaded;
+
+  /** True from the end of a successful opening until the clients are dropped. */
   private volatile boolean serving;
+
   private volatile boolean closed;
-  private volatile long failedAt;
+  private volatile long failedAtNanos;
   private volatile String openFailure = "";
   private boolean schedulerStopped;
 
@@ -82,17 +123,20 @@ public final class Gate extends BrokerFilter {
       ClientThrottle throttle,
       MirroredState mirrors,
       Transactions transactions,
-      TransportConnector replication) {
+      TransportConnector controlConnector) {
     super(next);
     this.throttle = throttle;
     views = new JmxViews(this, site, lease, transactions);
     this.lease = lease;
     this.mirrors = mirrors;
     this.site = site;
-    this.replication = replication;
+    this.controlConnector = controlConnector;
   }
 
-  /** Run once the broker has its store, just before the plugin's port opens. */
+  /**
+   * Sets a task to run once the broker's store has started, just before the plugin's control port
+   * opens.
+   */
   public void beforeListening(Runnable task) {
     onListening = task;
   }
@@ -105,7 +149,7 @@ public final class Gate extends BrokerFilter {
     return closed;
   }
 
-  /** Why the site could not take clients if it were opened now; or nothing. */
+  /** Why the site could not take clients if it were opened now; empty if no reason is known. */
   public String obstacle() {
     return opened ? openFailure : ports.obstacle();
   }
@@ -113,13 +157,14 @@ public final class Gate extends BrokerFilter {
   public void refuseIfUnableToOpen() throws Refusal {
     String obstacle = obstacle();
     if (!obstacle.isEmpty()) {
+      LOG.debug("mqtwin: site {} cannot open: {}", site.name, obstacle);
       throw new Refusal(obstacle);
     }
   }
 
-  /** True once a failed opening lies long enough ago. */
+  /** True if an opening failed long enough ago that the broker should restart and try again. */
   public boolean shouldTryAgain() {
-    return !openFailure.isEmpty() && System.nanoTime() - failedAt > RETRY_NANOS;
+    return !openFailure.isEmpty() && System.nanoTime() - failedAtNanos > RETRY_NANOS;
   }
 
   public boolean isServing() {
@@ -128,14 +173,14 @@ public final class Gate extends BrokerFilter {
 
   @Override
   public void start() throws Exception {
-    starting = false;
+    beforeStart = false;
     mirrors.start();
     if (opensAtStart()) {
       opened = true;
       load();
     } else {
-      held = new DetachedConnectors(getBrokerService());
-      ports = new PortCheck(held.addresses());
+      detached = new DetachedConnectors(getBrokerService());
+      ports = new PortCheck(detached.addresses());
     }
   }
 
@@ -154,7 +199,9 @@ public final class Gate extends BrokerFilter {
     }
   }
 
-  /** The last step of the broker's start. */
+  /**
+   * ActiveMQ calls this as the last step of its start. The control port opens here, in any role.
+   */
   @Override
   public void nowMasterBroker() {
     if (opened) {
@@ -163,16 +210,18 @@ public final class Gate extends BrokerFilter {
     }
     onListening.run();
     try {
-      replication.start();
+      controlConnector.start();
     } catch (Exception failure) {
       throw new IllegalStateException(
-          "mqtwin cannot listen on " + replication.getUri() + ": " + failure.getMessage(), failure);
+          "mqtwin cannot listen on " + controlConnector.getUri() + ": " + failure.getMessage(),
+          failure);
     }
   }
 
   /**
-   * On a failing disk, the stores of jobs and of temporary data fail to close. ActiveMQ would give
-   * up its whole stop at that, and hang with the store locked. Here a failure ends its step only.
+   * Runs every step of the stop even if one fails. On a failing disk, the scheduler's store and the
+   * temporary store fail to close; ActiveMQ would abandon its stop at that point, and hang with the
+   * message store locked.
    */
   @Override
   public void stop() throws Exception {
@@ -180,7 +229,7 @@ public final class Gate extends BrokerFilter {
     lease.end();
     mirrors.stop();
     ServiceStopper stopper = new ServiceStopper();
-    stopper.stop(replication);
+    stopper.stop(controlConnector);
     if (opened) {
       stopper.run(mirrors::stopFiring);
     }
@@ -188,36 +237,42 @@ public final class Gate extends BrokerFilter {
     stopper.stop(next);
     Broker cache = getAdaptor(SubQueueSelectorCacheBroker.class);
     if (cache != null) {
-      stopper.stop(((BrokerFilter) cache).getNext()); // that plugin passes no stop on
+      stopper.stop(((BrokerFilter) cache).getNext()); // that plugin does not pass stop() on
     }
     stopper.stop(service.getTempDataStore());
     site.stop();
     stopper.throwFirstException();
   }
 
-  /** Opens the site if its role allows, and returns when it takes clients. */
+  /**
+   * Opens the site, and returns when it takes clients.
+   *
+   * @throws Refusal if its role forbids that, it needs a restart first, or the opening fails
+   */
   public synchronized void open() throws Exception {
     if (serving) {
       return;
     }
     site.refuseUnlessRoleServes();
     if (opened || closed) {
+      LOG.debug("mqtwin: site {} stays closed, as a broker opens only once", site.name);
       throw new Refusal("site " + site.name + " must be restarted before it can open");
     }
     refuseIfUnableToOpen();
+    LOG.debug("mqtwin: site {} is opening, as its role allows and its ports are free", site.name);
     opened = true;
     try {
       mirrors.beforeOpen();
-      prepared = true;
+      mirrorsPrepared = true;
       BrokerInternals.startDestinations(getBrokerService());
       load();
-      held.start();
+      detached.attachAndStart();
       super.brokerServiceStarted();
       super.nowMasterBroker();
     } catch (Exception | LinkageError failure) {
       // The broker stays up, so that the command which promoted it can ask why and fence it.
       LOG.error("mqtwin: site {} could not open", site.name, failure);
-      failedAt = System.nanoTime();
+      failedAtNanos = System.nanoTime();
       openFailure = "its broker failed to open (" + FailureText.describe(failure) + ")";
       dropClients();
       throw new Refusal(openFailure);
@@ -233,31 +288,35 @@ public final class Gate extends BrokerFilter {
     loaded = true;
   }
 
-  /** Drops the clients, and ends the firing of scheduled messages. Call before the role changes. */
+  /** Drops the clients, and stops scheduled messages from firing. Call before the role changes. */
   public synchronized void close() throws Exception {
     dropClients();
     if (opened && !schedulerStopped) {
       schedulerStopped = true;
-      stopScheduler(); // it deletes a due job even when the job's send is refused
+      // ActiveMQ's scheduler deletes a due message even when its send is refused.
+      stopScheduler();
     }
   }
 
-  /** Closes the connectors. It waits neither for the store nor for the scheduler. */
+  /**
+   * Closes the connectors and ends the lease. Waits neither for the store nor for the scheduler.
+   */
   public void dropClients() throws InterruptedException {
-    synchronized (dropping) {
+    synchronized (dropLock) {
       if (!opened || closed) {
         return;
       }
       closed = true;
       serving = false;
-      throttle.shut();
-      // Only a closed connection moves a failover client. One that is stuck must not delay a fence.
+      throttle.stopAdmitting();
+      // A failover: client moves to another site only when its connection closes. The closing runs
+      // on its own thread, so that a stuck connection cannot delay a fence.
       CountDownLatch dropped = new CountDownLatch(1);
       Thread closing = new Thread(() -> closeConnectors(dropped), "mqtwin-close");
       closing.setDaemon(true);
       closing.start();
       dropped.await(CLOSE_MILLIS, TimeUnit.MILLISECONDS);
-      closing.join(CLOSE_MILLIS / 30); // for acks that have arrived
+      closing.join(LAST_ACKS_MILLIS);
       lease.end();
       LOG.warn("mqtwin: site {} is closed to clients", site.name);
     }
@@ -288,16 +347,16 @@ public final class Gate extends BrokerFilter {
   public Destination addDestination(
       ConnectionContext context, ActiveMQDestination destination, boolean createIfTemporary)
       throws Exception {
-    if (starting && !opensAtStart()) {
-      return null; // the opening asks again
+    if (beforeStart && !opensAtStart()) {
+      return null; // open() creates the XML's destinations later
     }
     refuseIfStartedClosed();
-    if (starting) {
+    if (beforeStart) {
       mirrors.beforeOpen();
     }
     Destination added = super.addDestination(context, destination, createIfTemporary);
     if (added != null && added.getMessageStore() != null) {
-      mirrors.policies.adjustments.noteCreated(added);
+      mirrors.policies.overrides.rememberInitial(added);
       if (destination.isTopic()) {
         absentSubscribers.stopCaching(added);
       }
@@ -340,12 +399,16 @@ public final class Gate extends BrokerFilter {
     super.addConnection(context, info);
   }
 
-  /** A vm:// client has no other site to go to, and its failure could end the broker's process. */
+  /**
+   * Holds a {@code vm://} client until the site opens. Such a client has no other site to go to,
+   * and its failure could end the broker's process.
+   */
   private void awaitOpening(ConnectionContext context) throws Exception {
     LOG.info("mqtwin: a vm:// client waits until site {} opens", site.name);
-    boolean mayBeAPlugin = opened; // one that connects as it starts would hold up the opening
-    long deadline = System.nanoTime() + PLUGIN_WAIT_NANOS;
-    while (!loaded && !(mayBeAPlugin && prepared && System.nanoTime() - deadline > 0)) {
+    // A plugin that connects as it starts would block the opening, so its wait has a limit.
+    boolean mayBeAPlugin = opened;
+    long deadlineNanos = System.nanoTime() + PLUGIN_WAIT_NANOS;
+    while (!loaded && !(mayBeAPlugin && mirrorsPrepared && System.nanoTime() - deadlineNanos > 0)) {
       if (closed || site.isStopping() || context.getStopping().get()) {
         throw site.closedToClients();
       }
@@ -359,16 +422,26 @@ public final class Gate extends BrokerFilter {
     super.send(exchange, message);
   }
 
-  /** Decided once, as the broker's start itself may fill a store. */
+  /**
+   * Decided only once, because the broker's start may itself put destinations into a blank store.
+   */
   private boolean opensAtStart() throws IOException {
     if (opensAtStart == null) {
-      opensAtStart = site.recorder().role() == Role.UNASSIGNED && !site.store.isBlank();
+      Role role = site.recorder().role();
+      opensAtStart = role == Role.UNASSIGNED && !site.store.isBlank();
+      if (opensAtStart) {
+        LOG.debug("mqtwin: site {} opens at its start, as it is in no group", site.name);
+      } else if (role == Role.UNASSIGNED) {
+        LOG.debug("mqtwin: site {} starts closed, as its store is blank", site.name);
+      } else {
+        LOG.debug("mqtwin: site {} starts closed, as it is in a group ({})", site.name, role.word);
+      }
     }
     return opensAtStart;
   }
 
   private void refuseIfStartedClosed() throws IOException {
-    if (!starting && !opened) {
+    if (!beforeStart && !opened) {
       throw site.closedToClients();
     }
   }

@@ -34,12 +34,13 @@ import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.apache.activemq.store.kahadb.MultiKahaDBPersistenceAdapter;
 
 /**
- * Replaces those of ActiveMQ's MBeans that would mislead an operator: on a closed site, which has
- * loaded nothing, and about transactions, which the plugin holds in the place of KahaDB.
+ * Replaces the ActiveMQ MBeans that would mislead an operator. A site that started closed has
+ * loaded nothing, so it would look empty and healthy. KahaDB would list no transactions, because
+ * the plugin keeps them in its place.
  */
 final class JmxViews {
-  /** The broker's operations that a closed site allows. */
-  private static final String HARMLESS =
+  /** A pattern for the operations of the broker's MBean that a closed site allows. */
+  private static final String ALLOWED_WHILE_CLOSED =
       "start|stop|stopGracefully|restart|terminateJVM|gc|reloadLog4jProperties|.*Statistics|get.*|query.*";
 
   private static final String MESSAGE_COUNT = "TotalMessageCount";
@@ -106,10 +107,14 @@ final class JmxViews {
   }
 
   private String closedText() {
-    return "site " + site.name + " (" + site.started().role().word + ") is closed to clients";
+    return "site "
+        + site.name
+        + " ("
+        + site.startedRecorder().role().word
+        + ") is closed to clients";
   }
 
-  /** Of the JDK's own classes, which a remote JMX client has. */
+  /** Uses only the JDK's exception classes, because a remote JMX client lacks the plugin's. */
   private MBeanException refusal() {
     String text = "mqtwin: " + closedText() + "; use the primary, which `mqtwin status` names";
     return new MBeanException(new IllegalStateException(text), text);
@@ -123,7 +128,7 @@ final class JmxViews {
     @Override
     public Object invoke(String operation, Object[] arguments, String[] types)
         throws MBeanException, ReflectionException {
-      if (isClosed() && !operation.matches(HARMLESS)) {
+      if (isClosed() && !operation.matches(ALLOWED_WHILE_CLOSED)) {
         throw refusal();
       }
       return super.invoke(operation, arguments, types);
@@ -132,7 +137,9 @@ final class JmxViews {
     @Override
     public Object getAttribute(String name)
         throws AttributeNotFoundException, MBeanException, ReflectionException {
-      return name.equals(MESSAGE_COUNT) && !gate.hasOpened() ? stored() : super.getAttribute(name);
+      return name.equals(MESSAGE_COUNT) && !gate.hasOpened()
+          ? storedMessageCount()
+          : super.getAttribute(name);
     }
 
     @Override
@@ -140,13 +147,13 @@ final class JmxViews {
       AttributeList all = super.getAttributes(names);
       if (!gate.hasOpened()
           && all.asList().removeIf(each -> each.getName().equals(MESSAGE_COUNT))) {
-        all.add(new Attribute(MESSAGE_COUNT, stored()));
+        all.add(new Attribute(MESSAGE_COUNT, storedMessageCount()));
       }
       return all;
     }
 
-    /** As ActiveMQ counts them: in queues only. */
-    private long stored() {
+    /** Counts the messages in queues only, as ActiveMQ does. */
+    private long storedMessageCount() {
       try {
         long count = 0;
         for (String name : site.store.destinations()) {
@@ -161,7 +168,10 @@ final class JmxViews {
     }
   }
 
-  /** A closed site's scheduler does not have the group's jobs. */
+  /**
+   * Refuses requests on a closed site, whose scheduler does not have the group's scheduled
+   * messages.
+   */
   private final class SchedulerBean extends AnnotatedMBean {
     SchedulerBean(JobSchedulerView view, ObjectName name) throws NotCompliantMBeanException {
       super(view, JobSchedulerViewMBean.class, name);

@@ -12,7 +12,10 @@ import org.apache.activemq.command.ConsumerInfo;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.RemoveSubscriptionInfo;
 
-/** Records what a client's request has changed in the broker's memory, before it is answered. */
+/**
+ * Records what a client's request has changed in the broker's memory, before the client is
+ * answered: wildcard durable subscriptions, cached selectors and retained messages.
+ */
 public final class MemoryChanges extends BrokerFilter {
   private final MirroredState mirrors;
   private final ClientThrottle throttle;
@@ -32,7 +35,7 @@ public final class MemoryChanges extends BrokerFilter {
   @Override
   public Subscription addConsumer(ConnectionContext context, ConsumerInfo info) throws Exception {
     Subscription added = super.addConsumer(context, info);
-    throttle.record(
+    throttle.recordOrHold(
         context,
         () -> {
           if (info.isDurable()) {
@@ -47,26 +50,27 @@ public final class MemoryChanges extends BrokerFilter {
   public void removeSubscription(ConnectionContext context, RemoveSubscriptionInfo info)
       throws Exception {
     super.removeSubscription(context, info);
-    throttle.record(
+    throttle.recordOrHold(
         context, () -> mirrors.subscriptionChanged(info.getClientId(), info.getSubscriptionName()));
   }
 
   /**
-   * A retained message whose sender waits for no confirmation is noted with the next comparison.
+   * Records a retained message at once only if it is persistent and its sender waits for an answer.
+   * {@link MirroredState#compare} records the others within about a second.
    */
   @Override
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
-    boolean isOwed =
+    boolean mustRecord =
         message.isPersistent()
             && message.isResponseRequired()
             && RetainedMessages.isToBeRetained(message);
     super.send(exchange, message);
-    if (isOwed) {
-      throttle.record(
+    if (mustRecord) {
+      throttle.recordOrHold(
           exchange.getConnectionContext(),
           () -> {
             mirrors.retainedChanged(message.getDestination());
-            synchronousSends.awaitIfCovered(
+            synchronousSends.awaitIfSynchronous(
                 exchange.getConnectionContext(), message.getDestination());
           });
     }

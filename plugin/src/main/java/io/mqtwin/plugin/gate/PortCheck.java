@@ -14,26 +14,35 @@ import org.apache.activemq.transport.tcp.TcpTransportFactory;
 
 /** Finds out whether a closed broker could bind its client ports, without letting a client in. */
 final class PortCheck {
-  /** A name server that is down must not make the site look silent. */
+  /**
+   * The longest wait for a check, so that a DNS outage cannot make the site appear not to answer.
+   */
   private static final long WAIT_MILLIS = 300;
 
   private final List<URI> addresses;
-  private CompletableFuture<String> newest = CompletableFuture.completedFuture("");
-  private volatile String found = "";
+  private CompletableFuture<String> latestCheck = CompletableFuture.completedFuture("");
+  private volatile String lastResult = "";
 
   PortCheck(List<URI> addresses) {
     this.addresses = addresses;
   }
 
-  /** Why a port could not be opened, or nothing. */
+  /**
+   * Why a client port could not be bound; empty if all could. If the check is slow, returns the
+   * previous result.
+   */
   synchronized String obstacle() {
-    if (newest.isDone()) {
-      newest = CompletableFuture.supplyAsync(() -> found = tryAll(), PortCheck::runApart);
+    if (latestCheck.isDone()) {
+      latestCheck =
+          CompletableFuture.supplyAsync(() -> lastResult = tryAll(), PortCheck::runOnOwnThread);
     }
-    return newest.copy().completeOnTimeout(found, WAIT_MILLIS, TimeUnit.MILLISECONDS).join();
+    return latestCheck
+        .copy()
+        .completeOnTimeout(lastResult, WAIT_MILLIS, TimeUnit.MILLISECONDS)
+        .join();
   }
 
-  private static void runApart(Runnable check) {
+  private static void runOnOwnThread(Runnable check) {
     Thread thread = new Thread(check, "mqtwin-ports");
     thread.setDaemon(true);
     thread.start();
@@ -44,7 +53,7 @@ final class PortCheck {
       try {
         tryToBind(address);
       } catch (IOException | RuntimeException | LinkageError failure) {
-        // Without its options, which may hold a password.
+        // Leave out the URI's options, which may contain a password.
         String where = address.getScheme() + "://" + address.getAuthority();
         return "it cannot listen on " + where + " (" + FailureText.describe(failure) + ")";
       }
@@ -57,7 +66,7 @@ final class PortCheck {
     boolean isTcp =
         factory instanceof TcpTransportFactory || address.getScheme().matches("(http|ws)s?");
     if (isTcp && address.getPort() >= 0) {
-      try (Socket probe = new Socket()) { // bound as a server's is, but it never listens
+      try (Socket probe = new Socket()) { // binds like a server socket, but never listens
         probe.setReuseAddress(true);
         probe.bind(
             new InetSocketAddress(InetAddress.getByName(address.getHost()), address.getPort()));

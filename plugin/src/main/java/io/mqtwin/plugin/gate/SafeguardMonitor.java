@@ -8,7 +8,11 @@ import org.apache.activemq.broker.BrokerService;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Acts when an open primary's outbox is full. */
+/**
+ * Watches the size of a serving primary's outbox. Over its limit, the {@code when_full} setting
+ * decides: either producers are blocked until the outbox drains, or the outbox is purged, which
+ * breaks replication until a reseed.
+ */
 public final class SafeguardMonitor extends TimerTask {
   private static final Logger LOG = LoggerFactory.getLogger(SafeguardMonitor.class);
   private static final long PERIOD_MILLIS = 100;
@@ -24,7 +28,7 @@ public final class SafeguardMonitor extends TimerTask {
   }
 
   public void watch(BrokerService service) {
-    Timer timer = new Timer("mqtwin-warden", true);
+    Timer timer = new Timer("mqtwin-safeguards", true);
     timer.schedule(this, PERIOD_MILLIS, PERIOD_MILLIS);
     service.addShutdownHook(timer::cancel);
   }
@@ -42,14 +46,14 @@ public final class SafeguardMonitor extends TimerTask {
 
   private void checkOutbox() throws Exception {
     SafeguardRules rules = site.recorder().rules();
-    long cap = site.outboxMaxBytes();
-    boolean full = cap > 0 && site.outboxBytes() > cap;
+    long maxBytes = site.outboxMaxBytes();
+    boolean full = maxBytes > 0 && site.outboxBytes() > maxBytes;
     if (full && rules.blocksWhenFull && !throttle.isBlocking()) {
-      LOG.error("mqtwin: the outbox is over {} bytes, so producers wait; check capture", cap);
+      LOG.error("mqtwin: the outbox is over {} bytes, so producers wait; check capture", maxBytes);
     }
     throttle.block(full && rules.blocksWhenFull);
     if (full && !rules.blocksWhenFull) {
-      site.purgeOutbox("its outbox grew past " + cap + " bytes");
+      site.purgeOutbox("its outbox grew past " + maxBytes + " bytes");
     }
   }
 }

@@ -23,8 +23,11 @@ import org.apache.activemq.store.IndexListener;
 import org.apache.activemq.store.MessageStore;
 
 /**
- * Turns the broker's writes to one destination into events. It sits below routing, so it sees
- * physical effects: each copy of a virtual topic, each id of a range ack, purges, expiry and moves.
+ * Turns the broker's writes to one destination's store into events, and hands them to the writing
+ * thread or to their transaction. This is where a send enters replication.
+ *
+ * <p>The class sits below ActiveMQ's routing, so it sees physical effects: each copy that a virtual
+ * topic makes, each message of a range ack, purges, expiry and moves.
  */
 public final class DestinationWrites {
   private final Site site;
@@ -33,12 +36,14 @@ public final class DestinationWrites {
   private final Lease lease;
   private final UnansweredSends unanswered;
   private final String destination;
-  private final MessageStore plain;
+  private final MessageStore unwrapped;
   private volatile IndexListener listener;
-  private volatile UnansweredSends.Waiting waiting;
 
-  /** The newest write that a read must wait for. */
-  private volatile Commit newest;
+  /** Null unless the destination is a queue that has registered its listener. */
+  private volatile UnansweredSends.QueueBacklog backlog;
+
+  /** The newest write that returned before it was on disk. Reads must wait for it. */
+  private volatile Commit newestWrite;
 
   DestinationWrites(
       Site site,
@@ -47,23 +52,31 @@ public final class DestinationWrites {
       Lease lease,
       UnansweredSends unanswered,
       String destination,
-      MessageStore plain) {
+      MessageStore unwrapped) {
     this.site = site;
     this.transactions = transactions;
     this.synchronousSends = synchronousSends;
     this.lease = lease;
     this.unanswered = unanswered;
     this.destination = destination;
-    this.plain = plain;
+    this.unwrapped = unwrapped;
   }
 
-  void tell(IndexListener queue) {
+  /**
+   * A queue registers a listener to learn each message's place in the store, and dispatches in that
+   * order.
+   */
+  void setIndexListener(IndexListener queue) {
     listener = queue;
-    waiting = queue instanceof Queue ? unanswered.new Waiting((Queue) queue) : null;
+    backlog = queue instanceof Queue ? unanswered.new QueueBacklog((Queue) queue) : null;
   }
 
+  /**
+   * Stores a message. Returns when the message is on disk, unless it belongs to a transaction or
+   * its sender asked for no answer (see {@link UnansweredSends}).
+   */
   void add(ConnectionContext context, Message message) throws IOException {
-    Event event = describe(Event.Kind.ADD, message);
+    Event event = eventOf(Event.Kind.ADD, message);
     MessageId id = message.getMessageId();
     IndexListener queue = id.getFutureOrSequenceLong() == null ? listener : null;
     Store.Placed placed =
@@ -75,27 +88,29 @@ public final class DestinationWrites {
             queue.onAdd(new IndexListener.MessageContext(context, message, release));
           }
         };
-    synchronousSends.storing(id, destination);
+    synchronousSends.onStoring(id, destination);
     TransactionId transaction = transactionOf(context, message);
     if (transaction != null) {
       transactions.add(transaction, event, message, placed);
       return;
     }
     event = event.with(OpenWire.marshal(message));
-    // The thread of such a send may also run others' sends, which flow control has deferred.
+    // Check the message too: the thread of an unanswered send may also run other clients' sends
+    // that producer flow control had postponed.
     boolean isUnanswered = unanswered.isSending() && !message.isResponseRequired();
     if (isUnanswered && event.isOnTopic()) {
       site.refuseUnlessRoleServes();
       synchronized (this) {
-        newest = site.committer().commitUnanswered(new Operation(event));
+        newestWrite = site.committer().commitUnanswered(new Operation(event));
       }
-    } else if (isUnanswered && queue != null && waiting != null) {
+    } else if (isUnanswered && queue != null && backlog != null) {
       site.refuseUnlessRoleServes();
-      waiting.add(new Operation(event, null, placed), message);
+      backlog.add(new Operation(event, null, placed), message);
     } else {
       site.committer().commit(List.of(new Operation(event, null, placed)));
       if (message.isResponseRequired() && context != null && context.getConnection() != null) {
-        lease.awaitHeld(); // a send that flow control has deferred is answered past the valve
+        // A send that flow control postponed is answered without ClientThrottle's lease check.
+        lease.awaitValid();
       }
     }
   }
@@ -106,7 +121,10 @@ public final class DestinationWrites {
     return isFiring ? context.getTransaction().getTransactionId() : message.getTransactionId();
   }
 
-  /** {@code subscription} is empty in a queue, and {@code ack} may be null in a topic. */
+  /**
+   * Removes an acknowledged message, without waiting for the disk. {@code subscription} is empty
+   * for a queue, and {@code ack} may be null for a topic.
+   */
   void remove(MessageId id, String subscription, MessageAck ack) throws IOException {
     Event event = new Event(Event.Kind.REMOVE, destination, id.toProducerKey());
     event.subscription = subscription;
@@ -119,20 +137,20 @@ public final class DestinationWrites {
       removeSoon(event);
     } catch (IOException failure) {
       if (ack != null && ack.getConsumerId() == null) {
-        // A purge ignores an IOException, and would try for ever.
+        // A purge, whose acks name no consumer, ignores an IOException and would retry forever.
         throw new IllegalStateException(failure.getMessage(), failure);
       }
       throw failure;
     }
   }
 
-  /** Removes a topic's message from each subscription that still holds it, in one commit. */
+  /** Removes a topic's message from every subscription that has it pending, in one commit. */
   void removeForAll(MessageId id) throws IOException {
-    settle();
-    Store.Pending held = site.store.find(destination, id.toProducerKey());
+    awaitWrites();
+    Store.Pending stored = site.store.find(destination, id.toProducerKey());
     List<Operation> removes = new ArrayList<>();
-    for (String subscription : held == null ? List.<String>of() : held.holders) {
-      Event event = new Event(Event.Kind.REMOVE, destination, held.key);
+    for (String subscription : stored == null ? List.<String>of() : stored.holders) {
+      Event event = new Event(Event.Kind.REMOVE, destination, stored.key);
       event.subscription = subscription;
       event.unmatched = true; // so that the subscription's last ack does not move past older ones
       removes.add(new Operation(event));
@@ -145,12 +163,12 @@ public final class DestinationWrites {
   private void removeSoon(Event event) throws IOException {
     site.refuseUnlessRoleServes();
     synchronized (this) {
-      newest = site.committer().commitSoon(new Operation(event));
+      newestWrite = site.committer().commitSoon(new Operation(event));
     }
   }
 
   void update(Message message) throws IOException {
-    site.change(describe(Event.Kind.UPDATE, message).with(OpenWire.marshal(message)));
+    site.change(eventOf(Event.Kind.UPDATE, message).with(OpenWire.marshal(message)));
   }
 
   void delete() throws IOException {
@@ -170,28 +188,30 @@ public final class DestinationWrites {
     site.change(event);
   }
 
-  /** Call before a read, which must see all that the broker takes for written. */
-  void settle() throws IOException {
-    site.committer().settle(newest);
+  /** Call before each read, which must see every write that the broker believes to be done. */
+  void awaitWrites() throws IOException {
+    site.committer().settle(newestWrite);
   }
 
-  void settleUnchecked() {
+  void awaitWritesUnchecked() {
     try {
-      settle();
+      awaitWrites();
     } catch (Refusal stopping) {
-      // Nothing is waiting any more, or the caller is inside a read that has settled already.
+      // Either the writing thread has stopped and no write is outstanding, or the caller is inside
+      // another read, which has already waited.
     } catch (IOException failure) {
       throw new UncheckedIOException(failure);
     }
   }
 
+  /** The name of a durable subscription in events. */
   public static String subscription(String clientId, String name) {
     return clientId + ":" + name;
   }
 
-  private Event describe(Event.Kind kind, Message message) {
+  private Event eventOf(Event.Kind kind, Message message) {
     Event event = new Event(kind, destination, message.getMessageId().toProducerKey());
-    event.prioritized = plain.isPrioritizedMessages();
+    event.prioritized = unwrapped.isPrioritizedMessages();
     return event.describing(message);
   }
 }

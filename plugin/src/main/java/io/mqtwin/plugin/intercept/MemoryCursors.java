@@ -23,9 +23,12 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Ends a recovered XA transaction for destinations with a vm or a file cursor. ActiveMQ tells each
- * cursor to read the store again, which these cannot do: they would deliver nothing more, or drop
- * what they hold, until the next restart.
+ * Completes a recovered XA transaction for destinations that use a vm cursor or a file cursor.
+ *
+ * <p>When such a transaction ends, ActiveMQ tells each cursor to read the store again, which these
+ * two kinds cannot do: until the next restart they would deliver nothing more, or drop the messages
+ * that they have. So the plugin does not report these destinations' operations to the broker at
+ * recovery, and adds the messages to the cursors itself.
  */
 public final class MemoryCursors {
   private static final Logger LOG = LoggerFactory.getLogger(MemoryCursors.class);
@@ -38,8 +41,11 @@ public final class MemoryCursors {
     loaded = new LoadedDestinations(service);
   }
 
-  /** By the policies in force, so the destination need not be loaded. */
-  boolean serve(String destination) {
+  /**
+   * True if the destination's policy chooses a cursor other than the store cursor. The destination
+   * need not be loaded.
+   */
+  boolean areUsedBy(String destination) {
     ActiveMQDestination name = Destinations.parse(destination);
     PolicyMap policies = service.getDestinationPolicy();
     PolicyEntry entry = policies == null ? null : policies.getEntryFor(name);
@@ -53,13 +59,17 @@ public final class MemoryCursors {
         && !(cursor instanceof StorePendingDurableSubscriberMessageStoragePolicy);
   }
 
-  /** Hands the cursors what a commit has added, or what a rollback has left unacknowledged. */
+  /**
+   * Adds to the cursors the messages that a commit has stored, or that a rollback has left
+   * unacknowledged.
+   */
   void offer(List<Event> events) {
     for (Event event : events) {
       try {
         offer(event);
       } catch (Exception failure) {
-        LOG.warn("mqtwin: {} is stored, and waits for the next start", event.key, failure);
+        LOG.warn(
+            "mqtwin: {} is stored, but will be delivered only after a restart", event.key, failure);
       }
     }
   }

@@ -22,34 +22,37 @@ import org.apache.activemq.command.XATransactionId;
 import org.apache.activemq.store.TransactionRecoveryListener;
 
 /**
- * A prepared XA transaction. It is stored as one note in a replicated queue, and committed by
- * making its operations and removing the note in one step. So a standby holds it like any message.
+ * A prepared XA transaction, stored as one internal record in a replicated queue. A standby
+ * therefore receives it like any message, and can complete it after a failover. The XA commit makes
+ * the transaction's operations and removes the record atomically.
  */
 final class PreparedTransaction {
   final XATransactionId id;
 
-  /** The acks that were hidden from the broker's cursors at recovery. */
-  final List<MessageAck> hidden = new ArrayList<>();
+  /** The transaction's acks, whose messages were hidden from the broker's cursors at recovery. */
+  final List<MessageAck> hiddenAcks = new ArrayList<>();
 
-  final List<SchedulerStore.Schedule> jobs;
+  final List<SchedulerStore.Schedule> schedules;
   private final List<Operation> operations;
-  private final List<Event> untold = new ArrayList<>();
+
+  /** The operations that {@link #recover} leaves to {@link MemoryCursors}. */
+  private final List<Event> withheldFromBroker = new ArrayList<>();
 
   PreparedTransaction(
-      XATransactionId id, List<Operation> operations, List<SchedulerStore.Schedule> jobs) {
+      XATransactionId id, List<Operation> operations, List<SchedulerStore.Schedule> schedules) {
     this.id = id;
-    this.jobs = jobs;
+    this.schedules = schedules;
     this.operations = operations;
   }
 
-  private static PreparedTransaction read(Event note) throws IOException {
-    AvroReader in = new AvroReader(InternalRecords.contentOf(note), 0);
+  private static PreparedTransaction read(Event record) throws IOException {
+    AvroReader in = new AvroReader(InternalRecords.contentOf(record), 0);
     XATransactionId id = OpenWire.unmarshal(in.bytes(), XATransactionId.class);
     PreparedTransaction transaction =
         new PreparedTransaction(id, new ArrayList<>(), new ArrayList<>());
     for (Event event : in.array(Event::read)) {
       if (event.destination.equals(Destinations.SCHEDULED)) {
-        transaction.jobs.add(ScheduleRecords.jobOf(event));
+        transaction.schedules.add(ScheduleRecords.scheduleOf(event));
       } else {
         transaction.operations.add(new Operation(event));
       }
@@ -59,10 +62,10 @@ final class PreparedTransaction {
 
   static List<PreparedTransaction> allIn(Store store) throws IOException {
     List<PreparedTransaction> all = new ArrayList<>();
-    for (Store.Pending held : store.page(Destinations.PREPARED, -1, Integer.MAX_VALUE)) {
-      Event note = store.read(Destinations.PREPARED, held.key);
-      if (note != null) {
-        all.add(read(note));
+    for (Store.Pending stored : store.page(Destinations.PREPARED, -1, Integer.MAX_VALUE)) {
+      Event record = store.read(Destinations.PREPARED, stored.key);
+      if (record != null) {
+        all.add(read(record));
       }
     }
     return all;
@@ -72,19 +75,22 @@ final class PreparedTransaction {
     return operations;
   }
 
+  /** The operation that stores this transaction's record. */
   List<Operation> toPrepare() throws IOException {
     AvroWriter out = new AvroWriter(1024).bytes(OpenWire.marshal(id));
-    out.block(operations.size() + jobs.size());
+    out.block(operations.size() + schedules.size());
     for (Operation operation : operations) {
       operation.event().write(out);
     }
-    for (SchedulerStore.Schedule job : jobs) {
-      ScheduleRecords.noteOf(job).write(out);
+    for (SchedulerStore.Schedule schedule : schedules) {
+      ScheduleRecords.recordOf(schedule).write(out);
     }
     return List.of(
-        new Operation(InternalRecords.add(Destinations.PREPARED, note(), out.number(0).toBytes())));
+        new Operation(
+            InternalRecords.add(Destinations.PREPARED, recordNumber(), out.number(0).toBytes())));
   }
 
+  /** The transaction's own operations, and the removal of its record. */
   List<Operation> toCommit() {
     List<Operation> all = new ArrayList<>(operations);
     all.addAll(toRollBack());
@@ -92,27 +98,30 @@ final class PreparedTransaction {
   }
 
   List<Operation> toRollBack() {
-    return List.of(new Operation(InternalRecords.remove(Destinations.PREPARED, note())));
+    return List.of(new Operation(InternalRecords.remove(Destinations.PREPARED, recordNumber())));
   }
 
-  /** Call before any destination is loaded. */
+  /**
+   * Keeps the messages that this transaction has acknowledged from being delivered again while it
+   * is in doubt. Call before any destination is loaded.
+   */
   void hideAcked(Store store) throws IOException {
     for (Operation operation : operations) {
       if (operation.peek().kind == Event.Kind.REMOVE) {
-        hidden.add(ackOf(operation.peek()));
+        hiddenAcks.add(ackOf(operation.peek()));
       }
     }
-    store.hide(hidden);
+    store.hide(hiddenAcks);
   }
 
-  /** Tells the broker of the transaction, as KahaDB does of one of its own. */
+  /** Reports the transaction to the broker's XA recovery, as KahaDB reports its own. */
   void recover(TransactionRecoveryListener listener, MemoryCursors cursors) throws IOException {
     List<Message> added = new ArrayList<>();
     List<MessageAck> acks = new ArrayList<>();
     for (Operation operation : operations) {
       Event event = operation.peek();
-      if (cursors.serve(event.destination)) {
-        untold.add(event);
+      if (cursors.areUsedBy(event.destination)) {
+        withheldFromBroker.add(event);
       } else if (event.kind == Event.Kind.ADD) {
         added.add(OpenWire.unmarshal(event.body, Message.class));
       } else {
@@ -122,9 +131,11 @@ final class PreparedTransaction {
     listener.recover(id, added.toArray(new Message[0]), acks.toArray(new MessageAck[0]));
   }
 
-  /** Those of one kind that {@link #recover} has kept from the broker. */
-  List<Event> untold(Event.Kind kind) {
-    return untold.stream().filter(each -> each.kind == kind).collect(Collectors.toList());
+  /** The adds, or the removes, that {@link #recover} did not report to the broker. */
+  List<Event> withheldFromBroker(Event.Kind kind) {
+    return withheldFromBroker.stream()
+        .filter(each -> each.kind == kind)
+        .collect(Collectors.toList());
   }
 
   private MessageAck ackOf(Event remove) {
@@ -139,7 +150,7 @@ final class PreparedTransaction {
     return ack;
   }
 
-  private long note() {
+  private long recordNumber() {
     return InternalRecords.numberFor(id.getTransactionKey());
   }
 }

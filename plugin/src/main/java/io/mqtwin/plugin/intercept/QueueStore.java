@@ -13,21 +13,21 @@ import org.apache.activemq.store.MessageStore;
 import org.apache.activemq.store.ProxyMessageStore;
 
 /**
- * A queue's store: writes go through {@link DestinationWrites}, and reads wait for the removes
- * before them.
+ * The message store that the broker gets for a queue. Writes go through {@link DestinationWrites}.
+ * Reads first wait for earlier removes, which do not wait for the disk themselves.
  */
 final class QueueStore extends ProxyMessageStore {
   private final DestinationWrites writes;
 
-  QueueStore(MessageStore plain, DestinationWrites writes) {
-    super(plain);
+  QueueStore(MessageStore unwrapped, DestinationWrites writes) {
+    super(unwrapped);
     this.writes = writes;
   }
 
   @Override
   public void registerIndexListener(IndexListener listener) {
-    writes.tell(listener);
-    super.registerIndexListener(listener); // where mKahaDB gives a queue its journal's limit
+    writes.setIndexListener(listener);
+    super.registerIndexListener(listener); // mKahaDB gives the queue its journal's limit here
   }
 
   @Override
@@ -88,37 +88,37 @@ final class QueueStore extends ProxyMessageStore {
 
   @Override
   public Message getMessage(MessageId id) throws IOException {
-    writes.settle();
+    writes.awaitWrites();
     return super.getMessage(id);
   }
 
   @Override
   public int getMessageCount() throws IOException {
-    writes.settle();
+    writes.awaitWrites();
     return super.getMessageCount();
   }
 
   @Override
   public boolean isEmpty() throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     return super.isEmpty();
   }
 
   @Override
   public void recover(MessageRecoveryListener listener) throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     super.recover(listener);
   }
 
   @Override
   public void recoverNextMessages(int limit, MessageRecoveryListener listener) throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     super.recoverNextMessages(limit, listener);
   }
 
   @Override
   public void resetBatching() {
-    writes.settleUnchecked();
+    writes.awaitWritesUnchecked();
     super.resetBatching();
   }
 }

@@ -16,68 +16,77 @@ import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.transaction.Synchronization;
 
 /**
- * Makes a transaction's scheduled messages part of its commit, or of its prepare. ActiveMQ would
- * schedule them one by one after the commit, and has them only in memory until then.
+ * Makes the scheduled messages that a transaction sends part of its commit or prepare. ActiveMQ
+ * alone would keep them in memory and schedule them one by one after the commit, so a crash could
+ * lose some.
  */
 public final class ScheduledSends extends BrokerFilter {
-  private static final List<String> TIMINGS =
+  private static final List<String> SCHEDULE_PROPERTIES =
       List.of("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_CRON");
 
   private final Transactions transactions;
-  private final SchedulerStore jobs;
-  private final TransactionBroker open;
+  private final SchedulerStore schedulerStore;
+  private final TransactionBroker transactionBroker;
 
-  public ScheduledSends(Broker next, Transactions transactions, SchedulerStore jobs) {
+  public ScheduledSends(Broker next, Transactions transactions, SchedulerStore schedulerStore) {
     super(next);
     this.transactions = transactions;
-    this.jobs = jobs;
-    open = (TransactionBroker) next.getAdaptor(TransactionBroker.class);
+    this.schedulerStore = schedulerStore;
+    transactionBroker = (TransactionBroker) next.getAdaptor(TransactionBroker.class);
   }
 
-  /** Such a message reaches no store yet, and must count towards its transaction's limit. */
+  /**
+   * Counts a scheduled message toward {@code maxTransactionBytes}. Other messages are counted on
+   * their way to the store, which a scheduled one does not reach yet.
+   */
   @Override
   public void send(ProducerBrokerExchange exchange, Message message) throws Exception {
     TransactionId id = message.getTransactionId();
     boolean isScheduled =
-        id != null && TIMINGS.stream().anyMatch(message.getProperties()::containsKey);
+        id != null && SCHEDULE_PROPERTIES.stream().anyMatch(message.getProperties()::containsKey);
     super.send(exchange, message);
     if (isScheduled) {
-      transactions.weigh(id, message.getSize());
+      transactions.addBytes(id, message.getSize());
     }
   }
 
   @Override
   public int prepareTransaction(ConnectionContext context, TransactionId id) throws Exception {
-    takeJobs(context, id);
+    takeSchedules(context, id);
     return super.prepareTransaction(context, id);
   }
 
   @Override
   public void commitTransaction(ConnectionContext context, TransactionId id, boolean onePhase)
       throws Exception {
-    takeJobs(context, id);
+    takeSchedules(context, id);
     super.commitTransaction(context, id, onePhase);
   }
 
-  /** Runs the scheduler's steps early, and keeps their jobs from its store. */
-  private void takeJobs(ConnectionContext context, TransactionId id) throws Exception {
+  /**
+   * Removes the scheduler's after-commit callbacks from a transaction and runs them now. What they
+   * would have written to the scheduler's store is added to the transaction instead. An invalid
+   * schedule makes the transaction roll back.
+   */
+  private void takeSchedules(ConnectionContext context, TransactionId id) throws Exception {
     List<Synchronization> all =
-        BrokerInternals.synchronizationsOf(open.getTransaction(context, id, true));
+        BrokerInternals.synchronizationsOf(transactionBroker.getTransaction(context, id, true));
     List<Synchronization> steps;
     synchronized (all) {
-      steps = all.stream().filter(ScheduledSends::isSchedulers).collect(Collectors.toList());
-      all.removeIf(ScheduledSends::isSchedulers);
+      steps = all.stream().filter(ScheduledSends::isSchedulerStep).collect(Collectors.toList());
+      all.removeIf(ScheduledSends::isSchedulerStep);
     }
     try {
       for (Synchronization step : steps) {
-        transactions.addJob(id, jobs.withhold(step::afterCommit));
+        transactions.addSchedule(id, schedulerStore.withhold(step::afterCommit));
       }
     } catch (Exception invalid) {
-      transactions.doom(id, new Refusal("it cannot schedule a message: " + invalid.getMessage()));
+      transactions.markRollbackOnly(
+          id, new Refusal("it cannot schedule a message: " + invalid.getMessage()));
     }
   }
 
-  private static boolean isSchedulers(Synchronization step) {
+  private static boolean isSchedulerStep(Synchronization step) {
     return step.getClass().getName().startsWith(SchedulerBroker.class.getName());
   }
 }

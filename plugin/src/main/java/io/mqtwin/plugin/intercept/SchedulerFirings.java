@@ -30,14 +30,21 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Fires each scheduled message once: its copies and the change to its job's note are one commit. A
- * firing that cannot commit leaves nothing, and its job stays due.
+ * Fires each scheduled message once. The messages that a firing sends and the change to the
+ * scheduled message's record are one commit, so a crash or a failover keeps both or neither. A
+ * firing that cannot commit leaves nothing behind, and the scheduled message stays due.
+ *
+ * <p>ActiveMQ's scheduler first calls {@link #fire} for everything that is due, and then {@link
+ * #advance} for each of them.
  */
 public final class SchedulerFirings implements SchedulerStore.Watcher {
   private static final Logger LOG = LoggerFactory.getLogger(SchedulerFirings.class);
   private static final long NO_REMINDER = -1;
 
-  /** The scheduler's messages name no transaction, so the store finds this one in the context. */
+  /**
+   * The transaction of one firing. The scheduler's messages carry no transaction id, so {@link
+   * DestinationWrites} finds this transaction in their connection context.
+   */
   static final class Firing extends LocalTransaction {
     Firing(Transactions transactions, LocalTransactionId id, ConnectionContext context) {
       super(transactions, id, context);
@@ -48,9 +55,11 @@ public final class SchedulerFirings implements SchedulerStore.Watcher {
     }
   }
 
-  /** A committed firing, until the scheduler has moved or removed its job. */
-  private static final class Fired {
-    Schedule next;
+  /** What a firing has committed, kept until {@link #advance} updates the scheduler's store. */
+  private static final class CommittedFiring {
+    /** The scheduled message with its next due time; null if it has ended or has no record. */
+    Schedule successor;
+
     long reminder = NO_REMINDER;
   }
 
@@ -62,11 +71,11 @@ public final class SchedulerFirings implements SchedulerStore.Watcher {
   private final SchedulerBroker scheduler;
   private final ConnectionContext context;
 
-  // Only the scheduler's thread uses these.
-  private final Map<String, Fired> fired = new HashMap<>();
+  // Only the scheduler's thread uses the next four fields.
+  private final Map<String, CommittedFiring> fired = new HashMap<>();
   private final Set<String> failed = new HashSet<>();
-  private final Deque<Schedule> series = new ArrayDeque<>();
-  private long count;
+  private final Deque<Schedule> seriesToBegin = new ArrayDeque<>();
+  private long firingCount;
 
   public SchedulerFirings(
       Site site,
@@ -82,11 +91,15 @@ public final class SchedulerFirings implements SchedulerStore.Watcher {
     this.scheduler = scheduler;
     context = BrokerInternals.contextOf(scheduler);
     context.setTransactions(new ConcurrentHashMap<>());
-    // Or a full destination would keep the message in memory only, while its job is deleted.
+    // With flow control, a full destination would keep the fired message in memory only, while the
+    // scheduler deletes its stored copy.
     context.setProducerFlowControl(false);
   }
 
-  /** Call before the broker behind the gate starts, which would let jobs fire as it loads. */
+  /**
+   * Routes the scheduler's firings through this class. Call before the broker behind the gate
+   * starts, or scheduled messages would fire while it loads.
+   */
   public void takeOver() throws IOException {
     BrokerInternals.setJobScheduler(scheduler, store.watch(this));
   }
@@ -95,41 +108,47 @@ public final class SchedulerFirings implements SchedulerStore.Watcher {
     store.startFiring();
   }
 
-  /** Ends the firing for good. A job that waits for space stays, to fire later. */
+  /**
+   * Stops firing until the broker restarts. A scheduled message that is waiting for space in its
+   * destination stays due.
+   */
   public void stop() throws Exception {
     store.stopFiring(() -> context.getStopping().set(true));
   }
 
   @Override
   public void fire(String id, ByteSequence message) {
-    Firing firing = new Firing(transactions, new LocalTransactionId(owner, ++count), context);
+    Firing firing = new Firing(transactions, new LocalTransactionId(owner, ++firingCount), context);
     try {
       refuseIfStopping();
-      Schedule noted = mirror.beginFiring(id);
+      Schedule recorded = mirror.beginFiring(id);
       context.setTransaction(firing);
       try {
-        scheduler.scheduledJob(id, message); // it logs a failure, and throws nothing
+        scheduler.scheduledJob(id, message); // logs a failure, and throws nothing
       } finally {
         context.setTransaction(null);
       }
       refuseIfStopping();
-      Fired outcome = new Fired();
-      if (noted != null) {
+      CommittedFiring outcome = new CommittedFiring();
+      if (recorded != null) {
         List<Operation> change = new ArrayList<>();
-        outcome.next = successorOf(noted);
-        outcome.reminder = mirror.notes.writeAhead(change, id, outcome.next);
-        change.forEach(each -> transactions.addNote(firing.getTransactionId(), each.peek()));
+        outcome.successor = successorOf(recorded);
+        outcome.reminder = mirror.records.writeAhead(change, id, outcome.successor);
+        change.forEach(
+            each -> transactions.addInternalRecord(firing.getTransactionId(), each.peek()));
       }
       commit(firing);
       fired.put(id, outcome);
     } catch (Exception failure) {
-      LOG.debug("mqtwin: job {} stays due", id, failure);
+      LOG.debug("mqtwin: scheduled message {} could not fire, and stays due", id, failure);
       failed.add(id);
       abandon(firing);
     }
   }
 
-  /** What fails after the store's commit is a delivery, and is no reason to fire again. */
+  /**
+   * A failure after the store's commit is a failed dispatch, and must not cause a second firing.
+   */
   private void commit(Firing firing) throws Exception {
     try {
       firing.commit(true);
@@ -147,45 +166,50 @@ public final class SchedulerFirings implements SchedulerStore.Watcher {
         firing.rollback();
       }
     } catch (Exception failure) {
-      LOG.warn("mqtwin: could not undo the firing of a job: {}", failure.toString());
+      LOG.warn("mqtwin: could not undo the firing of a scheduled message: {}", failure.toString());
     }
   }
 
   @Override
-  public void beginSeries(Schedule job) {
-    series.add(job);
+  public void beginSeries(Schedule schedule) {
+    seriesToBegin.add(schedule);
   }
 
   @Override
   public void advance(String id, long next, SchedulerStore.Advance advance) throws IOException {
     try {
-      Fired outcome = fired.remove(id);
+      CommittedFiring outcome = fired.remove(id);
       if (failed.remove(id)) {
         return;
       }
       outcome = outcome == null ? commitSeries(id, next) : outcome;
-      boolean isNoted = outcome.next != null && next != SchedulerStore.ENDED;
-      mirror.advance(id, isNoted ? outcome.next.next : next, advance);
+      boolean hasRecord = outcome.successor != null && next != SchedulerStore.ENDED;
+      mirror.advance(id, hasRecord ? outcome.successor.nextMillis : next, advance);
       if (outcome.reminder != NO_REMINDER) {
-        mirror.notes.forget(outcome.reminder);
+        mirror.records.removeReminder(outcome.reminder);
       }
     } catch (Refusal closing) {
-      LOG.debug("mqtwin: job {} is left for the site's next opening", id, closing);
+      LOG.debug("mqtwin: scheduled message {} is left for the site's next opening", id, closing);
     } finally {
       mirror.endFiring(id);
     }
   }
 
-  /** A cron job with repeats does not fire: each time it begins a series, and moves on. */
-  private Fired commitSeries(String id, long next) throws IOException {
-    Schedule begun = next == SchedulerStore.ENDED ? null : series.poll();
-    Fired outcome = new Fired();
+  /**
+   * Handles a cron schedule with repeats, which ActiveMQ does not fire. Each time it is due, it
+   * creates a second scheduled message for the series of repeats, and moves to its next time. Both
+   * changes are one commit.
+   */
+  private CommittedFiring commitSeries(String id, long next) throws IOException {
+    Schedule begun = next == SchedulerStore.ENDED ? null : seriesToBegin.poll();
+    CommittedFiring outcome = new CommittedFiring();
     List<Operation> change = new ArrayList<>();
-    synchronized (store) { // or the note of a job that is cancelled meanwhile would come back
-      Schedule noted = mirror.beginFiring(id);
-      if (noted != null) {
-        outcome.next = next == SchedulerStore.ENDED ? null : noted.movedTo(next);
-        outcome.reminder = mirror.notes.writeAhead(change, id, outcome.next);
+    // Without the lock, the record of a message that is being cancelled could be written back.
+    synchronized (store) {
+      Schedule recorded = mirror.beginFiring(id);
+      if (recorded != null) {
+        outcome.successor = next == SchedulerStore.ENDED ? null : recorded.movedTo(next);
+        outcome.reminder = mirror.records.writeAhead(change, id, outcome.successor);
       }
       mirror.commit(change, begun == null ? List.of() : List.of(begun), () -> {});
     }
@@ -193,8 +217,8 @@ public final class SchedulerFirings implements SchedulerStore.Watcher {
   }
 
   @Override
-  public void schedule(Schedule job) throws IOException {
-    mirror.schedule(job);
+  public void schedule(Schedule schedule) throws IOException {
+    mirror.schedule(schedule);
   }
 
   @Override
@@ -204,16 +228,16 @@ public final class SchedulerFirings implements SchedulerStore.Watcher {
 
   @Override
   public void cancelledMany() throws IOException {
-    mirror.noteAll();
+    mirror.updateAllRecords();
   }
 
-  /** Null if this firing is the job's last. */
-  private static Schedule successorOf(Schedule job) throws Exception {
+  /** The scheduled message as it is after this firing; null if this firing is its last. */
+  private static Schedule successorOf(Schedule schedule) throws Exception {
     long now = System.currentTimeMillis();
-    if (!job.cron.isEmpty()) {
-      return job.movedTo(CronParser.getNextScheduledTime(job.cron, now));
+    if (!schedule.cron.isEmpty()) {
+      return schedule.movedTo(CronParser.getNextScheduledTime(schedule.cron, now));
     }
-    return job.repeat == 0 ? null : job.movedTo(now + job.period);
+    return schedule.repeat == 0 ? null : schedule.movedTo(now + schedule.periodMillis);
   }
 
   private void refuseIfStopping() throws Refusal {

@@ -1,7 +1,6 @@
 package io.mqtwin.plugin.intercept;
 
 import io.mqtwin.plugin.format.Refusal;
-import io.mqtwin.plugin.internals.BrokerInternals;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.util.Arrays;
@@ -14,12 +13,13 @@ import org.apache.activemq.store.TopicMessageStore;
 import org.apache.activemq.store.TransactionStore;
 
 /**
- * Refuses a broker whose stores have a method that the plugin does not know, as it could be a write
- * that would reach no standby. Each known one is intercepted, or changes no message.
+ * Refuses an ActiveMQ version whose store interfaces have a method that the plugin does not know,
+ * because that method could be a write that would reach no standby. Each known method is either
+ * intercepted or changes no message.
  */
 public final class StoreMethodCheck {
-  /** Those that the wrappers pass on as they are. */
-  private static final Set<String> READS =
+  /** The methods that {@link QueueStore} and {@link TopicStore} need not intercept. */
+  private static final Set<String> PASSED_THROUGH =
       Set.of(
           "start()",
           "stop()",
@@ -36,7 +36,7 @@ public final class StoreMethodCheck {
           "recoverExpired(Set, int)",
           "recoverMessages(MessageRecoveryContext)",
           "recoverNextMessages(int, int, MessageRecoveryListener)",
-          // These change only what the store holds in memory.
+          // The rest change only the store's state in memory.
           "registerIndexListener(IndexListener)",
           "resetBatching()",
           "resetBatching(String, String)",
@@ -44,8 +44,11 @@ public final class StoreMethodCheck {
           "setMemoryUsage(MemoryUsage)",
           "setPrioritizedMessages(boolean)");
 
-  /** {@link BrokerInternals} intercepts the first eight. The others change no message in KahaDB. */
-  private static final Set<String> OF_THE_ADAPTER =
+  /**
+   * The known methods of the persistence adapter. The proxy in {@code Installer} intercepts the
+   * first eight, and the others change no message in KahaDB.
+   */
+  private static final Set<String> ADAPTER_METHODS =
       Set.of(
           "getDestinations()",
           "createQueueMessageStore(ActiveMQQueue)",
@@ -73,10 +76,10 @@ public final class StoreMethodCheck {
   private StoreMethodCheck() {}
 
   public static void check() throws Refusal {
-    check(MessageStore.class, READS, QueueStore.class.getDeclaredMethods());
-    check(TopicMessageStore.class, READS, TopicStore.class.getDeclaredMethods());
+    check(MessageStore.class, PASSED_THROUGH, QueueStore.class.getDeclaredMethods());
+    check(TopicMessageStore.class, PASSED_THROUGH, TopicStore.class.getDeclaredMethods());
     check(TransactionStore.class, Set.of(), Transactions.class.getDeclaredMethods());
-    check(PersistenceAdapter.class, OF_THE_ADAPTER);
+    check(PersistenceAdapter.class, ADAPTER_METHODS);
   }
 
   private static void check(Class<?> type, Set<String> known, Method... intercepted)

@@ -15,7 +15,10 @@ import org.apache.activemq.store.MessageStore;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.TopicMessageStore;
 
-/** Hands the broker its destinations' stores, wrapped, and hides the plugin's own. */
+/**
+ * Stands between the broker and its persistence adapter. The broker gets a {@link QueueStore} or a
+ * {@link TopicStore} for each destination, and never sees the plugin's reserved queues.
+ */
 public final class StoreWrapper {
   private final Site site;
   private final PersistenceAdapter adapter;
@@ -46,24 +49,27 @@ public final class StoreWrapper {
   }
 
   public MessageStore queue(ActiveMQQueue queue) throws IOException {
-    String name = create(queue);
-    MessageStore plain = adapter.createQueueMessageStore(queue);
-    return new QueueStore(plain, writes(name, plain));
+    String name = createIfAbsent(queue);
+    MessageStore unwrapped = adapter.createQueueMessageStore(queue);
+    return new QueueStore(unwrapped, writes(name, unwrapped));
   }
 
   public TopicMessageStore topic(ActiveMQTopic topic) throws IOException {
-    String name = create(topic);
-    TopicMessageStore plain = adapter.createTopicMessageStore(topic);
-    return new TopicStore(plain, writes(name, plain));
+    String name = createIfAbsent(topic);
+    TopicMessageStore unwrapped = adapter.createTopicMessageStore(topic);
+    return new TopicStore(unwrapped, writes(name, unwrapped));
   }
 
-  private DestinationWrites writes(String name, MessageStore plain) {
+  private DestinationWrites writes(String name, MessageStore unwrapped) {
     return new DestinationWrites(
-        site, transactions, synchronousSends, lease, unanswered, name, plain);
+        site, transactions, synchronousSends, lease, unanswered, name, unwrapped);
   }
 
-  /** An empty destination is state too. */
-  private String create(ActiveMQDestination destination) throws IOException {
+  /**
+   * Creates the destination with an event of its own, so that a standby has it even while it is
+   * empty. Returns its name.
+   */
+  private String createIfAbsent(ActiveMQDestination destination) throws IOException {
     String name = Destinations.nameOf(destination);
     if (Destinations.isReserved(name)) {
       throw new Refusal(name + " is reserved for mqtwin; use another name");

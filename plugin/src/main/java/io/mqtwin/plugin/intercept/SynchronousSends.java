@@ -27,28 +27,49 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Makes a client's request on a synchronous destination wait until Kafka has it.
+ * Holds a client's send or commit on a synchronous destination until Kafka has confirmed it, so
+ * that a failover cannot lose a confirmed request (an RPO of zero).
  *
- * <p>The wait is outside the broker's locks, and is for the outbox's end, which also covers a
- * resend that the store ignored. Nothing counts as confirmed during a seed. After a timeout the
- * site is stalled until Kafka has what timed out. Meanwhile requests go on at once or, if they are
- * to fail, sends wait before they store anything.
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>The request is stored on this site first. The wait comes afterwards, outside the broker's
+ *       locks.
+ *   <li>The wait is for the end of the outbox, not for the request's own event. That also covers a
+ *       resend which the store ignored as a duplicate, and whose first copy Kafka may still lack.
+ *   <li>Nothing counts as confirmed during a seed, because a standby can use no part of an
+ *       unfinished seed.
+ *   <li>After a timeout the site is <em>stalled</em> until Kafka confirms the position that timed
+ *       out.
+ * </ul>
+ *
+ * <p>The class errs toward waiting for more than a request needs. What a timeout does is the
+ * operator's choice. If unconfirmed requests are set to fail, the client gets an error although its
+ * request is stored, and while the site is stalled a send waits before it stores anything.
+ * Otherwise the client is answered without confirmation, and while the site is stalled no request
+ * waits.
  */
 public final class SynchronousSends {
   private static final Logger LOG = LoggerFactory.getLogger(SynchronousSends.class);
-  private static final long SLICE_MILLIS = 50;
+  private static final long WAIT_SLICE_MILLIS = 50;
 
   private final Site site;
   private final Transactions transactions;
   private final AtomicLong timeouts = new AtomicLong();
 
-  /** For each send under way, whether it has reached a synchronous destination, on any thread. */
-  private final Map<MessageId, AtomicBoolean> sending = new ConcurrentHashMap<>();
+  /**
+   * For each answered send under way: whether routing has stored a copy in a synchronous
+   * destination. Routing may do that on another thread, so this is not a thread-local.
+   */
+  private final Map<MessageId, AtomicBoolean> sendsUnderWay = new ConcurrentHashMap<>();
 
+  /** The position whose timeout began the latest stall. */
   private volatile Position stalledAt = Position.START;
 
-  /** The newest that was waited for; null if none was since the broker's start. */
-  private final AtomicReference<Position> awaited = new AtomicReference<>();
+  /**
+   * The newest position that a request has waited for; null if none has since the broker started.
+   */
+  private final AtomicReference<Position> newestAwaited = new AtomicReference<>();
 
   public SynchronousSends(Site site, Transactions transactions) {
     this.site = site;
@@ -59,6 +80,7 @@ public final class SynchronousSends {
     return timeouts.get();
   }
 
+  /** True from a timeout until Kafka has confirmed the position that timed out. */
   public boolean isStalled() throws IOException {
     Outbox outbox = site.recorder().outbox();
     Position at = stalledAt;
@@ -71,76 +93,103 @@ public final class SynchronousSends {
     return transactions.isPrepared(id);
   }
 
-  /** {@code answered} is true if the client waits for an answer. */
-  public void send(ConnectionContext context, Message message, boolean answered, Callable<?> work)
+  /**
+   * Runs a send, and waits for Kafka if the send was addressed or routed to a synchronous
+   * destination. A send in a transaction waits at the commit instead, and a send whose client
+   * expects no answer does not wait.
+   */
+  public void send(
+      ConnectionContext context, Message message, boolean expectsAnswer, Callable<?> work)
       throws Exception {
-    boolean matters = rules().hasSynchronous(); // a plugin behind this one may make it persistent
-    boolean named =
-        matters && message.isPersistent() && covers(Destinations.nameOf(message.getDestination()));
+    // Non-persistent messages are tracked too, as a plugin further in may make them persistent.
+    boolean hasSynchronous = rules().hasSynchronous();
+    boolean isAddressedToSynchronous =
+        hasSynchronous
+            && message.isPersistent()
+            && isSynchronous(Destinations.nameOf(message.getDestination()));
     TransactionId transaction = message.getTransactionId();
-    if (!matters || transaction != null || !answered) {
+    if (!hasSynchronous || transaction != null || !expectsAnswer) {
       work.call();
-      if (named && transaction != null) {
-        transactions.markSynchronous(transaction); // a scheduled message goes to no store yet
+      if (isAddressedToSynchronous && transaction != null) {
+        // A scheduled message adds no store operation by which the commit could know this.
+        transactions.markSynchronous(transaction);
       }
       return;
     }
-    if (named && rules().failsUnconfirmed && isStalled() && !isConfirmed(context, stalledAt)) {
+    if (isAddressedToSynchronous
+        && rules().failsUnconfirmed
+        && isStalled()
+        && !isConfirmedInTime(context, stalledAt)) {
+      LOG.debug("mqtwin: refusing a synchronous send, as Kafka still lacks {}", stalledAt);
       throw new Refusal("mqtwin: Kafka confirms nothing, so the message was not stored; retry");
     }
     MessageId id = message.getMessageId().copy();
-    AtomicBoolean owes = sending.computeIfAbsent(id, unused -> new AtomicBoolean());
+    AtomicBoolean reachedSynchronous =
+        sendsUnderWay.computeIfAbsent(id, unused -> new AtomicBoolean());
     try {
       work.call();
     } finally {
-      sending.remove(id);
+      sendsUnderWay.remove(id);
     }
-    if (named || owes.get()) {
-      await(context);
-    }
-  }
-
-  /** A prepare, a commit, or the rollback of what was prepared. */
-  public <T> T end(ConnectionContext context, TransactionId id, Callable<T> work) throws Exception {
-    boolean synchronous = rules().hasSynchronous() && transactions.touches(id, this::covers);
-    T result = work.call();
-    if (synchronous) {
-      await(context);
-    }
-    return result;
-  }
-
-  /** For what was recorded about a destination after its send. */
-  public void awaitIfCovered(ConnectionContext context, ActiveMQDestination to) throws IOException {
-    if (rules().hasSynchronous() && covers(Destinations.nameOf(to))) {
-      await(context);
-    }
-  }
-
-  /** Called for each copy of a message that is on its way into the store. */
-  void storing(MessageId id, String destination) {
-    AtomicBoolean owes = sending.isEmpty() ? null : sending.get(id);
-    if (owes != null && covers(destination)) {
-      owes.set(true);
+    if (isAddressedToSynchronous || reachedSynchronous.get()) {
+      awaitKafka(context);
     }
   }
 
   /**
-   * The broker answers a resend that it knows before any plugin sees it. So a producer that returns
-   * first waits for the synchronous requests that Kafka lacks, one of which may be its own.
+   * Runs a prepare, a commit, or the rollback of a prepared transaction, and waits for Kafka if the
+   * transaction touches a synchronous destination.
    */
-  public void reconnecting(ConnectionContext context, ActiveMQDestination to) throws IOException {
+  public <T> T endTransaction(ConnectionContext context, TransactionId id, Callable<T> work)
+      throws Exception {
+    boolean synchronous = rules().hasSynchronous() && transactions.touches(id, this::isSynchronous);
+    T result = work.call();
+    if (synchronous) {
+      awaitKafka(context);
+    }
+    return result;
+  }
+
+  /**
+   * Waits for what was recorded about a destination after a send to it, such as its retained
+   * message.
+   */
+  public void awaitIfSynchronous(ConnectionContext context, ActiveMQDestination to)
+      throws IOException {
+    if (rules().hasSynchronous() && isSynchronous(Destinations.nameOf(to))) {
+      awaitKafka(context);
+    }
+  }
+
+  /** Called for each copy of a message that routing is about to store. */
+  void onStoring(MessageId id, String destination) {
+    AtomicBoolean reachedSynchronous = sendsUnderWay.isEmpty() ? null : sendsUnderWay.get(id);
+    if (reachedSynchronous != null && isSynchronous(destination)) {
+      reachedSynchronous.set(true);
+    }
+  }
+
+  /**
+   * Holds a reconnecting producer until Kafka has the synchronous requests made so far, one of
+   * which may be its own. The broker answers a resend that it recognizes as a duplicate before any
+   * plugin sees it, so the wait cannot be left to the resend.
+   *
+   * <p>If unconfirmed requests are set to fail, the wait lasts until the confirmation, a new epoch
+   * or the end of the connection. Otherwise it lasts for one timeout at most.
+   */
+  public void awaitBeforeResends(ConnectionContext context, ActiveMQDestination to)
+      throws IOException {
     Outbox outbox = site.recorder().outbox();
-    boolean isPlain = to != null && to.isQueue() && !to.isComposite();
+    boolean isSingleQueue = to != null && to.isQueue() && !to.isComposite();
     if (outbox == null
         || !rules().hasSynchronous()
-        || (isPlain && !covers(Destinations.nameOf(to)))) {
+        || (isSingleQueue && !isSynchronous(Destinations.nameOf(to)))) {
       return;
     }
-    Position goal = Objects.requireNonNullElse(awaited.get(), outbox.head().position);
+    Position goal = Objects.requireNonNullElse(newestAwaited.get(), outbox.head().position);
     while (goal.epoch == site.recorder().state().position(SiteState.POSITION).epoch
         && (rules().failsUnconfirmed || !isStalled())
-        && !isConfirmed(context, goal)
+        && !isConfirmedInTime(context, goal)
         && rules().failsUnconfirmed) {
       if (context.getStopping().get()) {
         throw new Refusal("site " + site.name + " has closed the connection");
@@ -148,17 +197,25 @@ public final class SynchronousSends {
     }
   }
 
-  private void await(ConnectionContext context) throws IOException {
+  /**
+   * Waits until Kafka has everything that is now in the outbox, and handles a timeout. A site that
+   * is no longer the primary fails the request at a timeout, whatever the settings say.
+   */
+  private void awaitKafka(ConnectionContext context) throws IOException {
     Outbox outbox = site.recorder().outbox();
     if (outbox == null) {
       return;
     }
     Position goal = outbox.head().position;
-    awaited.updateAndGet(newest -> newest == null || newest.isBefore(goal) ? goal : newest);
+    newestAwaited.updateAndGet(newest -> newest == null || newest.isBefore(goal) ? goal : newest);
     boolean fails = rules().failsUnconfirmed;
     boolean wasStalled = isStalled();
-    if ((fails || !wasStalled) && !isConfirmed(context, goal)) {
+    if (wasStalled && !fails) {
+      LOG.debug("mqtwin: answering without Kafka's confirmation, as it still lacks {}", stalledAt);
+    }
+    if ((fails || !wasStalled) && !isConfirmedInTime(context, goal)) {
       timeouts.incrementAndGet();
+      LOG.debug("mqtwin: Kafka did not confirm {} in time (set to fail: {})", goal, fails);
       if (!wasStalled) {
         stalledAt = goal;
         LOG.error("mqtwin: Kafka has not confirmed a synchronous request in time; check capture");
@@ -172,15 +229,17 @@ public final class SynchronousSends {
     }
   }
 
-  /** Waits for at most the timeout. */
-  private boolean isConfirmed(ConnectionContext context, Position goal) throws IOException {
-    long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(rules().confirmMillis);
+  /**
+   * Waits until Kafka confirms {@code goal}, the configured timeout passes, or the connection ends.
+   */
+  private boolean isConfirmedInTime(ConnectionContext context, Position goal) throws IOException {
+    long deadlineNanos = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(rules().confirmMillis);
     try {
       do {
-        if (awaitConfirmed(goal, SLICE_MILLIS)) {
+        if (awaitConfirmed(goal, WAIT_SLICE_MILLIS)) {
           return true;
         }
-      } while (deadline - System.nanoTime() > 0 && !context.getStopping().get());
+      } while (deadlineNanos - System.nanoTime() > 0 && !context.getStopping().get());
     } catch (InterruptedException stopping) {
       Thread.currentThread().interrupt();
       throw new Refusal("the broker is stopping");
@@ -188,21 +247,25 @@ public final class SynchronousSends {
     return false;
   }
 
-  /** Returns false if Kafka does not have all up to a position, after at most that time. */
+  /**
+   * Waits at most {@code millis} for Kafka to confirm everything up to {@code goal}, and returns
+   * whether it has.
+   */
   public boolean awaitConfirmed(Position goal, long millis) throws InterruptedException {
-    Recorder recorder = site.started();
+    Recorder recorder = site.startedRecorder();
     Outbox outbox = recorder.outbox();
     if (outbox == null || recorder.isSeeding()) {
       Thread.sleep(millis);
       return false;
     }
-    // What was stored before a seed's end is safe only with all of the seed.
-    boolean isOwn = outbox.epoch == goal.epoch;
-    return outbox.awaitConfirmed(Math.max(isOwn ? goal.sequence : 0, recorder.seedEnd()), millis);
+    // What was stored before a seed ended is safe only when Kafka has the whole seed.
+    boolean isSameEpoch = outbox.epoch == goal.epoch;
+    return outbox.awaitConfirmed(
+        Math.max(isSameEpoch ? goal.sequence : 0, recorder.seedEnd()), millis);
   }
 
-  private boolean covers(String destination) {
-    Recorder recorder = site.started();
+  private boolean isSynchronous(String destination) {
+    Recorder recorder = site.startedRecorder();
     return recorder.rules().isSynchronous(destination) && recorder.scope().covers(destination);
   }
 

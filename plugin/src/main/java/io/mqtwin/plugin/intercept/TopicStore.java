@@ -18,14 +18,15 @@ import org.apache.activemq.store.TopicMessageStore;
 import org.apache.activemq.util.SubscriptionKey;
 
 /**
- * A topic's store: writes go through {@link DestinationWrites}, and reads wait for the writes
- * before them.
+ * The message store that the broker gets for a topic. Writes go through {@link DestinationWrites}.
+ * Reads first wait for earlier acks and unanswered sends, which do not wait for the disk
+ * themselves.
  */
 final class TopicStore extends ProxyTopicMessageStore {
   private final DestinationWrites writes;
 
-  TopicStore(TopicMessageStore plain, DestinationWrites writes) {
-    super(plain);
+  TopicStore(TopicMessageStore unwrapped, DestinationWrites writes) {
+    super(unwrapped);
     this.writes = writes;
   }
 
@@ -72,7 +73,10 @@ final class TopicStore extends ProxyTopicMessageStore {
     writes.remove(id, DestinationWrites.subscription(clientId, name), ack);
   }
 
-  /** As JMX removes a subscription's message: KahaDB takes it from every subscription. */
+  /**
+   * Called when JMX removes a message from one subscription. KahaDB then removes it from every
+   * subscription, and so does the plugin.
+   */
   @Override
   public void removeMessage(ConnectionContext context, MessageAck ack) throws IOException {
     writes.removeForAll(ack.getLastMessageId());
@@ -105,61 +109,63 @@ final class TopicStore extends ProxyTopicMessageStore {
 
   @Override
   public Message getMessage(MessageId id) throws IOException {
-    writes.settle();
+    writes.awaitWrites();
     return super.getMessage(id);
   }
 
   @Override
   public int getMessageCount() throws IOException {
-    writes.settle();
+    writes.awaitWrites();
     return super.getMessageCount();
   }
 
   @Override
   public boolean isEmpty() throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     return super.isEmpty();
   }
 
   @Override
   public void recoverNextMessages(int limit, MessageRecoveryListener listener) throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     super.recoverNextMessages(limit, listener);
   }
 
   @Override
   public int getMessageCount(String clientId, String name) throws IOException {
-    writes.settle();
+    writes.awaitWrites();
     return super.getMessageCount(clientId, name);
   }
 
   @Override
   public void recover(MessageRecoveryListener listener) throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     super.recover(listener);
   }
 
   @Override
   public void recoverNextMessages(
       String clientId, String name, int limit, MessageRecoveryListener listener) throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     super.recoverNextMessages(clientId, name, limit, listener);
   }
 
   @Override
   public Map<SubscriptionKey, List<Message>> recoverExpired(
       Set<SubscriptionKey> keys, int limit, MessageRecoveryListener listener) throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     return super.recoverExpired(keys, limit, listener);
   }
 
   /**
-   * The listener may write, which it cannot do under the store's lock; it keeps all in any case.
+   * Reads all the messages first, and passes them on afterwards. The listener may write to the
+   * store, which is impossible under the store's lock. The list costs little, as the listener keeps
+   * every message anyway.
    */
   @Override
   public void recoverSubscription(String clientId, String name, MessageRecoveryListener listener)
       throws Exception {
-    writes.settle();
+    writes.awaitWrites();
     List<Message> messages = new ArrayList<>();
     super.recoverSubscription(
         clientId,

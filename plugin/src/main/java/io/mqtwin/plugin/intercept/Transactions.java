@@ -25,47 +25,80 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Clients' transactions. Their operations wait here and reach the store at commit, together, so one
- * that is open or rolled back leaves no trace in the store or in the log.
+ * The broker's transaction store, in the place of KahaDB's.
+ *
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>An open transaction exists only in memory here. One that is rolled back, or open at a
+ *       crash, leaves no trace in the store or in Kafka.
+ *   <li>A transaction's sends, acks and scheduled messages reach the store as one commit, so a
+ *       failover keeps all of its replicated work or none.
+ *   <li>A prepared XA transaction is one replicated record ({@link PreparedTransaction}), so a
+ *       promoted standby recovers it as a restarted broker would.
+ *   <li>A prepared transaction is forgotten only after its commit or rollback is durable.
+ * </ul>
+ *
+ * <p>The class errs toward leaving work undone or in doubt. It never decides the outcome of a
+ * prepared transaction, unless the operator has asked for that with {@link Purge}.
  */
 public final class Transactions implements TransactionStore {
-  /** The broker keeps a transaction's messages in memory; past this we keep no second copy. */
+  /**
+   * Up to this size, a transaction's messages are marshalled as they arrive. Later ones are
+   * marshalled when the transaction ends, because the broker keeps them in memory too and a second
+   * copy would double that.
+   */
   private static final long MAX_MARSHALLED_BYTES = 8 << 20;
 
   private static final Logger LOG = LoggerFactory.getLogger(Transactions.class);
 
-  /** What the store's settings say to do with the prepared transactions that a start finds. */
+  /**
+   * KahaDB's {@code purgeRecoveredXATransactionStrategy}: what to do with the prepared transactions
+   * that a site finds when it opens.
+   */
   public enum Purge {
     NEVER,
     COMMIT,
     ROLLBACK
   }
 
-  private static final class Open {
+  private static final class OpenTransaction {
     final List<Operation> operations = new ArrayList<>();
-    final List<SchedulerStore.Schedule> jobs = new ArrayList<>();
+    final List<SchedulerStore.Schedule> schedules = new ArrayList<>();
+
+    /** The size of the messages sent so far, scheduled ones included. */
     long bytes;
+
+    /** Why the transaction must roll back; null if it may commit. */
     Refusal refusal;
+
+    /** True if the client has addressed a send to a synchronous destination. */
     volatile boolean synchronous;
   }
 
   private final Site site;
-  private final SchedulerMirror jobs;
+  private final SchedulerMirror scheduler;
   private final MemoryCursors cursors;
   private final Purge purge;
+
+  /**
+   * The transactions that {@link #load} has found and {@link #recover} has yet to report to the
+   * broker.
+   */
   private final List<PreparedTransaction> recovered = new ArrayList<>();
-  private final Map<TransactionId, Open> open = new ConcurrentHashMap<>();
+
+  private final Map<TransactionId, OpenTransaction> open = new ConcurrentHashMap<>();
   private final Map<TransactionId, PreparedTransaction> prepared = new ConcurrentHashMap<>();
 
-  public Transactions(Site site, SchedulerMirror jobs, MemoryCursors cursors, Purge purge) {
+  public Transactions(Site site, SchedulerMirror scheduler, MemoryCursors cursors, Purge purge) {
     this.cursors = cursors;
-    this.jobs = jobs;
+    this.scheduler = scheduler;
     this.purge = purge;
     this.site = site;
   }
 
   void add(TransactionId id, Event event, Message message, Store.Placed placed) throws IOException {
-    Open transaction = open.computeIfAbsent(id, unused -> new Open());
+    OpenTransaction transaction = open.computeIfAbsent(id, unused -> new OpenTransaction());
     synchronized (transaction) {
       transaction.bytes += message.getSize();
       transaction.operations.add(
@@ -75,19 +108,20 @@ public final class Transactions implements TransactionStore {
     }
   }
 
-  public void addNote(TransactionId id, Event note) {
-    append(id, note);
+  /** Makes the add or remove of an internal record part of a transaction. */
+  public void addInternalRecord(TransactionId id, Event record) {
+    append(id, record);
   }
 
-  void addJob(TransactionId id, SchedulerStore.Schedule job) {
-    Open transaction = open.computeIfAbsent(id, unused -> new Open());
+  void addSchedule(TransactionId id, SchedulerStore.Schedule schedule) {
+    OpenTransaction transaction = open.computeIfAbsent(id, unused -> new OpenTransaction());
     synchronized (transaction) {
-      transaction.jobs.add(job);
+      transaction.schedules.add(schedule);
     }
   }
 
-  void weigh(TransactionId id, long bytes) {
-    Open transaction = open.computeIfAbsent(id, unused -> new Open());
+  void addBytes(TransactionId id, long bytes) {
+    OpenTransaction transaction = open.computeIfAbsent(id, unused -> new OpenTransaction());
     synchronized (transaction) {
       transaction.bytes += bytes;
     }
@@ -98,53 +132,63 @@ public final class Transactions implements TransactionStore {
   }
 
   void markSynchronous(TransactionId id) {
-    open.computeIfAbsent(id, unused -> new Open()).synchronous = true;
+    open.computeIfAbsent(id, unused -> new OpenTransaction()).synchronous = true;
   }
 
   boolean isPrepared(TransactionId id) {
     return prepared.containsKey(id);
   }
 
-  /** True if a transaction, open or prepared, changes any of some destinations. */
+  /**
+   * True if an open or prepared transaction changes a destination that the predicate accepts. Also
+   * true if an open one is marked synchronous, or a prepared one has scheduled messages, whose
+   * destinations are not examined.
+   */
   boolean touches(TransactionId id, Predicate<String> destinations) {
     Predicate<Operation> matches = each -> destinations.test(each.peek().destination);
-    Open transaction = open.get(id);
+    OpenTransaction transaction = open.get(id);
     if (transaction != null) {
       synchronized (transaction) {
         return transaction.synchronous || transaction.operations.stream().anyMatch(matches);
       }
     }
-    PreparedTransaction ready = prepared.get(id);
-    return ready != null && (!ready.jobs.isEmpty() || ready.toCommit().stream().anyMatch(matches));
+    PreparedTransaction preparedTransaction = prepared.get(id);
+    return preparedTransaction != null
+        && (!preparedTransaction.schedules.isEmpty()
+            || preparedTransaction.toCommit().stream().anyMatch(matches));
   }
 
   private void append(TransactionId id, Event event) {
-    Open transaction = open.computeIfAbsent(id, unused -> new Open());
+    OpenTransaction transaction = open.computeIfAbsent(id, unused -> new OpenTransaction());
     synchronized (transaction) {
       transaction.operations.add(new Operation(event));
     }
   }
 
   public long bytesOf(TransactionId id) {
-    Open transaction = open.get(id);
+    OpenTransaction transaction = open.get(id);
     return transaction == null ? 0 : transaction.bytes;
   }
 
-  /** Why a transaction must not commit, or null. */
-  public Refusal doomOf(TransactionId id) {
-    Open transaction = open.get(id);
+  /** Why a transaction must not commit, or null if it may. */
+  public Refusal rollbackReason(TransactionId id) {
+    OpenTransaction transaction = open.get(id);
     return transaction == null ? null : transaction.refusal;
   }
 
-  public void doom(TransactionId id, Refusal refusal) {
-    open.computeIfAbsent(id, unused -> new Open()).refusal = refusal;
+  /**
+   * Makes {@code ClientLimits} roll the transaction back when its client prepares or commits it.
+   */
+  public void markRollbackOnly(TransactionId id, Refusal refusal) {
+    LOG.debug("mqtwin: transaction {} will be rolled back: {}", id, refusal.getMessage());
+    open.computeIfAbsent(id, unused -> new OpenTransaction()).refusal = refusal;
   }
 
   @Override
   public void prepare(TransactionId id) throws IOException {
-    Open work = take(id);
+    OpenTransaction work = take(id);
     PreparedTransaction transaction =
-        new PreparedTransaction((XATransactionId) id, work.operations, work.jobs);
+        new PreparedTransaction((XATransactionId) id, work.operations, work.schedules);
     site.committer().commit(transaction.toPrepare());
     prepared.put(id, transaction);
   }
@@ -158,19 +202,19 @@ public final class Transactions implements TransactionStore {
     Runnable committed = after == null ? () -> {} : after;
     PreparedTransaction transaction = prepared.get(id);
     if (transaction == null) {
-      Open work = take(id);
-      jobs.commit(work.operations, work.jobs, committed);
+      OpenTransaction work = take(id);
+      scheduler.commit(work.operations, work.schedules, committed);
       return;
     }
-    jobs.commit(
+    scheduler.commit(
         transaction.toCommit(),
-        jobs.fromNow(transaction.jobs),
+        scheduler.fromNow(transaction.schedules),
         () -> {
           committed.run();
           prepared.remove(id);
         });
-    site.store.reveal(transaction.hidden, false);
-    cursors.offer(transaction.untold(Event.Kind.ADD));
+    site.store.reveal(transaction.hiddenAcks, false);
+    cursors.offer(transaction.withheldFromBroker(Event.Kind.ADD));
   }
 
   @Override
@@ -180,18 +224,23 @@ public final class Transactions implements TransactionStore {
     if (transaction != null) {
       site.committer().commit(transaction.toRollBack());
       prepared.remove(id);
-      site.store.reveal(transaction.hidden, true);
-      cursors.offer(transaction.untold(Event.Kind.REMOVE));
+      site.store.reveal(transaction.hiddenAcks, true);
+      cursors.offer(transaction.withheldFromBroker(Event.Kind.REMOVE));
     }
   }
 
-  /** Call once as the site opens, after a restart or a promotion, before a destination loads. */
+  /**
+   * Reads the prepared transactions from the store. Call once when the site opens, after a restart
+   * or a promotion, and before any destination is loaded.
+   */
   public void load() throws IOException {
     for (PreparedTransaction transaction : PreparedTransaction.allIn(site.store)) {
       prepared.put(transaction.id, transaction);
       if (purge == Purge.NEVER) {
         transaction.hideAcked(site.store);
         recovered.add(transaction);
+        LOG.debug(
+            "mqtwin: transaction {} is prepared, and waits for its XA outcome", transaction.id);
         continue;
       }
       if (purge == Purge.COMMIT) {
@@ -212,7 +261,10 @@ public final class Transactions implements TransactionStore {
     recovered.clear();
   }
 
-  /** The open and the prepared ones, in any role, each with its adds and removes as KahaDB's. */
+  /**
+   * Lists the open and prepared transactions for JMX, each with its counts of adds and removes, in
+   * KahaDB's format. Works in any role.
+   */
   public String describe() throws IOException {
     List<String> lines = new ArrayList<>();
     open.forEach(
@@ -243,8 +295,13 @@ public final class Transactions implements TransactionStore {
   @Override
   public void stop() {}
 
-  private Open take(TransactionId id) {
-    Open transaction = Objects.requireNonNullElseGet(open.remove(id), Open::new);
+  /**
+   * Removes an open transaction. Taking its monitor makes other threads' additions visible to the
+   * caller.
+   */
+  private OpenTransaction take(TransactionId id) {
+    OpenTransaction transaction =
+        Objects.requireNonNullElseGet(open.remove(id), OpenTransaction::new);
     synchronized (transaction) {
       return transaction;
     }

@@ -22,28 +22,36 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Persistent sends whose clients ask for no answer. As on a stock broker, they do not wait for the
- * disk, so many share one sync. They keep their place in the order of commits.
+ * Persistent sends whose clients ask for no answer, as with {@code useAsyncSend}. As on a broker
+ * without the plugin, such a send does not wait for the disk, so many of them share one sync. They
+ * keep their place in the order of commits.
  *
- * <p>A queue dispatches such a message once it is stored. A topic dispatches it at once, and its
- * reads of the store wait for it.
+ * <p>A queue dispatches such a message only once it is stored. A topic dispatches it at once, and
+ * the topic's reads of the store wait for it.
  */
 public final class UnansweredSends {
   private static final Logger LOG = LoggerFactory.getLogger(UnansweredSends.class);
 
-  /** Past this share of a queue's memory a send waits, so that these alone never fill it. */
+  /**
+   * Above this share of a queue's memory limit a send waits for the disk, so that messages not yet
+   * stored never fill the queue by themselves.
+   */
   private static final int MAX_MEMORY_PERCENT = 90;
 
+  /** A connection that has sent to more queues than this forgets those with an empty backlog. */
   private static final int MAX_IDLE_QUEUES = 256;
 
-  /** One queue's messages on their way to the store. They count against its memory limit. */
-  final class Waiting {
+  /**
+   * One queue's messages that are on their way to the store. They count against the queue's memory
+   * limit.
+   */
+  final class QueueBacklog {
     private final Queue queue;
     private final ConcurrentLinkedQueue<Map.Entry<Commit, Message>> messages =
         new ConcurrentLinkedQueue<>();
-    private final AtomicBoolean isDue = new AtomicBoolean();
+    private final AtomicBoolean isDispatchScheduled = new AtomicBoolean();
 
-    Waiting(Queue queue) {
+    QueueBacklog(Queue queue) {
       this.queue = queue;
     }
 
@@ -51,25 +59,28 @@ public final class UnansweredSends {
       Commit commit = site.committer().commitUnanswered(operation);
       message.incrementReferenceCount();
       messages.add(Map.entry(commit, message));
-      sender.get().add(this);
+      currentBacklogs.get().add(this);
       commit.done.whenComplete((stored, refused) -> dispatchSoon());
       if (queue.getMemoryUsage().isFull(MAX_MEMORY_PERCENT)) {
-        settle();
+        awaitStored();
       }
     }
 
-    /** Not on the writing thread, for which a holder of the queue's locks may be waiting. */
+    /**
+     * Dispatches on another thread. The writing thread must not take the queue's locks, because
+     * their holder may be waiting for a write.
+     */
     private void dispatchSoon() {
-      if (isDue.compareAndSet(false, true)) {
+      if (isDispatchScheduled.compareAndSet(false, true)) {
         executor.execute(
             () -> {
-              isDue.set(false);
+              isDispatchScheduled.set(false);
               dispatchStored();
             });
       }
     }
 
-    private void settle() throws IOException {
+    private void awaitStored() throws IOException {
       if (!messages.isEmpty()) {
         site.committer().settle();
         dispatchStored();
@@ -83,7 +94,7 @@ public final class UnansweredSends {
               .collect(Collectors.toList());
       try {
         if (!done.isEmpty()) {
-          BrokerInternals.takePlaced(queue);
+          BrokerInternals.dispatchPlaced(queue);
         }
       } catch (Exception failure) {
         LOG.warn("mqtwin: could not dispatch from {}: {}", queue.getName(), failure.toString());
@@ -99,44 +110,49 @@ public final class UnansweredSends {
   private final Site site;
   private final Executor executor;
 
-  /** The queues that each connection has sent to since it last settled. */
-  private final Map<ConnectionContext, Set<Waiting>> byConnection = new ConcurrentHashMap<>();
+  /** For each connection, the queues that it has sent to since its last {@link #awaitStored}. */
+  private final Map<ConnectionContext, Set<QueueBacklog>> byConnection = new ConcurrentHashMap<>();
 
-  private final ThreadLocal<Set<Waiting>> sender = new ThreadLocal<>();
+  /** The sending connection's entry in {@link #byConnection}; null outside {@link #send}. */
+  private final ThreadLocal<Set<QueueBacklog>> currentBacklogs = new ThreadLocal<>();
 
   public UnansweredSends(Site site, Executor executor) {
     this.site = site;
     this.executor = executor;
   }
 
+  /** Runs a send, during which {@link DestinationWrites} does not wait for the disk. */
   public void send(ConnectionContext context, Callable<?> work) throws Exception {
-    Set<Waiting> queues =
+    Set<QueueBacklog> queues =
         byConnection.computeIfAbsent(context, unused -> ConcurrentHashMap.newKeySet());
     if (queues.size() > MAX_IDLE_QUEUES) {
       queues.removeIf(each -> each.messages.isEmpty());
     }
-    sender.set(queues);
+    currentBacklogs.set(queues);
     try {
       work.call();
     } finally {
-      sender.set(null);
+      currentBacklogs.set(null);
     }
   }
 
-  /** True on the thread of such a send. */
+  /** True if the calling thread is inside {@link #send}. */
   boolean isSending() {
-    return sender.get() != null;
+    return currentBacklogs.get() != null;
   }
 
-  /** Returns when a connection's earlier sends are durable, and in their queues. */
-  public void settle(ConnectionContext context) throws IOException {
-    Set<Waiting> queues = context == null ? null : byConnection.remove(context);
+  /**
+   * Returns when a connection's earlier unanswered sends are durable and their queues can dispatch
+   * them.
+   */
+  public void awaitStored(ConnectionContext context) throws IOException {
+    Set<QueueBacklog> queues = context == null ? null : byConnection.remove(context);
     if (queues == null) {
       return;
     }
     try {
       site.committer().settle();
-      queues.forEach(Waiting::dispatchStored);
+      queues.forEach(QueueBacklog::dispatchStored);
     } catch (Refusal stopping) {
       LOG.debug("mqtwin: did not wait for a connection's sends", stopping);
     }

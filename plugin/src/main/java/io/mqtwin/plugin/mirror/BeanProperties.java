@@ -26,11 +26,12 @@ import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.filter.BooleanExpression;
 
 /**
- * Writes the objects that broker XML makes as a flat map of text, and makes them again.
+ * Converts the JavaBeans that a broker's XML creates to a flat map of text, and back.
  *
- * <p>An object is its class's name under its path, and each property that differs from the class's
- * default under the path, a dot and its name. A list is its length, and its items under an index.
- * What cannot be written is marked as {@link #OPAQUE}, so that no copy lacks it silently.
+ * <p>A bean is written as its class name under its path. Each property that differs from the
+ * class's default is written under {@code path.property}. A list is written as its length, with its
+ * items under {@code path[index]}. A value that cannot be written is marked {@link #OPAQUE}, so
+ * that reading it fails instead of silently giving an incomplete copy.
  */
 public final class BeanProperties {
   static final String OPAQUE = "(cannot be copied)";
@@ -72,15 +73,16 @@ public final class BeanProperties {
   private static void writeProperty(
       String path, Object bean, PropertyDescriptor property, Map<String, String> out, int depth)
       throws ReflectiveOperationException {
-    Object own;
-    Object usual;
+    Object actual;
+    Object byDefault;
     if (property.getReadMethod() != null) {
-      own = property.getReadMethod().invoke(bean);
-      usual = property.getReadMethod().invoke(defaultOf(bean.getClass()));
+      actual = property.getReadMethod().invoke(bean);
+      byDefault = property.getReadMethod().invoke(defaultOf(bean.getClass()));
     } else {
       Field field = BrokerInternals.fieldBehind(property);
       if (field == null) {
-        // ActiveMQ's own such setters, as for `queue`, set another property.
+        // A setter with no getter and no field. ActiveMQ's own, such as setQueue, set another
+        // property, which is written in their place.
         if (!property
             .getWriteMethod()
             .getDeclaringClass()
@@ -90,31 +92,34 @@ public final class BeanProperties {
         }
         return;
       }
-      own = field.get(bean);
-      usual = field.get(defaultOf(bean.getClass()));
+      actual = field.get(bean);
+      byDefault = field.get(defaultOf(bean.getClass()));
     }
-    if (own == null) {
-      if (usual != null) {
+    if (actual == null) {
+      if (byDefault != null) {
         out.put(path, NULL);
       }
-    } else if (!isPlain(property.getPropertyType())) {
-      write(path, own, out, depth + 1);
-    } else if ((!own.equals(usual)
+    } else if (!isScalar(property.getPropertyType())) {
+      write(path, actual, out, depth + 1);
+    } else if ((!actual.equals(byDefault)
             || BrokerInternals.isSetBehind(property, bean, defaultOf(bean.getClass())))
-        && !own.toString().endsWith("@" + bean.hashCode())) {
-      out.put(path, own instanceof Enum ? ((Enum<?>) own).name() : own.toString());
+        && !actual.toString().endsWith("@" + bean.hashCode())) {
+      out.put(path, actual instanceof Enum ? ((Enum<?>) actual).name() : actual.toString());
     }
   }
 
-  /** With its type, which the qualified name of a composite leaves out. */
+  /**
+   * The destination's name with its type. ActiveMQ's qualified name leaves the type out for a
+   * composite.
+   */
   static String textOf(ActiveMQDestination destination) {
     String type = destination.isTopic() ? Destinations.TOPIC : Destinations.QUEUE;
     return (destination.isTemporary() ? "temp-" : "") + type + destination.getPhysicalName();
   }
 
   /**
-   * Takes from {@code in} the keys that it uses. Null if there is nothing at the path. No class is
-   * made that does not fit {@code type}.
+   * Builds the value at {@code path}, or returns null if there is none, and removes the keys that
+   * it has used from {@code in}. Only a class that fits {@code type} is ever instantiated.
    */
   static Object read(String path, Class<?> type, Map<String, String> in) throws Refusal {
     String text = in.remove(path);
@@ -125,7 +130,7 @@ public final class BeanProperties {
       throw new Refusal(path + " is no JavaBean, and cannot be copied");
     }
     try {
-      if (isPlain(type)) {
+      if (isScalar(type)) {
         PropertyEditor editor = PropertyEditorManager.findEditor(type);
         editor.setAsText(text);
         return editor.getValue();
@@ -148,7 +153,7 @@ public final class BeanProperties {
 
   private static Object readList(String path, Class<?> type, int length, Map<String, String> in)
       throws Refusal {
-    // The one untyped list in a broker's settings is where a composite destination forwards to.
+    // The only untyped list in a broker's policies is a composite destination's forwardTo.
     Class<?> item = type.isArray() ? type.getComponentType() : FilteredDestination.class;
     List<Object> items = new ArrayList<>();
     for (int index = 0; index < length; index++) {
@@ -170,7 +175,10 @@ public final class BeanProperties {
     return bean;
   }
 
-  /** Gives {@code to} the properties of {@code from}, whose class it extends. */
+  /**
+   * Copies the non-null properties of {@code from} to {@code to}, whose class must extend that of
+   * {@code from}.
+   */
   public static void copy(Object from, Object to) throws ReflectiveOperationException {
     for (PropertyDescriptor property : writable(from.getClass())) {
       Object value =
@@ -181,7 +189,10 @@ public final class BeanProperties {
     }
   }
 
-  /** Without what the running broker sets: itself, and a selector once it is parsed. */
+  /**
+   * The writable properties, without those that the running broker sets: references to itself, and
+   * parsed selectors.
+   */
   private static List<PropertyDescriptor> settings(Class<?> type)
       throws ReflectiveOperationException {
     List<PropertyDescriptor> all = writable(type);
@@ -203,14 +214,14 @@ public final class BeanProperties {
     }
   }
 
-  private static boolean isPlain(Class<?> type) {
+  private static boolean isScalar(Class<?> type) {
     return type.isPrimitive()
         || type.isEnum()
         || List.of(String.class, Boolean.class, Integer.class, Long.class, Double.class)
             .contains(type);
   }
 
-  /** Null for a class that is no JavaBean. */
+  /** A shared instance with the class's default values; null if the class is not a JavaBean. */
   private static Object defaultOf(Class<?> type) {
     return DEFAULTS.computeIfAbsent(type, BeanProperties::instantiate).orElse(null);
   }

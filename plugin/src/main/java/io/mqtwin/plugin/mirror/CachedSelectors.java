@@ -25,8 +25,9 @@ import org.apache.activemq.filter.DestinationFilter;
 import org.apache.activemq.plugin.SubQueueSelectorCacheBroker;
 
 /**
- * What the selector cache plugin knows of the consumer queues of selector-aware virtual topics.
- * Without it, such a topic drops the messages of a consumer that is away.
+ * Replicates the selectors that ActiveMQ's selector cache plugin remembers for the consumer queues
+ * of selector-aware virtual topics. Without them, a promoted standby would drop the messages for a
+ * consumer that has not reconnected yet.
  */
 final class CachedSelectors extends MemoryMirror<List<String>> {
   private final BrokerService service;
@@ -40,11 +41,11 @@ final class CachedSelectors extends MemoryMirror<List<String>> {
     selectors = BrokerInternals.selectorsOf(cache);
   }
 
-  /** Call after a consumer has come or gone. */
+  /** Call after a consumer has been added to the queue. */
   void changed(ActiveMQDestination queue, Scope scope) throws IOException {
     String name = queue.getQualifiedName();
-    if (selectors.containsKey(name) && matters(name, scope, consumerQueues())) {
-      note(name, () -> sorted(name));
+    if (selectors.containsKey(name) && isMirrored(name, scope, consumerQueues())) {
+      updateRecord(name, () -> sorted(name));
     }
   }
 
@@ -52,7 +53,7 @@ final class CachedSelectors extends MemoryMirror<List<String>> {
   Map<String, List<String>> current(Scope scope) {
     List<DestinationFilter> consumerQueues = consumerQueues();
     return selectors.keySet().stream()
-        .filter(name -> matters(name, scope, consumerQueues))
+        .filter(name -> isMirrored(name, scope, consumerQueues))
         .collect(Collectors.toMap(name -> name, this::sorted));
   }
 
@@ -71,7 +72,8 @@ final class CachedSelectors extends MemoryMirror<List<String>> {
     return List.copyOf(new TreeSet<>(cache.getSelectorsForDestination(name)));
   }
 
-  private static boolean matters(String name, Scope scope, List<DestinationFilter> consumerQueues) {
+  private static boolean isMirrored(
+      String name, Scope scope, List<DestinationFilter> consumerQueues) {
     return name.startsWith(Destinations.QUEUE)
         && consumerQueues.stream().anyMatch(each -> each.matches(Destinations.parse(name)))
         && scope.covers(name);

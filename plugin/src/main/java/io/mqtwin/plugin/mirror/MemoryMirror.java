@@ -23,64 +23,78 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * One kind of state that ActiveMQ keeps outside its store, as a replicated note for each name. A
- * primary keeps the notes equal to its memory, and any site takes them back as it opens.
+ * Replicates one kind of state that ActiveMQ keeps outside its message store, as one internal
+ * record for each named item. A primary keeps the records equal to the broker's memory, and any
+ * site restores its memory from them when it opens.
+ *
+ * @param <T> an item's value, whose {@code equals} decides whether the item may have changed
  */
 abstract class MemoryMirror<T> {
   private static final Logger LOG = LoggerFactory.getLogger(MemoryMirror.class);
-  private static final int MAX_OPERATIONS = 1024;
+  private static final int MAX_OPERATIONS_PER_COMMIT = 1024;
 
   private final Site site;
   private final String queue;
 
-  /** What each note holds; an empty value stands for one that has not been compared yet. */
-  private Map<String, Optional<T>> noted;
+  /**
+   * A cache of the records' values by name; null if it must be read from the store again. An empty
+   * value means that the record exists and has not been compared yet.
+   */
+  private Map<String, Optional<T>> recorded;
 
   MemoryMirror(Site site, String queue) {
     this.site = site;
     this.queue = queue;
   }
 
-  /** All of it that the open broker has, by name. */
+  /** Every item that the open broker now has, by name. */
   abstract Map<String, T> current(Scope scope) throws IOException;
 
   abstract byte[] encode(T value) throws IOException;
 
+  /** Puts one item, as {@link #encode} wrote it, into the broker's memory. */
   abstract void restore(String name, byte[] content) throws Exception;
 
-  /** Call when the destinations are loaded. */
+  /**
+   * Restores every recorded item, and logs and skips one that the broker rejects. Call after the
+   * destinations have loaded.
+   */
   final synchronized void restoreAll() throws IOException {
-    for (Map.Entry<String, byte[]> note : readAll().entrySet()) {
+    for (Map.Entry<String, byte[]> record : readAll().entrySet()) {
       try {
-        restore(note.getKey(), note.getValue());
+        restore(record.getKey(), record.getValue());
       } catch (IOException failure) {
         throw failure;
-      } catch (Exception refused) { // such as by rejectDurableConsumers
-        LOG.error("mqtwin: this broker does not take {} of {}", note.getKey(), queue, refused);
+      } catch (Exception refused) { // for example under rejectDurableConsumers
+        LOG.error(
+            "mqtwin: this broker refused to restore {} from {}", record.getKey(), queue, refused);
       }
     }
   }
 
-  final synchronized void noteAll(Scope scope) throws IOException {
+  final synchronized void updateAllRecords(Scope scope) throws IOException {
     Map<String, T> now = current(scope);
-    Set<String> names = new HashSet<>(noted().keySet());
+    Set<String> names = new HashSet<>(recorded().keySet());
     names.addAll(now.keySet());
-    note(names, now);
+    updateRecords(names, now);
   }
 
-  /** The value is asked for under the lock, so that an older one never replaces a newer. */
-  final synchronized void note(String name, Supplier<T> value) throws IOException {
-    note(Set.of(name), Collections.singletonMap(name, value.get()));
+  /**
+   * Updates one item's record, or removes it if the value is null. The value is read under this
+   * object's lock, so that an older value never replaces a newer one.
+   */
+  final synchronized void updateRecord(String name, Supplier<T> value) throws IOException {
+    updateRecords(Set.of(name), Collections.singletonMap(name, value.get()));
   }
 
-  /** Call when the notes may have been deleted. */
-  final synchronized void forgetNotes() {
-    noted = null;
+  /** Drops the cache. Call when the records may have been deleted. */
+  final synchronized void forgetRecorded() {
+    recorded = null;
   }
 
-  private void note(Set<String> names, Map<String, T> now) throws IOException {
-    Map<String, Optional<T>> known = noted();
-    noted = null; // until the commits have succeeded
+  private void updateRecords(Set<String> names, Map<String, T> now) throws IOException {
+    Map<String, Optional<T>> known = recorded();
+    recorded = null; // a failed commit must not leave the cache ahead of the store
     List<Operation> changes = new ArrayList<>();
     for (String name : names) {
       T value = now.get(name);
@@ -93,12 +107,13 @@ abstract class MemoryMirror<T> {
       byte[] content =
           value == null ? null : new AvroWriter(256).text(name).bytes(encode(value)).toBytes();
       if (!Arrays.equals(content, InternalRecords.read(site.store, queue, number))) {
+        LOG.debug("mqtwin: {} has changed in memory, so updating {}", name, queue);
         changes.add(new Operation(InternalRecords.remove(queue, number)));
         if (content != null) {
           changes.add(new Operation(InternalRecords.add(queue, number, content)));
         }
       }
-      if (changes.size() >= MAX_OPERATIONS) {
+      if (changes.size() >= MAX_OPERATIONS_PER_COMMIT) {
         site.committer().commit(changes);
         changes = new ArrayList<>();
       }
@@ -106,27 +121,27 @@ abstract class MemoryMirror<T> {
     if (!changes.isEmpty()) {
       site.committer().commit(changes);
     }
-    noted = known;
+    recorded = known;
   }
 
   private boolean isSame(Optional<T> before, T value) {
     return Optional.of(value).equals(before);
   }
 
-  private Map<String, Optional<T>> noted() throws IOException {
-    if (noted == null) {
+  private Map<String, Optional<T>> recorded() throws IOException {
+    if (recorded == null) {
       Map<String, Optional<T>> unknown = new HashMap<>();
       readAll().keySet().forEach(name -> unknown.put(name, Optional.empty()));
-      noted = unknown;
+      recorded = unknown;
     }
-    return noted;
+    return recorded;
   }
 
   private Map<String, byte[]> readAll() throws IOException {
     Map<String, byte[]> all = new LinkedHashMap<>();
-    for (Store.Pending held : site.store.page(queue, -1, Integer.MAX_VALUE)) {
+    for (Store.Pending stored : site.store.page(queue, -1, Integer.MAX_VALUE)) {
       AvroReader in =
-          new AvroReader(InternalRecords.contentOf(site.store.read(queue, held.key)), 0);
+          new AvroReader(InternalRecords.contentOf(site.store.read(queue, stored.key)), 0);
       all.put(in.text(), in.bytes());
     }
     return all;

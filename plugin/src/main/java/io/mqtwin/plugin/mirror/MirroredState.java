@@ -26,20 +26,21 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * All that a broker holds outside its message store: scheduled messages, policies, and what it has
- * only in memory. A primary keeps notes of it in replicated queues, and a site takes it back from
- * them as it opens.
+ * Coordinates the replication of everything that a broker keeps outside its message store:
+ * scheduled messages, policies, and state that exists only in memory. A primary writes that state
+ * as internal records in replicated queues, and a site restores it from them when it opens.
  *
- * <p>What a client changes is noted before the client is answered. No hook tells of a change
- * through JMX, so everything is also compared each second, at each barrier, and before a fence.
+ * <p>A change that a client makes is recorded before the client is answered. ActiveMQ has no
+ * callback for a change through JMX, so {@link #compare} also runs every second, at each {@code
+ * barrier} control request, and before a fence.
  */
 public final class MirroredState {
   private static final Logger LOG = LoggerFactory.getLogger(MirroredState.class);
-  private static final long COMPARE_MILLIS = 1000;
+  private static final long COMPARE_PERIOD_MILLIS = 1000;
 
   public final PolicyMirror policies;
   public final PausedQueues paused;
-  public final SchedulerMirror jobs;
+  public final SchedulerMirror scheduler;
 
   private final Site site;
   private final Transactions transactions;
@@ -47,25 +48,25 @@ public final class MirroredState {
   private final WildcardSubscriptions wildcards;
   private final RetainedMessages retained;
   private final CachedSelectors selectors;
-  private final List<MemoryMirror<?>> memory;
+  private final List<MemoryMirror<?>> memoryMirrors;
   private final Timer timer = new Timer("mqtwin-mirrors", true);
 
-  /** Null unless the notes are being kept up to date. */
+  /** The replicated destinations; null unless the records are being kept up to date. */
   private volatile Scope scope;
 
-  private boolean prepared;
+  private boolean openingBegun;
 
-  /** {@code firings} is null if the broker stores no scheduled messages. */
+  /** {@code firings} is null if the broker has no scheduler, or one that works in memory only. */
   public MirroredState(
       Site site,
       Broker broker,
       Transactions transactions,
-      SchedulerMirror jobs,
+      SchedulerMirror scheduler,
       SchedulerFirings firings)
       throws Refusal {
     this.site = site;
     this.transactions = transactions;
-    this.jobs = jobs;
+    this.scheduler = scheduler;
     this.firings = firings;
     LoadedDestinations loaded = new LoadedDestinations(broker.getBrokerService());
     policies =
@@ -77,15 +78,15 @@ public final class MirroredState {
     Broker cache = broker.getAdaptor(SubQueueSelectorCacheBroker.class);
     selectors =
         cache == null ? null : new CachedSelectors(site, (SubQueueSelectorCacheBroker) cache);
-    memory =
+    memoryMirrors =
         Stream.of(paused, wildcards, retained, selectors)
             .filter(Objects::nonNull)
             .collect(Collectors.toList());
   }
 
-  /** Call once the broker has its store, in any role. */
+  /** Starts the periodic comparison. Call in any role, once the broker's store has started. */
   public void start() throws IOException {
-    policies.noticeEdit();
+    policies.detectXmlEdit();
     TimerTask compare =
         new TimerTask() {
           @Override
@@ -93,27 +94,33 @@ public final class MirroredState {
             compareOrWarn();
           }
         };
-    timer.schedule(compare, 0, COMPARE_MILLIS);
+    timer.schedule(compare, 0, COMPARE_PERIOD_MILLIS);
   }
 
-  /** Call before any destination is loaded. */
+  /**
+   * Restores what destinations need as they load: policies, scheduled messages and prepared
+   * transactions. Call before any destination is loaded; later calls do nothing.
+   */
   public synchronized void beforeOpen() throws IOException {
-    if (prepared) {
+    if (openingBegun) {
       return;
     }
-    prepared = true;
+    openingBegun = true;
     policies.beforeOpen();
     if (firings != null) {
       firings.takeOver();
     }
-    jobs.open();
+    scheduler.open();
     transactions.load();
   }
 
-  /** Call when the destinations are loaded. Only then do scheduled messages begin to fire. */
+  /**
+   * Restores the state that lives in destinations, and only then lets scheduled messages fire. Call
+   * after the destinations have loaded.
+   */
   public synchronized void afterOpen() throws Exception {
     policies.afterOpen();
-    for (MemoryMirror<?> each : memory) {
+    for (MemoryMirror<?> each : memoryMirrors) {
       each.restoreAll();
     }
     if (site.recorder().role() == Role.UNASSIGNED) {
@@ -127,7 +134,10 @@ public final class MirroredState {
     }
   }
 
-  /** Returns false if the broker's scheduler keeps its jobs in memory, or it has none. */
+  /**
+   * Stops scheduled messages from firing. Returns false, and does nothing, if the broker has no
+   * scheduler or one that works in memory only.
+   */
   public boolean stopFiring() throws Exception {
     if (firings != null) {
       firings.stop();
@@ -135,68 +145,82 @@ public final class MirroredState {
     return firings != null;
   }
 
-  /** Brings the notes up to date, and keeps them so. Call before a seed begins. */
+  /**
+   * Brings the records up to date for a new scope, and keeps them so. Call before a seed begins, so
+   * that the seed includes them.
+   */
   public synchronized void follow(Scope newScope) throws IOException {
     scope = newScope;
-    policies.forgetNote();
-    memory.forEach(MemoryMirror::forgetNotes);
+    policies.reloadRecord();
+    memoryMirrors.forEach(MemoryMirror::forgetRecorded);
     compare();
-    jobs.follow(newScope);
+    scheduler.follow(newScope);
   }
 
-  /** Leaves nothing of the plugin in the store of an open, unassigned site, but work in doubt. */
+  /**
+   * Deletes the plugin's reserved queues from the store of an open site that belongs to no group.
+   * Queues with unfinished work stay: prepared transactions, reminders, and scheduled messages that
+   * this broker has no scheduler for, together with the site's state.
+   */
   public synchronized void release() throws IOException {
     scope = null;
-    jobs.follow(null);
-    Set<String> owed = new HashSet<>();
-    for (String queue : List.of(Destinations.PREPARED, Destinations.JOB_REMINDERS)) {
+    scheduler.follow(null);
+    Set<String> keptQueues = new HashSet<>();
+    for (String queue : List.of(Destinations.PREPARED, Destinations.SCHEDULE_REMINDERS)) {
       if (site.store.count(queue) > 0) {
-        owed.add(queue);
+        keptQueues.add(queue);
       }
     }
-    if (!jobs.hasScheduler() && site.store.count(Destinations.SCHEDULED) > 0) {
-      owed.addAll(Set.of(Destinations.SCHEDULED, Destinations.STATE));
+    if (!scheduler.hasScheduler() && site.store.count(Destinations.SCHEDULED) > 0) {
+      keptQueues.addAll(Set.of(Destinations.SCHEDULED, Destinations.STATE));
     }
+    LOG.debug("mqtwin: deleting the plugin's queues, except for unfinished work in {}", keptQueues);
     for (String name : site.store.destinations()) {
-      if (Destinations.isReserved(name) && !owed.contains(name)) {
+      if (Destinations.isReserved(name) && !keptQueues.contains(name)) {
         site.change(new Event(Event.Kind.DELETE, name, ""));
       }
     }
   }
 
-  /** On a primary, records what has changed. On a closed site, tries the group's policies. */
+  /**
+   * On a serving site, records whatever differs from the records. On a site that has not opened,
+   * checks whether it could use the group's policies.
+   */
   public synchronized void compare() throws IOException {
-    if (!prepared) {
-      policies.lookAhead();
-    } else if (isFollowing()) {
-      policies.note();
-      for (MemoryMirror<?> each : memory) {
-        each.noteAll(scope);
+    if (!openingBegun) {
+      policies.checkAhead();
+    } else if (isRecording()) {
+      policies.updateRecord();
+      for (MemoryMirror<?> each : memoryMirrors) {
+        each.updateAllRecords(scope);
       }
     }
   }
 
   public void subscriptionChanged(String clientId, String name) throws IOException {
-    if (isFollowing()) {
+    if (isRecording()) {
       wildcards.changed(clientId, name);
     }
   }
 
   public void consumersChanged(ActiveMQDestination destination) throws IOException {
     Scope current = scope;
-    if (selectors != null && current != null && isFollowing()) {
+    if (selectors != null && current != null && isRecording()) {
       selectors.changed(destination, current);
     }
   }
 
   public void retainedChanged(ActiveMQDestination topic) throws IOException {
     Scope current = scope;
-    if (current != null && isFollowing()) {
+    if (current != null && isRecording()) {
       retained.changed(topic, current);
     }
   }
 
-  /** Call before the broker unloads its destinations, which must not count as a change. */
+  /**
+   * Records the last changes and stops. Call before the broker unloads its destinations, or the
+   * unloading would be recorded as a change.
+   */
   public synchronized void stop() {
     timer.cancel();
     if (scope != null) {
@@ -210,12 +234,12 @@ public final class MirroredState {
       compare();
     } catch (IOException | RuntimeException failure) {
       if (!site.isStopping()) {
-        LOG.warn("mqtwin: could not record the broker's memory: {}", failure.toString());
+        LOG.warn("mqtwin: could not record the broker's in-memory state: {}", failure.toString());
       }
     }
   }
 
-  private boolean isFollowing() throws IOException {
+  private boolean isRecording() throws IOException {
     return scope != null && site.recorder().role().takesClientWork();
   }
 }

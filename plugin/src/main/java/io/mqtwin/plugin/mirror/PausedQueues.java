@@ -9,7 +9,10 @@ import java.util.stream.Collectors;
 import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.region.Queue;
 
-/** The queues whose dispatch an operator has paused. */
+/**
+ * Replicates which queues an operator has paused, so that they stay paused after a failover or a
+ * restart.
+ */
 public final class PausedQueues extends MemoryMirror<Boolean> {
   private final LoadedDestinations loaded;
 

@@ -22,17 +22,24 @@ import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.filter.DestinationMapNode;
 import org.apache.activemq.filter.DestinationNode;
 
-/** A broker's destination policies and destination interceptors, as a flat map of text. */
+/**
+ * Reads a broker's destination policies and destination interceptors as a flat map of text (see
+ * {@link BeanProperties}), and puts such a map in force. Each policy entry and each interceptor is
+ * called a part.
+ */
 final class Policies {
   private static final String ENTRY = "policy[";
   private static final String DEFAULT_ENTRY = "defaultPolicy";
   private static final String INTERCEPTORS = "destinationInterceptors";
 
-  /** Where Java code has put an entry in the map, if the entry does not say so itself. */
+  /**
+   * The suffix for the destination under which Java code put an entry into the policy map, when the
+   * entry's own destination does not say.
+   */
   private static final String KEY = ".key";
 
-  /** Policies that are made, and not yet in force. */
-  static final class Made {
+  /** Policies that have been built from text and are not yet in force. */
+  static final class Built {
     private final PolicyMap map = new PolicyMap();
     private final List<DestinationInterceptor> interceptors = new ArrayList<>();
   }
@@ -43,14 +50,14 @@ final class Policies {
     this.service = service;
   }
 
-  /** What the XML, or a change to the running broker's policies, has set. */
+  /** The policies now in force, whether the XML or a change to the running broker set them. */
   Map<String, String> describe() throws Refusal {
     Map<String, String> out = new TreeMap<>();
     describe(out);
     return out;
   }
 
-  /** Returns each entry and each interceptor, by its path. */
+  /** Writes the policies in force to {@code out}, and returns each part by its path. */
   private Map<String, Object> describe(Map<String, String> out) throws Refusal {
     Map<String, Object> parts = new TreeMap<>();
     PolicyMap map = service.getDestinationPolicy();
@@ -110,22 +117,24 @@ final class Policies {
   }
 
   /**
-   * Changes nothing. An entry or an interceptor that this broker already has is kept as it is, and
-   * only the others are made anew. Refuses if any of their settings would be lost.
+   * Builds the policies that {@code wanted} describes, without changing the broker. A part that
+   * this broker already has with the same settings is reused, and only the others are created.
+   *
+   * @throws Refusal if a part cannot be created with all of its settings
    */
-  Made make(Map<String, String> wanted) throws Refusal {
+  Built build(Map<String, String> wanted) throws Refusal {
     Map<String, String> current = new TreeMap<>();
     Map<Map<String, String>, Object> existing = new HashMap<>();
     describe(current).forEach((path, part) -> existing.put(section(current, path), part));
-    Made made = new Made();
-    made.map.setDefaultEntry(part(DEFAULT_ENTRY, PolicyEntry.class, wanted, existing));
+    Built built = new Built();
+    built.map.setDefaultEntry(part(DEFAULT_ENTRY, PolicyEntry.class, wanted, existing));
     String entry = null;
     for (String path : new TreeMap<>(wanted).keySet()) {
       if (path.startsWith(ENTRY) && (entry == null || !path.startsWith(entry + "."))) {
         entry = path;
         PolicyEntry policy = part(path, PolicyEntry.class, wanted, existing);
         String key = wanted.get(path + KEY);
-        made.map.put(
+        built.map.put(
             key == null
                 ? policy.getDestination()
                 : ActiveMQDestination.createDestination(key, ActiveMQDestination.QUEUE_TYPE),
@@ -134,10 +143,10 @@ final class Policies {
     }
     for (int index = 0; index < Integer.parseInt(wanted.get(INTERCEPTORS)); index++) {
       String path = INTERCEPTORS + "[" + index + "]";
-      made.interceptors.add(part(path, DestinationInterceptor.class, wanted, existing));
+      built.interceptors.add(part(path, DestinationInterceptor.class, wanted, existing));
     }
-    made.interceptors.removeIf(Objects::isNull);
-    return made;
+    built.interceptors.removeIf(Objects::isNull);
+    return built;
   }
 
   private static <T> T part(
@@ -160,7 +169,10 @@ final class Policies {
     return part;
   }
 
-  /** Completes each entry or interceptor from a site's own, where that has all its settings. */
+  /**
+   * Completes policies that an older release recorded without some settings. A part is completed
+   * from this site's own part only if that agrees with every recorded setting.
+   */
   static void fillIn(Map<String, String> partial, Map<String, String> own) {
     for (String path : List.copyOf(partial.keySet())) {
       Map<String, String> whole = section(own, path);
@@ -170,7 +182,7 @@ final class Policies {
     }
   }
 
-  /** One object's keys, without its path. */
+  /** The entries of the object at {@code path}, with that path cut from their keys. */
   private static Map<String, String> section(Map<String, String> all, String path) {
     Map<String, String> section = new TreeMap<>();
     all.forEach(
@@ -183,9 +195,9 @@ final class Policies {
   }
 
   /** Call before any destination is loaded. */
-  void putInForce(Made made) {
+  void putInForce(Built built) {
     List<DestinationInterceptor> own = List.of(service.getDestinationInterceptors());
-    for (DestinationInterceptor interceptor : made.interceptors) {
+    for (DestinationInterceptor interceptor : built.interceptors) {
       if (interceptor instanceof BrokerServiceAware && !own.contains(interceptor)) {
         ((BrokerServiceAware) interceptor).setBrokerService(service);
       }
@@ -193,12 +205,13 @@ final class Policies {
     CompositeDestinationInterceptor inForce =
         (CompositeDestinationInterceptor)
             ((RegionBroker) service.getRegionBroker()).getDestinationInterceptor();
-    // Other plugins add theirs to the region alone. One of them authorizes wildcard consumers.
+    // Keep the interceptors that other plugins have added to the region broker only. One of them
+    // authorizes wildcard consumers.
     List<DestinationInterceptor> all = new ArrayList<>(List.of(inForce.getInterceptors()));
     all.removeAll(own);
-    all.addAll(0, made.interceptors);
-    service.setDestinationPolicy(made.map);
-    service.setDestinationInterceptors(made.interceptors.toArray(new DestinationInterceptor[0]));
+    all.addAll(0, built.interceptors);
+    service.setDestinationPolicy(built.map);
+    service.setDestinationInterceptors(built.interceptors.toArray(new DestinationInterceptor[0]));
     inForce.setInterceptors(all.toArray(new DestinationInterceptor[0]));
   }
 }

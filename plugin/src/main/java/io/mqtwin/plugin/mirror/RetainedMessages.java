@@ -14,7 +14,10 @@ import org.apache.activemq.broker.region.policy.RetainedMessageSubscriptionRecov
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.Message;
 
-/** Each topic's retained message, as MQTT clients set it. */
+/**
+ * Replicates each topic's retained message, which MQTT clients set and ActiveMQ keeps only in
+ * memory.
+ */
 public final class RetainedMessages extends MemoryMirror<Message> {
   private final LoadedDestinations loaded;
 
@@ -23,21 +26,21 @@ public final class RetainedMessages extends MemoryMirror<Message> {
     this.loaded = loaded;
   }
 
-  /** Ask before the send, which takes the property away. */
+  /** Call before the send, because the topic removes the retain property from the message. */
   public static boolean isToBeRetained(Message message) {
     try {
       return message.getDestination().isTopic()
           && message.getProperty(RetainedMessageSubscriptionRecoveryPolicy.RETAIN_PROPERTY) != null;
     } catch (IOException | RuntimeException damaged) {
-      return false; // the topic deals with it
+      return false; // the topic handles unreadable properties itself
     }
   }
 
-  /** Call after a send that was to be retained. */
+  /** Call after the send of a message for which {@link #isToBeRetained} was true. */
   void changed(ActiveMQDestination topic, Scope scope) throws IOException {
     String name = Destinations.nameOf(topic);
     if (scope.covers(name)) {
-      note(name, () -> retainedBy((Topic) loaded.find(topic)));
+      updateRecord(name, () -> retainedBy((Topic) loaded.find(topic)));
     }
   }
 
@@ -59,7 +62,10 @@ public final class RetainedMessages extends MemoryMirror<Message> {
     return OpenWire.marshal(retained.copy());
   }
 
-  /** At any unsubscribe, KahaDB forgets every topic that has no durable subscription. */
+  /**
+   * Creates the topic if it is missing, because at any unsubscribe KahaDB forgets every topic that
+   * has no durable subscription.
+   */
   @Override
   void restore(String name, byte[] content) throws Exception {
     Topic topic = (Topic) loaded.create(Destinations.parse(name));

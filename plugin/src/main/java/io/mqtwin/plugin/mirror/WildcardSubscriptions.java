@@ -19,8 +19,8 @@ import org.apache.activemq.command.ConsumerInfo;
 import org.apache.activemq.command.SubscriptionInfo;
 
 /**
- * Durable subscriptions to a wildcard. ActiveMQ stores one with each topic that it matches, and so
- * not at all while it matches none.
+ * Replicates durable subscriptions to wildcard topics. ActiveMQ stores such a subscription with
+ * each topic that it matches, so one that matches no topic yet exists only in memory.
  */
 final class WildcardSubscriptions extends MemoryMirror<List<Object>> {
   private final LoadedDestinations loaded;
@@ -30,11 +30,11 @@ final class WildcardSubscriptions extends MemoryMirror<List<Object>> {
     this.loaded = loaded;
   }
 
-  /** Call after a client has made, changed or ended a durable subscription. */
+  /** Call after a client has created, changed or removed a durable subscription. */
   void changed(String clientId, String name) throws IOException {
-    note(
+    updateRecord(
         DestinationWrites.subscription(clientId, name),
-        () -> termsOf(topics().lookupSubscription(name, clientId)));
+        () -> definitionOf(topics().lookupSubscription(name, clientId)));
   }
 
   @Override
@@ -44,18 +44,22 @@ final class WildcardSubscriptions extends MemoryMirror<List<Object>> {
         .getDurableSubscriptions()
         .forEach(
             (key, subscription) -> {
-              List<Object> terms = termsOf(subscription);
-              if (terms != null) {
+              List<Object> definition = definitionOf(subscription);
+              if (definition != null) {
                 all.put(
                     DestinationWrites.subscription(key.getClientId(), key.getSubscriptionName()),
-                    terms);
+                    definition);
               }
             });
     return all;
   }
 
-  /** Null unless it is to a wildcard. A SubscriptionInfo would be equal by its name alone. */
-  private static List<Object> termsOf(DurableTopicSubscription subscription) {
+  /**
+   * A subscription's client id, name, destination, selector and noLocal flag; null unless its
+   * destination is a wildcard. The result is a list because SubscriptionInfo's {@code equals}
+   * compares only the name.
+   */
+  private static List<Object> definitionOf(DurableTopicSubscription subscription) {
     ConsumerInfo info = subscription == null ? null : subscription.getConsumerInfo();
     if (info == null || !info.getDestination().isPattern()) {
       return null;
@@ -69,15 +73,19 @@ final class WildcardSubscriptions extends MemoryMirror<List<Object>> {
   }
 
   @Override
-  byte[] encode(List<Object> terms) throws IOException {
-    SubscriptionInfo info = new SubscriptionInfo((String) terms.get(0), (String) terms.get(1));
-    info.setSubscribedDestination((ActiveMQDestination) terms.get(2));
-    info.setSelector((String) terms.get(3));
-    info.setNoLocal((Boolean) terms.get(4));
+  byte[] encode(List<Object> definition) throws IOException {
+    SubscriptionInfo info =
+        new SubscriptionInfo((String) definition.get(0), (String) definition.get(1));
+    info.setSubscribedDestination((ActiveMQDestination) definition.get(2));
+    info.setSelector((String) definition.get(3));
+    info.setNoLocal((Boolean) definition.get(4));
     return OpenWire.marshal(info);
   }
 
-  /** With no user's rights, so a broker that authorizes gives it no topic that was denied to it. */
+  /**
+   * Recreates the subscription by adding and removing a consumer. That consumer has no user's
+   * rights, so a broker with authorization cannot attach it to a topic that its owner was denied.
+   */
   @Override
   void restore(String name, byte[] content) throws Exception {
     SubscriptionInfo stored = OpenWire.unmarshal(content, SubscriptionInfo.class);

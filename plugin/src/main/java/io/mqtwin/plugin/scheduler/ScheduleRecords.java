@@ -16,38 +16,45 @@ import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 
 /**
- * Scheduled messages as notes in the message store, where they can share a commit with messages.
+ * Stores scheduled messages as internal records in the message store. ActiveMQ's scheduler has a
+ * store of its own, which cannot share a commit with messages and is not replicated.
  *
- * <p>A job's note is replicated, and has its absolute due time. A reminder is local. It is
- * committed with each change that the scheduler's own store has yet to get, and is removed once it
- * has it.
+ * <p>There are two kinds of record:
+ *
+ * <ul>
+ *   <li>A scheduled message's record is replicated, and holds the message and its absolute due
+ *       time.
+ *   <li>A reminder stays on this site. It is committed with each change that the scheduler's store
+ *       does not have yet, and removed once that store has the change. A reminder that a crash
+ *       leaves tells the next opening what to repair.
+ * </ul>
  */
 public final class ScheduleRecords {
-  private static final int PAGE = 512;
+  private static final int PAGE_RECORDS = 512;
 
-  /** What a start must still do to one job in the scheduler's store. */
+  /** A change to one scheduled message that the scheduler's store may still lack. */
   static final class Reminder {
     final long number;
     final String id;
 
-    /** Null if the job has ended. */
-    final Schedule job;
+    /** What the scheduler's store should hold under this id; null if it should hold nothing. */
+    final Schedule schedule;
 
-    private Reminder(long number, String id, Schedule job) {
+    private Reminder(long number, String id, Schedule schedule) {
       this.number = number;
       this.id = id;
-      this.job = job;
+      this.schedule = schedule;
     }
   }
 
   private final Site site;
-  private final AtomicLong reminders = new AtomicLong(new SecureRandom().nextLong() >>> 2);
+  private final AtomicLong lastReminderNumber = new AtomicLong(new SecureRandom().nextLong() >>> 2);
 
   ScheduleRecords(Site site) {
     this.site = site;
   }
 
-  /** Null if the job has no note. */
+  /** Returns null if the scheduled message has no record. */
   Schedule read(String id) throws IOException {
     return read(InternalRecords.numberFor(id));
   }
@@ -57,20 +64,21 @@ public final class ScheduleRecords {
     return content == null ? null : decode(content);
   }
 
-  /** The numbers of all notes, oldest first. */
+  /** The record numbers of all replicated scheduled messages, in the order they were stored. */
   List<Long> numbers() throws IOException {
     return numbersIn(Destinations.SCHEDULED);
   }
 
-  void put(Schedule job) throws IOException {
-    site.putNote(Destinations.SCHEDULED, InternalRecords.numberFor(job.id), encode(job));
+  void put(Schedule schedule) throws IOException {
+    site.putInternalRecord(
+        Destinations.SCHEDULED, InternalRecords.numberFor(schedule.id), encode(schedule));
   }
 
   void remove(long number) throws IOException {
-    site.removeNote(Destinations.SCHEDULED, number);
+    site.removeInternalRecord(Destinations.SCHEDULED, number);
   }
 
-  /** In one commit, so that a failover finds all of them gone or none. */
+  /** Removes records in one commit, so that a failover finds all of them gone or none. */
   void removeAll(List<Long> numbers) throws IOException {
     List<Operation> removes = new ArrayList<>();
     numbers.forEach(
@@ -81,87 +89,105 @@ public final class ScheduleRecords {
   }
 
   /**
-   * Adds to a commit a job's new note, or its end if {@code job} is null. Returns the reminder's
-   * number.
+   * Appends to {@code commit} the operations that replace a scheduled message's record, and a
+   * reminder of that change. A null {@code schedule} removes the record.
+   *
+   * @return the reminder's number, for {@link #removeReminder}
    */
-  public long writeAhead(List<Operation> commit, String id, Schedule job) throws IOException {
+  public long writeAhead(List<Operation> commit, String id, Schedule schedule) throws IOException {
     commit.add(
         new Operation(
             InternalRecords.remove(Destinations.SCHEDULED, InternalRecords.numberFor(id))));
-    if (job != null) {
-      commit.add(new Operation(noteOf(job)));
+    if (schedule != null) {
+      commit.add(new Operation(recordOf(schedule)));
     }
-    return remind(commit, id, new byte[0]);
+    return addReminder(commit, id, new byte[0]);
   }
 
-  /** For a job that is not replicated, the reminder holds the job itself. */
-  long writeAheadLocally(List<Operation> commit, Schedule job) throws IOException {
-    return remind(commit, job.id, encode(job));
+  /**
+   * Like {@link #writeAhead}, for a scheduled message that is not replicated. Such a message has no
+   * record, so the reminder carries the message itself.
+   */
+  long writeAheadLocally(List<Operation> commit, Schedule schedule) throws IOException {
+    return addReminder(commit, schedule.id, encode(schedule));
   }
 
-  /** It does not wait: a reminder that is left is harmless. */
-  public void forget(long reminder) throws IOException {
+  /** Does not wait for the disk, because applying a leftover reminder again is harmless. */
+  public void removeReminder(long reminder) throws IOException {
     site.committer()
-        .commitSoon(new Operation(InternalRecords.remove(Destinations.JOB_REMINDERS, reminder)));
+        .commitSoon(
+            new Operation(InternalRecords.remove(Destinations.SCHEDULE_REMINDERS, reminder)));
   }
 
   List<Reminder> reminders() throws IOException {
     List<Reminder> all = new ArrayList<>();
-    for (long number : numbersIn(Destinations.JOB_REMINDERS)) {
+    for (long number : numbersIn(Destinations.SCHEDULE_REMINDERS)) {
       AvroReader in =
-          new AvroReader(InternalRecords.read(site.store, Destinations.JOB_REMINDERS, number), 0);
+          new AvroReader(
+              InternalRecords.read(site.store, Destinations.SCHEDULE_REMINDERS, number), 0);
       String id = in.text();
-      byte[] own = in.bytes();
-      all.add(new Reminder(number, id, own.length == 0 ? read(id) : decode(own)));
+      byte[] localSchedule = in.bytes();
+      all.add(
+          new Reminder(number, id, localSchedule.length == 0 ? read(id) : decode(localSchedule)));
     }
     return all;
   }
 
-  public static Event noteOf(Schedule job) throws IOException {
+  /** The event that adds a scheduled message's record to the store. */
+  public static Event recordOf(Schedule schedule) throws IOException {
     return InternalRecords.add(
-        Destinations.SCHEDULED, InternalRecords.numberFor(job.id), encode(job));
+        Destinations.SCHEDULED, InternalRecords.numberFor(schedule.id), encode(schedule));
   }
 
-  public static Schedule jobOf(Event note) throws IOException {
-    return decode(InternalRecords.contentOf(note));
+  /** The inverse of {@link #recordOf}. */
+  public static Schedule scheduleOf(Event record) throws IOException {
+    return decode(InternalRecords.contentOf(record));
   }
 
-  private long remind(List<Operation> commit, String id, byte[] job) throws IOException {
-    long number = reminders.incrementAndGet();
-    byte[] content = new AvroWriter(job.length + 128).text(id).bytes(job).toBytes();
-    commit.add(new Operation(InternalRecords.add(Destinations.JOB_REMINDERS, number, content)));
+  private long addReminder(List<Operation> commit, String id, byte[] localSchedule)
+      throws IOException {
+    long number = lastReminderNumber.incrementAndGet();
+    byte[] content =
+        new AvroWriter(localSchedule.length + 128).text(id).bytes(localSchedule).toBytes();
+    commit.add(
+        new Operation(InternalRecords.add(Destinations.SCHEDULE_REMINDERS, number, content)));
     return number;
   }
 
   private List<Long> numbersIn(String queue) throws IOException {
     List<Long> numbers = new ArrayList<>();
-    List<Store.Pending> page = site.store.page(queue, -1, PAGE);
+    List<Store.Pending> page = site.store.page(queue, -1, PAGE_RECORDS);
     while (!page.isEmpty()) {
-      page.forEach(note -> numbers.add(InternalRecords.numberOf(note.key)));
-      page = site.store.page(queue, page.get(page.size() - 1).order, PAGE);
+      page.forEach(record -> numbers.add(InternalRecords.numberOf(record.key)));
+      page = site.store.page(queue, page.get(page.size() - 1).order, PAGE_RECORDS);
     }
     return numbers;
   }
 
-  private static byte[] encode(Schedule job) throws IOException {
-    byte[] payload = job.payload.read();
-    AvroWriter out = new AvroWriter(payload.length + 256).text(job.id).number(job.start);
-    out.text(job.cron).number(job.delay).number(job.period).number(job.repeat).number(job.next);
+  private static byte[] encode(Schedule schedule) throws IOException {
+    byte[] payload = schedule.payload.read();
+    AvroWriter out =
+        new AvroWriter(payload.length + 256).text(schedule.id).number(schedule.startMillis);
+    out.text(schedule.cron)
+        .number(schedule.delayMillis)
+        .number(schedule.periodMillis)
+        .number(schedule.repeat)
+        .number(schedule.nextMillis);
     return out.bytes(payload).toBytes();
   }
 
   private static Schedule decode(byte[] content) throws IOException {
     AvroReader in = new AvroReader(content, 0);
-    Schedule job = new Schedule();
-    job.id = in.text();
-    job.start = in.number();
-    job.cron = in.text();
-    job.delay = in.number();
-    job.period = in.number();
-    job.repeat = (int) in.number();
-    job.next = in.number();
+    Schedule schedule = new Schedule();
+    schedule.id = in.text();
+    schedule.startMillis = in.number();
+    schedule.cron = in.text();
+    schedule.delayMillis = in.number();
+    schedule.periodMillis = in.number();
+    schedule.repeat = (int) in.number();
+    schedule.nextMillis = in.number();
     byte[] payload = in.bytes();
-    job.payload = () -> payload;
-    return job;
+    schedule.payload = () -> payload;
+    return schedule;
   }
 }

@@ -28,272 +28,341 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Keeps the scheduler's own store and the {@link ScheduleRecords} equal.
+ * Keeps the store of ActiveMQ's scheduler and the replicated {@link ScheduleRecords} equal. The two
+ * stores cannot share a commit, so the order of the writes decides what a crash leaves.
  *
- * <p>A new job and a firing reach the notes first, in the commit that they belong to, and the
- * scheduler's store afterwards. A cancellation goes the other way, before its client is answered. A
- * crash between the two is mended when the site next opens. On a standby only the notes change, and
- * they replace the scheduler's jobs at promotion.
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>A new scheduled message and a firing change the records first, in the commit that they
+ *       belong to and together with a reminder. The scheduler's store follows. After a crash
+ *       between the two, {@link #open} applies the reminders.
+ *   <li>A cancellation changes the scheduler's store first and the records second, both before its
+ *       client is answered. After a crash between the two, {@link #open} on a primary removes the
+ *       leftover record.
+ *   <li>On a standby only the records change. At promotion they replace every scheduled message in
+ *       the scheduler's store whose destination is replicated.
+ *   <li>The two stores are compared only under the monitor of the scheduler's store.
+ * </ul>
+ *
+ * <p>The class errs toward keeping a scheduled message. A commit stands even if the scheduler's
+ * store then fails; the broker restarts and repairs that store. A failover in the middle of a
+ * cancellation leaves the message scheduled.
  */
 public final class SchedulerMirror {
   private static final Logger LOG = LoggerFactory.getLogger(SchedulerMirror.class);
 
-  public final ScheduleRecords notes;
+  public final ScheduleRecords records;
   private final Site site;
-  private final SchedulerStore jobs;
+  private final SchedulerStore schedulerStore;
 
-  /** Jobs that have a note, and are on their way into the scheduler's store. */
+  /**
+   * The ids of new scheduled messages that are being committed and are not yet in the scheduler's
+   * store. Their records must not be removed as orphans.
+   */
   private final Set<String> arriving = ConcurrentHashMap.newKeySet();
 
-  /** Jobs whose notes show a firing that the scheduler's store does not yet show. */
+  /**
+   * The ids of scheduled messages that are firing, so their records may be ahead of the scheduler's
+   * store.
+   */
   private final Set<String> firing = ConcurrentHashMap.newKeySet();
 
-  /** Those of them that had no note when they should have been given one. */
-  private final Set<String> passedOver = ConcurrentHashMap.newKeySet();
+  /** The ids in {@link #firing} that lack a record, which they get when the firings end. */
+  private final Set<String> awaitingRecord = ConcurrentHashMap.newKeySet();
 
-  /** Null while no job is replicated. */
+  /** The replicated destinations; null while no scheduled message is replicated. */
   private volatile Scope scope;
 
-  /** {@code jobs} is null if the broker stores no scheduled messages. */
-  public SchedulerMirror(Site site, SchedulerStore jobs) {
+  /**
+   * {@code schedulerStore} is null if the broker has no scheduler, or one that works in memory
+   * only.
+   */
+  public SchedulerMirror(Site site, SchedulerStore schedulerStore) {
     this.site = site;
-    this.jobs = jobs;
-    notes = new ScheduleRecords(site);
+    this.schedulerStore = schedulerStore;
+    records = new ScheduleRecords(site);
   }
 
-  /** Call before the scheduler starts. */
+  /**
+   * Repairs the scheduler's store after a promotion or a crash. Call before the scheduler starts.
+   */
   public void open() throws IOException {
-    if (jobs == null) {
+    if (schedulerStore == null) {
       if (site.store.count(Destinations.SCHEDULED) > 0) {
         LOG.error("mqtwin: scheduled messages wait for schedulerSupport=\"true\" on this site");
       }
       return;
     }
     SiteState state = site.recorder().state();
-    if (state.has(SiteState.INHERIT)) {
-      inherit(site.recorder().scope());
-      site.remember(current -> current.without(SiteState.INHERIT));
+    if (state.has(SiteState.INHERIT_SCHEDULES)) {
+      LOG.debug("mqtwin: site {} takes over the group's scheduled messages", site.name);
+      replaceWithRecords(site.recorder().scope());
+      site.updateState(current -> current.without(SiteState.INHERIT_SCHEDULES));
     }
-    heedReminders();
-    renameNamesakes();
+    applyReminders();
+    renameDuplicateIds();
     if (state.role == Role.PRIMARY) {
       follow(site.recorder().scope());
     }
   }
 
-  /** Makes the notes equal to the jobs of a scope, and keeps them so. Null ends that. */
+  /**
+   * Gives a record to each scheduled message whose destination is in {@code newScope}, and keeps
+   * the records up to date from now on. A null scope stops the updates.
+   */
   public void follow(Scope newScope) throws IOException {
-    if (jobs != null) {
-      synchronized (jobs) {
+    if (schedulerStore != null) {
+      synchronized (schedulerStore) {
         scope = newScope;
-        noteAll();
+        updateAllRecords();
       }
     }
   }
 
   public boolean hasScheduler() {
-    return jobs != null;
+    return schedulerStore != null;
   }
 
+  /** The number of scheduled messages in the scheduler's store, replicated or not. */
   public long count() throws IOException {
-    return jobs == null ? 0 : jobs.jobs().size();
+    return schedulerStore == null ? 0 : schedulerStore.schedules().size();
   }
 
-  /** The jobs of a prepared transaction, with their delays counted from now. */
+  /**
+   * Recomputes the due times of a prepared transaction's scheduled messages, because their delays
+   * count from its commit.
+   */
   public List<Schedule> fromNow(List<Schedule> prepared) throws IOException {
     List<Schedule> timed = new ArrayList<>();
-    for (Schedule job : prepared) {
-      timed.add(jobs == null ? job : jobs.fromNow(job));
+    for (Schedule schedule : prepared) {
+      timed.add(schedulerStore == null ? schedule : schedulerStore.fromNow(schedule));
     }
     return timed;
   }
 
-  /** A job that belongs to no transaction. */
-  public void schedule(Schedule job) throws IOException {
-    if (isReplicated(job)) {
-      commit(List.of(), List.of(job), () -> {});
+  /** Stores a scheduled message that was sent outside a transaction. */
+  public void schedule(Schedule schedule) throws IOException {
+    if (isReplicated(schedule)) {
+      commit(List.of(), List.of(schedule), () -> {});
     } else {
-      arrive(job, false);
+      addToScheduler(schedule, false);
     }
   }
 
-  /** Commits operations and new jobs together. {@code committed} runs before any can fire. */
+  /**
+   * Commits store operations and new scheduled messages atomically, and then hands those messages
+   * to the scheduler. {@code committed} runs between the two, so before any of them can fire.
+   */
   public void commit(List<Operation> operations, List<Schedule> added, Runnable committed)
       throws IOException {
     List<Operation> all = new ArrayList<>(operations);
     List<Commit.Task> arrivals = new ArrayList<>();
     try {
-      for (Schedule job : added) {
-        arriving.add(job.id);
-        boolean isNoted = jobs == null || isReplicated(job);
+      for (Schedule schedule : added) {
+        arriving.add(schedule.id);
+        boolean hasRecord = schedulerStore == null || isReplicated(schedule);
         long reminder =
-            isNoted ? notes.writeAhead(all, job.id, job) : notes.writeAheadLocally(all, job);
+            hasRecord
+                ? records.writeAhead(all, schedule.id, schedule)
+                : records.writeAheadLocally(all, schedule);
         arrivals.add(
             () -> {
-              arrive(job, isNoted);
-              notes.forget(reminder);
+              addToScheduler(schedule, hasRecord);
+              records.removeReminder(reminder);
             });
       }
       if (!all.isEmpty()) {
         site.committer().commit(all);
       }
       committed.run();
-      if (jobs != null) {
-        complete(arrivals);
+      if (schedulerStore != null) {
+        completeArrivals(arrivals);
       }
     } finally {
-      added.forEach(job -> arriving.remove(job.id));
+      added.forEach(schedule -> arriving.remove(schedule.id));
     }
   }
 
-  /** The commit stands whatever happens here, and the next start does what is left. */
-  private void complete(List<Commit.Task> arrivals) {
+  /**
+   * Throws nothing, because the commit is already durable. A failure restarts a serving broker, and
+   * the next opening applies the reminders that are left.
+   */
+  private void completeArrivals(List<Commit.Task> arrivals) {
     try {
       for (Commit.Task arrival : arrivals) {
         arrival.run();
       }
     } catch (IOException | RuntimeException failure) {
-      if (!site.isStopping() && site.started().role().takesClientWork()) {
+      if (!site.isStopping() && site.startedRecorder().role().takesClientWork()) {
         site.fail(failure);
       }
     }
   }
 
-  private void arrive(Schedule job, boolean isNoted) throws IOException {
-    synchronized (jobs) {
-      jobs.add(job);
-      arriving.remove(job.id);
-      if (isReplicated(job) != isNoted) { // the scope has changed meanwhile
-        note(job);
+  private void addToScheduler(Schedule schedule, boolean hasRecord) throws IOException {
+    synchronized (schedulerStore) {
+      schedulerStore.add(schedule);
+      arriving.remove(schedule.id);
+      if (isReplicated(schedule) != hasRecord) { // the scope changed meanwhile
+        updateRecord(schedule);
       }
     }
   }
 
-  /** Returns the note of a job that is about to fire, or null. End with {@link #endFiring}. */
+  /**
+   * Marks a scheduled message as firing until {@link #endFiring}, and returns its record, or null
+   * if it is not replicated.
+   */
   public Schedule beginFiring(String id) throws IOException {
     firing.add(id);
-    return scope == null ? null : notes.read(id);
+    return scope == null ? null : records.read(id);
   }
 
-  /** Moves or ends a job in the scheduler's store, and sees that its note says the same. */
+  /**
+   * Moves a scheduled message to its next due time in the scheduler's store, or ends it there, and
+   * corrects its record if that differs.
+   */
   public void advance(String id, long next, SchedulerStore.Advance advance) throws IOException {
-    synchronized (jobs) {
+    synchronized (schedulerStore) {
       advance.to(next);
-      Schedule noted = scope == null ? null : notes.read(id);
-      if (noted != null && next == SchedulerStore.ENDED) {
-        notes.remove(InternalRecords.numberFor(id));
-      } else if (noted != null && noted.next != next) {
-        notes.put(noted.movedTo(next));
+      Schedule recorded = scope == null ? null : records.read(id);
+      if (recorded != null && next == SchedulerStore.ENDED) {
+        records.remove(InternalRecords.numberFor(id));
+      } else if (recorded != null && recorded.nextMillis != next) {
+        records.put(recorded.movedTo(next));
       }
     }
   }
 
   public void endFiring(String id) throws IOException {
-    synchronized (jobs) {
+    synchronized (schedulerStore) {
       firing.remove(id);
-      if (passedOver.remove(id) && passedOver.isEmpty()) {
-        noteAll();
+      if (awaitingRecord.remove(id) && awaitingRecord.isEmpty()) {
+        updateAllRecords();
       }
     }
   }
 
+  /** Call after the scheduler's store has removed a cancelled message. */
   public void cancelled(String id) throws IOException {
     if (scope != null) {
-      notes.remove(InternalRecords.numberFor(id));
+      records.remove(InternalRecords.numberFor(id));
     }
   }
 
-  /** Call holding the monitor of the scheduler's store. */
-  public void noteAll() throws IOException {
+  /**
+   * Makes the records equal to the scheduler's store, except for messages that are arriving or
+   * firing. The caller must hold the monitor of that store.
+   */
+  public void updateAllRecords() throws IOException {
     if (scope == null) {
       return;
     }
-    List<Long> noted = notes.numbers();
+    List<Long> orphans = records.numbers();
     Set<Long> live = new HashSet<>();
     arriving.forEach(id -> live.add(InternalRecords.numberFor(id)));
-    for (Schedule job : jobs.jobs()) {
-      live.add(InternalRecords.numberFor(job.id));
-      Schedule note = notes.read(job.id);
-      boolean isStale = (note == null || note.next != job.next) && !firing.contains(job.id);
-      if (isStale || (note != null && !isReplicated(note))) {
-        note(job);
-      } else if (note == null && isReplicated(job)) {
-        passedOver.add(job.id);
+    for (Schedule schedule : schedulerStore.schedules()) {
+      live.add(InternalRecords.numberFor(schedule.id));
+      Schedule record = records.read(schedule.id);
+      boolean isStale =
+          (record == null || record.nextMillis != schedule.nextMillis)
+              && !firing.contains(schedule.id);
+      if (isStale || (record != null && !isReplicated(record))) {
+        updateRecord(schedule);
+      } else if (record == null && isReplicated(schedule)) {
+        awaitingRecord.add(schedule.id);
       }
     }
-    noted.removeAll(live);
-    notes.removeAll(noted);
+    orphans.removeAll(live);
+    records.removeAll(orphans);
   }
 
-  private void note(Schedule job) throws IOException {
-    if (isReplicated(job)) {
-      notes.put(job);
+  private void updateRecord(Schedule schedule) throws IOException {
+    if (isReplicated(schedule)) {
+      records.put(schedule);
     } else {
-      notes.remove(InternalRecords.numberFor(job.id));
+      records.remove(InternalRecords.numberFor(schedule.id));
     }
   }
 
-  private void inherit(Scope replicated) throws IOException {
-    for (Schedule job : jobs.jobs()) {
-      if (covers(replicated, job)) {
-        jobs.remove(job);
+  /**
+   * After a promotion: replaces this site's scheduled messages for replicated destinations with the
+   * old primary's.
+   */
+  private void replaceWithRecords(Scope replicated) throws IOException {
+    for (Schedule schedule : schedulerStore.schedules()) {
+      if (covers(replicated, schedule)) {
+        schedulerStore.remove(schedule);
       }
     }
-    for (long number : notes.numbers()) {
-      jobs.add(notes.read(number));
+    for (long number : records.numbers()) {
+      schedulerStore.add(records.read(number));
     }
   }
 
-  private void heedReminders() throws IOException {
-    List<ScheduleRecords.Reminder> reminders = notes.reminders();
+  /** Makes the changes that were committed, and that a crash kept from the scheduler's store. */
+  private void applyReminders() throws IOException {
+    List<ScheduleRecords.Reminder> reminders = records.reminders();
     if (reminders.isEmpty()) {
       return;
     }
+    LOG.debug("mqtwin: repairing the scheduler's store from {} reminders", reminders.size());
     Map<String, Schedule> wanted = new LinkedHashMap<>();
-    reminders.forEach(reminder -> wanted.put(reminder.id, reminder.job));
-    for (Schedule job : jobs.jobs()) {
-      if (wanted.containsKey(job.id)) {
-        jobs.remove(job);
+    reminders.forEach(reminder -> wanted.put(reminder.id, reminder.schedule));
+    for (Schedule schedule : schedulerStore.schedules()) {
+      if (wanted.containsKey(schedule.id)) {
+        schedulerStore.remove(schedule);
       }
     }
-    for (Schedule job : wanted.values()) {
-      if (job != null) {
-        jobs.add(job);
+    for (Schedule schedule : wanted.values()) {
+      if (schedule != null) {
+        schedulerStore.add(schedule);
       }
     }
     for (ScheduleRecords.Reminder reminder : reminders) {
-      notes.forget(reminder.number);
+      records.removeReminder(reminder.number);
     }
     site.committer().settle();
   }
 
-  /** A stock broker can give two jobs one id, and they would share a note. */
-  private void renameNamesakes() throws IOException {
+  /**
+   * Gives each scheduled message an id of its own. A broker without the plugin can give two of them
+   * the same id, and they would then share one record.
+   */
+  private void renameDuplicateIds() throws IOException {
     Map<String, Schedule> byId = new HashMap<>();
-    List<Schedule> all = jobs.jobs();
-    Set<String> taken = all.stream().map(job -> job.id).collect(Collectors.toSet());
-    for (Schedule job : all) {
-      Schedule earlier = byId.put(job.id, job); // of two at one time, a remove takes the earlier
+    List<Schedule> all = schedulerStore.schedules();
+    Set<String> taken = all.stream().map(schedule -> schedule.id).collect(Collectors.toSet());
+    for (Schedule schedule : all) {
+      // Of two with the same id and due time, a remove takes the earlier, so rename that one.
+      Schedule earlier = byId.put(schedule.id, schedule);
       if (earlier != null) {
-        // The same name each time, so that a crash before the remove leaves no second copy.
+        // The new id is deterministic, so a crash before the remove leaves no second copy.
         byte[] identity =
-            new AvroWriter(1024).number(earlier.start).bytes(earlier.payload.read()).toBytes();
-        earlier.id = job.id + ":" + UUID.nameUUIDFromBytes(identity);
+            new AvroWriter(1024)
+                .number(earlier.startMillis)
+                .bytes(earlier.payload.read())
+                .toBytes();
+        earlier.id = schedule.id + ":" + UUID.nameUUIDFromBytes(identity);
+        LOG.debug(
+            "mqtwin: two scheduled messages have the id {}, so one gets another", schedule.id);
         if (!taken.contains(earlier.id)) {
-          jobs.add(earlier);
+          schedulerStore.add(earlier);
         }
-        earlier.id = job.id;
-        jobs.remove(earlier);
+        earlier.id = schedule.id;
+        schedulerStore.remove(earlier);
       }
     }
   }
 
-  private boolean isReplicated(Schedule job) throws IOException {
+  private boolean isReplicated(Schedule schedule) throws IOException {
     Scope current = scope;
-    return current != null && covers(current, job);
+    return current != null && covers(current, schedule);
   }
 
-  private static boolean covers(Scope scope, Schedule job) throws IOException {
-    return scope.covers(OpenWire.unmarshal(job.payload.read(), Message.class).getDestination());
+  private static boolean covers(Scope scope, Schedule schedule) throws IOException {
+    return scope.covers(
+        OpenWire.unmarshal(schedule.payload.read(), Message.class).getDestination());
   }
 }
