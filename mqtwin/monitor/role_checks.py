@@ -88,7 +88,8 @@ def repair_of_fault(observed: Survey) -> str:
     if primary is not None and primary.role == Role.UNASSIGNED and primary.serving:
         return f"run `mqtwin enable --primary {observed.primary}`"
     standby = next((n for n, s in observed.sites.items() if s.role == Role.STANDBY), "SITE")
-    failover = f"`mqtwin failover --to {standby} --accept-data-loss`"
+    without_log = " --without-log" if observed.logged is None else ""
+    failover = f"`mqtwin failover --to {standby} --accept-data-loss{without_log}`"
     if primary is not None or observed.primary is None:
         return f"run {failover}"
     return (

@@ -78,6 +78,15 @@ def test_a_fault_comes_first_and_names_its_repair(status_of):
     assert report.problems[0] == f"break: purged; by hand; {report.next_step}"
 
 
+def test_the_repair_of_a_fault_needs_no_kafka_when_kafka_is_silent_too(status_of):
+    epochs = [Epoch(1, "east", False, "", 0)]
+    ledger = Ledger("g", epochs=epochs, halt=Fault(FaultKind.BREAK, "purged"))
+
+    report = status_of(stored=ledger, log_error=Problem("Kafka is silent"))
+
+    assert report.next_step.endswith("--accept-data-loss --without-log`")
+
+
 def test_combined_problems_read_as_one_sentence_and_keep_the_last_next_step():
     both = Problem.combined([Problem("a", "do x"), Problem("b", "do y")])
     assert (str(both), both.next_step) == ("a; do x; b; do y", "do y")
