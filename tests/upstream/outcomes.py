@@ -8,7 +8,7 @@ _REFUSED_ON_PURPOSE = {
     "a journalDiskSyncStrategy other than always": "needs journalDiskSyncStrategy",
     "ignoreMissingJournalfiles": "needs ignoreMissingJournalfiles",
     "a storeOpenWireVersion other than 11 or 12": "needs a storeOpenWireVersion",
-    "another job store": "cannot replicate the job store",
+    "another job store": "cannot replicate the scheduler store",
     "XA transactions prepared without the plugin": "prepared without mqtwin",
     "mKahaDB with perDestination": "cannot replicate perDestination",
     "mKahaDB with no filter for the rest": "needs a journal for every destination",

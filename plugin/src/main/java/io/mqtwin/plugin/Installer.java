@@ -22,11 +22,11 @@ import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.scheduler.JobSchedulerStoreImpl;
 import org.apache.activemq.store.kahadb.scheduler.MqtwinSchedulerStore;
 
-/** Puts the plugin's stores in the place of the broker's own, as the plugin is installed. */
+/** Replaces the broker's message, transaction and scheduler stores with the plugin's wrappers. */
 final class Installer {
   private Installer() {}
 
-  /** Puts the plugin between the broker and its store. */
+  /** Routes the broker's destination stores and its transactions through the plugin. */
   static void install(Broker broker, StoreWrapper stores, Transactions transactions)
       throws Refusal {
     DestinationFactory factory =
@@ -36,26 +36,30 @@ final class Installer {
         (TransactionBroker) broker.getAdaptor(TransactionBroker.class), transactions);
   }
 
-  /** Puts a job store that tells of its changes in the place of KahaDB's. Null if there is none. */
+  /**
+   * Replaces KahaDB's scheduler store with one that uses the same files and reports each change.
+   * Returns null if the broker has no scheduler, or keeps its scheduled messages only in memory.
+   */
   static SchedulerStore watchScheduler(Broker broker) throws Exception {
     BrokerService service = broker.getBrokerService();
     Broker scheduler = broker.getAdaptor(SchedulerBroker.class);
-    JobSchedulerStore plain = scheduler == null ? null : service.getJobSchedulerStore();
-    if (plain == null || plain instanceof InMemoryJobSchedulerStore) {
+    JobSchedulerStore stock = scheduler == null ? null : service.getJobSchedulerStore();
+    if (stock == null || stock instanceof InMemoryJobSchedulerStore) {
       return null;
     }
-    if (plain.getClass() != JobSchedulerStoreImpl.class) {
+    if (stock.getClass() != JobSchedulerStoreImpl.class) {
       throw new Refusal(
-          "mqtwin cannot replicate the job store "
-              + plain.getClass().getSimpleName()
+          "mqtwin cannot replicate the scheduler store "
+              + stock.getClass().getSimpleName()
               + "; use KahaDB's");
     }
-    // A job's id is its producer's and this count, and a producer outlives a restart or a failover.
+    // A scheduled message's id is its producer's id plus this counter. A producer outlives a
+    // restart or a failover, so the counter starts at a random value to keep ids unique.
     BrokerInternals.schedulerIds().setLastSequenceId(new SecureRandom().nextLong() >>> 2);
     MqtwinSchedulerStore watched = new MqtwinSchedulerStore();
-    boolean wasStarted = ((JobSchedulerStoreImpl) plain).isStarted();
-    plain.stop();
-    BeanProperties.copy(plain, watched);
+    boolean wasStarted = ((JobSchedulerStoreImpl) stock).isStarted();
+    stock.stop();
+    BeanProperties.copy(stock, watched);
     service.setJobSchedulerStore(watched);
     if (wasStarted) {
       watched.start();
@@ -65,6 +69,7 @@ final class Installer {
     return watched;
   }
 
+  /** A proxy that hands out the plugin's stores, and refuses calls that it could not record. */
   private static PersistenceAdapter wrap(PersistenceAdapter adapter, StoreWrapper stores) {
     return (PersistenceAdapter)
         Proxy.newProxyInstance(
@@ -80,8 +85,8 @@ final class Installer {
                   return stores.topic((ActiveMQTopic) arguments[0]);
                 case "removeQueueMessageStore":
                 case "removeTopicMessageStore":
-                  return null; // KahaDB does nothing, and mKahaDB would delete a journal that is in
-                               // use
+                  // KahaDB does nothing here, and mKahaDB would delete a journal that is in use.
+                  return null;
                 case "deleteAllMessages":
                 case "createTransactionStore":
                 case "createJobSchedulerStore":

@@ -11,8 +11,10 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Holds a stopped broker's restart back until its store's disk takes a write. A start that cannot
- * write ActiveMQ's lock file keeps the lock, and then waits for it for ever, as does any slave.
+ * A shutdown hook that delays a broker's restart until the store's disk accepts a write again.
+ *
+ * <p>Without the delay, a start that cannot write ActiveMQ's lock file would keep the lock and then
+ * wait for it for ever, as would any slave.
  */
 final class RestartDelay implements Runnable {
   private static final Logger LOG = LoggerFactory.getLogger(RestartDelay.class);

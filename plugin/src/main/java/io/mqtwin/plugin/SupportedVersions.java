@@ -2,13 +2,16 @@ package io.mqtwin.plugin;
 
 import io.mqtwin.plugin.format.Refusal;
 
-/** The versions of ActiveMQ on which the promises are known not to hold. */
+/** Refuses the versions of ActiveMQ on which mqtwin's guarantees are known not to hold. */
 final class SupportedVersions {
   private static final String TOO_OLD = "(5\\.(\\d|1[0-7]|18\\.[0-6])|6\\.(0|1\\.[0-3]))\\b.*";
 
   private SupportedVersions() {}
 
-  /** {@code version} is null in a repackaged broker. `mqtwin check` warns of untested ones. */
+  /**
+   * Accepts a null {@code version}, which a repackaged broker reports. Versions that are merely
+   * untested pass too; {@code mqtwin check} warns of them.
+   */
   static void check(String version) throws Refusal {
     if (version != null && version.matches(TOO_OLD)) {
       throw new Refusal(

@@ -8,7 +8,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** Reads Avro's binary encoding. No length in the input is trusted beyond the input's end. */
+/** Reads Avro's binary encoding. A length that reaches past the end of the input is refused. */
 public final class AvroReader {
   /** Reads one item of an array. */
   public interface Item<T> {
@@ -16,17 +16,18 @@ public final class AvroReader {
   }
 
   private final byte[] buffer;
-  private int at;
+  private int cursor;
 
   public AvroReader(byte[] buffer, int offset) {
     this.buffer = buffer;
-    this.at = offset;
+    this.cursor = offset;
   }
 
+  /** Reads an Avro {@code long} or {@code int}: zig-zag encoded, seven bits to a byte. */
   public long number() throws Refusal {
     long value = 0;
     for (int shift = 0; shift < 70; shift += 7) {
-      int next = buffer[take(1)];
+      int next = buffer[advance(1)];
       value |= (long) (next & 0x7F) << shift;
       if (next >= 0) {
         return (value >>> 1) ^ -(value & 1);
@@ -36,17 +37,17 @@ public final class AvroReader {
   }
 
   boolean flag() throws Refusal {
-    return buffer[take(1)] != 0;
+    return buffer[advance(1)] != 0;
   }
 
   public String text() throws Refusal {
-    int start = take(number());
-    return start == at ? "" : new String(buffer, start, at - start, UTF_8);
+    int start = advance(number());
+    return start == cursor ? "" : new String(buffer, start, cursor - start, UTF_8);
   }
 
   public byte[] bytes() throws Refusal {
-    int start = take(number());
-    return Arrays.copyOfRange(buffer, start, at);
+    int start = advance(number());
+    return Arrays.copyOfRange(buffer, start, cursor);
   }
 
   public <T> List<T> array(Item<T> item) throws Refusal {
@@ -70,12 +71,13 @@ public final class AvroReader {
     return values;
   }
 
-  private int take(long length) throws Refusal {
-    if (length < 0 || length > buffer.length - at) {
+  /** Advances over {@code length} bytes, and returns the index at which they start. */
+  private int advance(long length) throws Refusal {
+    if (length < 0 || length > buffer.length - cursor) {
       throw new Refusal("the data ends in the middle of a field");
     }
-    int start = at;
-    at += (int) length;
+    int start = cursor;
+    cursor += (int) length;
     return start;
   }
 }

@@ -14,10 +14,11 @@ public final class AvroWriter {
   private byte[] buffer;
   private int size;
 
-  public AvroWriter(int capacity) {
-    buffer = new byte[capacity];
+  public AvroWriter(int capacityBytes) {
+    buffer = new byte[capacityBytes];
   }
 
+  /** Writes an Avro {@code long} or {@code int}: zig-zag encoded, seven bits to a byte. */
   public AvroWriter number(long value) {
     reserve(10);
     long rest = (value << 1) ^ (value >> 63);
@@ -83,9 +84,9 @@ public final class AvroWriter {
     return Arrays.copyOf(buffer, size);
   }
 
-  private void reserve(int more) {
-    if (more > buffer.length - size) {
-      buffer = Arrays.copyOf(buffer, Math.max(size + more, size + size / 2));
+  private void reserve(int moreBytes) {
+    if (moreBytes > buffer.length - size) {
+      buffer = Arrays.copyOf(buffer, Math.max(size + moreBytes, size + size / 2));
     }
   }
 }

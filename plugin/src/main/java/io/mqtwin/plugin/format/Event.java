@@ -7,21 +7,31 @@ import org.apache.activemq.command.CommandTypes;
 import org.apache.activemq.command.Message;
 
 /**
- * One change to a broker's durable state. The fields and their order are those of {@code Event} in
- * {@code schemas/record.avsc}, which says what each means.
+ * One change to a broker's durable state, such as a message added to a queue or removed from it.
+ *
+ * <p>The fields and their order on the wire are those of {@code Event} in {@code
+ * schemas/record.avsc}, which documents them.
  */
 public final class Event implements Cloneable {
-  /** What an event does. */
+  /** What an event does. The name in lower case is what Kafka and Delta store. */
   public enum Kind {
+    /** Stores a message. */
     ADD,
+    /** Removes a message from a queue, or from one durable subscription of a topic. */
     REMOVE,
+    /** Replaces the content of a stored message. */
     UPDATE,
+    /** Creates a destination. */
     CREATE,
+    /** Deletes a destination and its messages. */
     DELETE,
     SUBSCRIBE,
     UNSUBSCRIBE,
+    /** Begins a seed. The event's {@code holders} carry the lines of the scope. */
     SEED,
+    /** Ends a seed. */
     SEEDED,
+    /** An id-only event: the key of a message that has come and gone, for the duplicate check. */
     AUDIT;
 
     private static final Kind[] ALL = values();
@@ -37,10 +47,12 @@ public final class Event implements Cloneable {
     }
   }
 
-  /** Ids are copied into an event for searching only, so a long one is cut. */
+  /**
+   * Message ids and correlation ids are copied only for searching, so longer ones are truncated.
+   */
   private static final int MAX_SEARCH_CHARS = 1024;
 
-  private static final byte[] NOTHING = {};
+  private static final byte[] NO_BODY = {};
 
   public long sequence;
   public Kind kind;
@@ -48,9 +60,16 @@ public final class Event implements Cloneable {
   long time;
   public String destination;
   public String key;
+
+  /** On an add: the destination did not contain this key before. */
   public boolean fresh;
+
+  /** On a remove: the message has left the store, as no subscription still waits for it. */
   public boolean gone;
+
+  /** On an add to a topic: the durable subscriptions that wait for the message. */
   public List<String> holders = List.of();
+
   public String subscription = "";
   public boolean unmatched;
   public boolean retroactive;
@@ -63,7 +82,7 @@ public final class Event implements Cloneable {
   long size;
   public int piece;
   public int pieces = 1;
-  public byte[] body = NOTHING;
+  public byte[] body = NO_BODY;
 
   public Event(Kind kind, String destination, String key) {
     this.kind = kind;
@@ -71,7 +90,7 @@ public final class Event implements Cloneable {
     this.key = key;
   }
 
-  /** Fills the fields that people search by. */
+  /** Copies from the message the headers by which the history can be searched. Returns this. */
   public Event describing(Message message) {
     messageId = searchable(message.getMessageId().toString());
     timestamp = message.getTimestamp();
@@ -81,6 +100,7 @@ public final class Event implements Cloneable {
     return this;
   }
 
+  /** A copy of this event with another body. */
   public Event with(byte[] newBody) {
     Event copy = copy();
     copy.body = newBody;
@@ -100,7 +120,10 @@ public final class Event implements Cloneable {
     return Destinations.isTopic(destination);
   }
 
-  /** True for a message whose content lies on a file server. Its type follows its length. */
+  /**
+   * True for the add of a blob message, whose content is on a file server. In OpenWire the byte
+   * that gives a command's type follows its four-byte length.
+   */
   public boolean addsBlob() {
     return kind == Kind.ADD
         && body.length > Integer.BYTES

@@ -5,21 +5,24 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 
-/** Cuts an event that would not fit a frame into pieces, and joins them again. */
+/**
+ * Splits an event that is too large for one frame into pieces, and joins the pieces again. Both the
+ * body and the list of subscriptions are spread over the pieces.
+ */
 public final class EventPieces {
   // With a destination and a key of 64 KiB each, which is OpenWire's limit, a piece fits a frame.
   private static final int MAX_BODY_BYTES = 192 * 1024;
   private static final int MAX_HOLDER_CHARS = 16 * 1024;
 
-  /** Takes the pieces one at a time, so that a big body is never copied whole. */
+  /** Receives the pieces one at a time, so that a large body is never copied whole. */
   interface Sink {
     void accept(Event piece) throws IOException;
   }
 
   private EventPieces() {}
 
-  static void cut(Event event, Sink sink) throws IOException {
-    List<List<String>> holders = group(event.holders);
+  static void split(Event event, Sink sink) throws IOException {
+    List<List<String>> holders = groupHolders(event.holders);
     int length = event.body.length;
     int count = Math.max(holders.size(), (length - 1) / MAX_BODY_BYTES + 1);
     if (count == 1) {
@@ -39,6 +42,7 @@ public final class EventPieces {
     }
   }
 
+  /** Rebuilds an event from all of its pieces, in order. It has the last piece's sequence. */
   public static Event join(List<Event> pieces) throws Refusal {
     Event whole = pieces.get(pieces.size() - 1).copy();
     if (pieces.stream().mapToLong(piece -> piece.body.length).sum() != whole.size) {
@@ -46,16 +50,16 @@ public final class EventPieces {
     }
     whole.body = new byte[(int) whole.size];
     whole.holders = new ArrayList<>();
-    int at = 0;
+    int filledBytes = 0;
     for (Event piece : pieces) {
-      System.arraycopy(piece.body, 0, whole.body, at, piece.body.length);
-      at += piece.body.length;
+      System.arraycopy(piece.body, 0, whole.body, filledBytes, piece.body.length);
+      filledBytes += piece.body.length;
       whole.holders.addAll(piece.holders);
     }
     return whole;
   }
 
-  private static List<List<String>> group(List<String> holders) {
+  private static List<List<String>> groupHolders(List<String> holders) {
     List<List<String>> groups = new ArrayList<>();
     int start = 0;
     int chars = 0;

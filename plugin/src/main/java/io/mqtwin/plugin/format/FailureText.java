@@ -3,7 +3,7 @@ package io.mqtwin.plugin.format;
 import java.io.EOFException;
 import java.net.UnknownHostException;
 
-/** A failure, in words for an operator. */
+/** Turns an exception into a short phrase for an operator to read. */
 public final class FailureText {
   private FailureText() {}
 
@@ -14,7 +14,7 @@ public final class FailureText {
     if (failure instanceof UnknownHostException) {
       return "unknown host " + failure.getMessage();
     }
-    boolean explains = failure instanceof Exception && failure.getMessage() != null;
-    return explains ? failure.getMessage() : failure.toString();
+    boolean hasUsefulMessage = failure instanceof Exception && failure.getMessage() != null;
+    return hasUsefulMessage ? failure.getMessage() : failure.toString();
   }
 }

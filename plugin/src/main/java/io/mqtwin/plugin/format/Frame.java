@@ -7,73 +7,92 @@ import java.util.List;
 import java.util.Map;
 
 /**
- * A record of the log that carries events: a frame from a primary, or a part of a segment from
- * replay. {@code docs/formats.md} describes the envelope, and {@code schemas/record.avsc} the rest.
+ * A run of consecutive events with a header and a checksum. A primary's frames become Kafka records
+ * unchanged, and replay sends compacted events to a standby in the same format.
+ *
+ * <p>Each frame of a primary contains the hash of the one before it, so readers of the Kafka log
+ * can detect a missing or conflicting frame. {@code docs/formats.md} describes the envelope, and
+ * {@code schemas/record.avsc} the content.
  */
 public final class Frame {
   static final int MAX_BYTES = 512 * 1024;
   private static final byte[] MAGIC = {'M', 'Q', 'T', 'W', 1};
   private static final int HASH_BYTES = 32;
-  private static final int PAYLOAD_AT = MAGIC.length + HASH_BYTES;
+  private static final int PAYLOAD_OFFSET = MAGIC.length + HASH_BYTES;
 
   public final byte[] bytes;
   public final String group;
   public final long epoch;
+
+  /** The first sequence that the frame covers. */
   public final long first;
+
+  /** The last sequence that the frame covers. */
   public final long last;
+
+  /** When the frame was made, in milliseconds since 1970. */
   public final long time;
-  private final AvroReader rest;
+
+  private final AvroReader reader;
 
   private Frame(byte[] bytes) throws Refusal {
     this.bytes = bytes;
-    rest = new AvroReader(bytes, PAYLOAD_AT);
-    rest.text(); // kind
-    group = rest.text();
-    rest.text(); // site
-    epoch = rest.number();
-    first = rest.number();
-    last = rest.number();
-    rest.flag(); // whole
-    time = rest.number();
-    rest.bytes(); // previous
-    rest.map(); // attributes
+    reader = new AvroReader(bytes, PAYLOAD_OFFSET);
+    reader.text(); // kind
+    group = reader.text();
+    reader.text(); // site
+    epoch = reader.number();
+    first = reader.number();
+    last = reader.number();
+    reader.flag(); // whole
+    time = reader.number();
+    reader.bytes(); // previous
+    reader.map(); // attributes
   }
 
-  /** Checks the envelope before anything inside it is decoded. */
+  /** Checks the format version and the checksum, and then decodes the header. */
   public static Frame parse(byte[] bytes) throws Refusal {
-    if (bytes.length < PAYLOAD_AT
+    if (bytes.length < PAYLOAD_OFFSET
         || !Arrays.equals(bytes, 0, MAGIC.length, MAGIC, 0, MAGIC.length)) {
       throw new Refusal("a record is not of format version 1; upgrade the plugin");
     }
-    if (!Arrays.equals(bytes, MAGIC.length, PAYLOAD_AT, sha256(bytes, PAYLOAD_AT), 0, HASH_BYTES)) {
+    if (!Arrays.equals(
+        bytes, MAGIC.length, PAYLOAD_OFFSET, sha256(bytes, PAYLOAD_OFFSET), 0, HASH_BYTES)) {
       throw new Refusal("a record does not match its checksum");
     }
     return new Frame(bytes);
   }
 
-  /** Makes the frame that follows {@code head}, from {@code count} encoded events. */
+  /**
+   * Builds the frame that follows {@code head} in the hash chain, from {@code count} encoded
+   * events. {@code whole} says that the frame ends at a point where a standby may be promoted.
+   */
   static Frame after(
       Head head, String group, String site, AvroWriter events, int count, boolean whole)
       throws Refusal {
     AvroWriter out = new AvroWriter(events.size() + 256);
-    out.raw(Arrays.copyOf(MAGIC, PAYLOAD_AT), PAYLOAD_AT).text("frame").text(group).text(site);
+    out.raw(Arrays.copyOf(MAGIC, PAYLOAD_OFFSET), PAYLOAD_OFFSET)
+        .text("frame")
+        .text(group)
+        .text(site);
     long sequence = head.position.sequence;
     out.number(head.position.epoch).number(sequence + 1).number(sequence + count).flag(whole);
-    // Readers rely on a time that never falls along the chain to tell a fork from an old repeat.
+    // The time never decreases along the chain: readers use it to tell a fork from an old repeat.
     out.number(Math.max(head.time, System.currentTimeMillis())).bytes(head.hash).map(Map.of());
     byte[] bytes = out.block(count).append(events).number(0).toBytes();
-    System.arraycopy(sha256(bytes, PAYLOAD_AT), 0, bytes, MAGIC.length, HASH_BYTES);
+    System.arraycopy(sha256(bytes, PAYLOAD_OFFSET), 0, bytes, MAGIC.length, HASH_BYTES);
     return new Frame(bytes);
   }
 
+  /** The end of the hash chain when this frame is the newest. */
   public Head head() {
-    byte[] hash = Arrays.copyOfRange(bytes, MAGIC.length, PAYLOAD_AT);
+    byte[] hash = Arrays.copyOfRange(bytes, MAGIC.length, PAYLOAD_OFFSET);
     return new Head(new Position(epoch, last), hash, time);
   }
 
-  /** Decodes the events. It can be called once. */
+  /** Decodes the events. Call it only once, as it consumes the frame's reader. */
   public List<Event> events() throws Refusal {
-    return rest.array(Event::read);
+    return reader.array(Event::read);
   }
 
   public static byte[] sha256(byte[] bytes, int from) {
@@ -86,7 +105,7 @@ public final class Frame {
     }
   }
 
-  /** The end of a hash chain. */
+  /** The end of a hash chain: the position, hash and time from which the next frame continues. */
   public static final class Head {
     public final Position position;
     public final byte[] hash;

@@ -3,33 +3,43 @@ package io.mqtwin.plugin.format;
 import java.io.IOException;
 
 /**
- * Numbers the events of one store transaction and packs them into frames.
+ * Gives the events of one store transaction their sequence numbers, and packs them into frames.
  *
- * <p>A frame either ends where a commit ends, and is then marked whole, or lies inside one commit
- * that is too big for a frame. So a reader finds every cut from the frames' headers alone.
+ * <p>A frame either ends where a commit ends, and is then marked {@code whole}, or lies inside one
+ * commit that is too large for a frame. So a reader can find the points at which a standby may be
+ * promoted from the frames' headers, without decoding events.
  */
 public final class Framer {
-  /** Takes each frame as soon as it is full. */
+  /** Receives each frame as soon as it is complete. */
   public interface Sink {
     void accept(Frame frame) throws IOException;
   }
 
-  private static final int MAX_EVENT_BYTES = Frame.MAX_BYTES - 4096;
+  /** The room for events in one frame. The rest is left for the header. */
+  private static final int MAX_EVENTS_BYTES = Frame.MAX_BYTES - 4096;
 
   private final String group;
   private final String site;
   private final Sink sink;
-  private final long time = System.currentTimeMillis();
-  private final AvroWriter ended = new AvroWriter(256);
-  private final AvroWriter open = new AvroWriter(256);
+  private final long commitTimeMillis = System.currentTimeMillis();
+
+  /** The encoded events of commits that have ended, and are in no frame yet. */
+  private final AvroWriter endedCommits = new AvroWriter(256);
+
+  /** The encoded events of the commit that is still being appended to. */
+  private final AvroWriter openCommit = new AvroWriter(256);
+
   private final AvroWriter scratch = new AvroWriter(256);
   private int endedCount;
   private int openCount;
   private Frame.Head head;
+
+  /** The last appended event, not encoded until it is known whether it ends its commit. */
   private Event newest;
+
   private boolean seeding;
 
-  /** While {@code seeding}, a copy of the state is incomplete, and no frame is whole. */
+  /** While {@code seeding}, no frame is marked whole, because the snapshot is still incomplete. */
   public Framer(Frame.Head head, String group, String site, boolean seeding, Sink sink) {
     this.head = head;
     this.group = group;
@@ -38,7 +48,7 @@ public final class Framer {
     this.sink = sink;
   }
 
-  /** An event is held back until the next, since only then is it known not to end its commit. */
+  /** Adds an event to the current commit. The event is encoded later, so do not change it. */
   public void append(Event event) throws IOException {
     encodeNewest(false);
     newest = event;
@@ -48,13 +58,13 @@ public final class Framer {
     boolean endsSeed = newest != null && newest.kind == Event.Kind.SEEDED;
     encodeNewest(true);
     seeding &= !endsSeed;
-    ended.append(open);
+    endedCommits.append(openCommit);
     endedCount += openCount;
-    open.clear();
+    openCommit.clear();
     openCount = 0;
   }
 
-  /** Emits what is left, and returns the new end of the chain. */
+  /** Ends the current commit, emits the remaining events, and returns the new end of the chain. */
   public Frame.Head finish() throws IOException {
     endCommit();
     emitEnded();
@@ -64,8 +74,8 @@ public final class Framer {
   private void encodeNewest(boolean commitEnd) throws IOException {
     if (newest != null) {
       newest.commitEnd = commitEnd;
-      newest.time = time;
-      EventPieces.cut(newest, this::encode);
+      newest.time = commitTimeMillis;
+      EventPieces.split(newest, this::encode);
       newest = null;
     }
   }
@@ -74,19 +84,19 @@ public final class Framer {
     event.sequence = head.position.sequence + endedCount + openCount + 1;
     scratch.clear();
     event.write(scratch);
-    if (ended.size() + open.size() + scratch.size() > MAX_EVENT_BYTES) {
+    if (endedCommits.size() + openCommit.size() + scratch.size() > MAX_EVENTS_BYTES) {
       emitEnded();
     }
-    if (open.size() + scratch.size() > MAX_EVENT_BYTES) {
-      emit(open, openCount, false);
+    if (openCommit.size() + scratch.size() > MAX_EVENTS_BYTES) {
+      emit(openCommit, openCount, false);
       openCount = 0;
     }
-    open.append(scratch);
+    openCommit.append(scratch);
     openCount++;
   }
 
   private void emitEnded() throws IOException {
-    emit(ended, endedCount, !seeding);
+    emit(endedCommits, endedCount, !seeding);
     endedCount = 0;
   }
 

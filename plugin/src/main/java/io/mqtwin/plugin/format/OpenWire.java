@@ -5,17 +5,25 @@ import java.util.Arrays;
 import org.apache.activemq.openwire.OpenWireFormat;
 import org.apache.activemq.util.ByteSequence;
 
-/** The pinned encoding in which messages and subscriptions are stored and travel. */
+/**
+ * Encodes messages and subscriptions for the store and for Kafka. The OpenWire version is fixed, so
+ * that brokers of different releases read each other's events.
+ */
 public final class OpenWire {
   private static final int VERSION = 12;
 
+  /** A format keeps its last buffer, so a thread drops its format after a larger message. */
   private static final int MAX_KEPT_BYTES = 1 << 20;
+
   private static final ThreadLocal<OpenWireFormat> FORMAT =
       ThreadLocal.withInitial(() -> new OpenWireFormat(VERSION));
 
   private OpenWire() {}
 
-  /** Version 11, which stores use by default, encodes messages and subscriptions alike. */
+  /**
+   * True if that version encodes messages and subscriptions as the fixed version does. Version 11,
+   * the default of ActiveMQ's stores, does.
+   */
   public static boolean isSameAs(int version) {
     return version == 11 || version == VERSION;
   }
@@ -23,7 +31,7 @@ public final class OpenWire {
   public static byte[] marshal(Object command) throws IOException {
     byte[] bytes = bytesOf(FORMAT.get().marshal(command));
     if (bytes.length > MAX_KEPT_BYTES) {
-      FORMAT.remove(); // a format keeps its last buffer
+      FORMAT.remove();
     }
     return bytes;
   }

@@ -1,7 +1,11 @@
 package io.mqtwin.plugin.format;
 
-/** An event's place in its group. */
+/**
+ * An event's place in its group's order, written {@code epoch:sequence}. An epoch is one site's
+ * time as primary, and the sequence counts that epoch's events from 1.
+ */
 public final class Position {
+  /** The position before any event. */
   public static final Position START = new Position(0, 0);
 
   public final long epoch;

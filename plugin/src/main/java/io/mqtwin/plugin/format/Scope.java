@@ -8,15 +8,18 @@ import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.filter.DestinationFilter;
 
 /**
- * The destinations that an epoch replicates. Each line of its text is a sign and a pattern, such as
- * {@code +queue://orders.>}. With no {@code +} line all are included, and a {@code -} always wins.
+ * A set of destinations given by patterns, such as those that an epoch replicates.
+ *
+ * <p>Each line of the text is a sign and an ActiveMQ wildcard pattern, such as {@code
+ * +queue://orders.>}. With no {@code +} line every destination is included. A {@code -} line always
+ * wins over a {@code +} line.
  */
 public final class Scope {
-  private static final int MAX_REMEMBERED = 100_000;
+  private static final int MAX_CACHED_NAMES = 100_000;
 
   private final List<DestinationFilter> included = new ArrayList<>();
   private final List<DestinationFilter> excluded = new ArrayList<>();
-  private final Map<String, Boolean> remembered = new ConcurrentHashMap<>();
+  private final Map<String, Boolean> cachedAnswers = new ConcurrentHashMap<>();
 
   public Scope(String text) {
     text.lines().forEach(this::add);
@@ -27,6 +30,10 @@ public final class Scope {
     (line.startsWith("+") ? included : excluded).add(filter);
   }
 
+  /**
+   * True if the named destination is replicated. Whatever the patterns say, the parking queue and
+   * the shared internal queues are, and the site's local queues are not.
+   */
   public boolean covers(String name) {
     if (Destinations.isReserved(name)) {
       return !Destinations.isLocal(name);
@@ -34,12 +41,13 @@ public final class Scope {
     if ((included.isEmpty() && excluded.isEmpty()) || name.equals(Destinations.PARKED)) {
       return true;
     }
-    if (remembered.size() > MAX_REMEMBERED) {
-      remembered.clear();
+    if (cachedAnswers.size() > MAX_CACHED_NAMES) {
+      cachedAnswers.clear();
     }
-    return remembered.computeIfAbsent(name, unused -> covers(Destinations.parse(name)));
+    return cachedAnswers.computeIfAbsent(name, unused -> covers(Destinations.parse(name)));
   }
 
+  /** True if the patterns alone include the destination. */
   public boolean covers(ActiveMQDestination destination) {
     return (included.isEmpty() || included.stream().anyMatch(each -> each.matches(destination)))
         && excluded.stream().noneMatch(each -> each.matches(destination));

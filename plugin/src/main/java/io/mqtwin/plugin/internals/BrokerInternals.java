@@ -46,15 +46,18 @@ import org.apache.activemq.transport.Transport;
 import org.apache.activemq.transport.TransportServer;
 import org.apache.activemq.util.LongSequenceGenerator;
 
-/** All of the plugin's reflection. A broker whose fields differ is refused at start. */
+/**
+ * Reaches the private fields and methods of ActiveMQ that the plugin needs. If a broker lacks one
+ * of them, the plugin refuses to start, so that the mismatch does not first show in a failover.
+ */
 public final class BrokerInternals {
   private static final Map<List<Object>, Field> FIELDS = new ConcurrentHashMap<>();
 
   private BrokerInternals() {}
 
   /**
-   * Refuses a broker that lacks a member which is first needed at a promotion or a rejoin. Every
-   * other member is used as the plugin is installed.
+   * Refuses a broker that lacks a field or method which is first needed at a promotion or a rejoin.
+   * The others need no check here, because installing the plugin uses them.
    */
   public static void checkLateMembers() throws Refusal {
     field(BrokerService.class, "proxyConnectors", List.class);
@@ -108,7 +111,7 @@ public final class BrokerInternals {
     return (ConnectionContext) get(SchedulerBroker.class, "context", scheduler);
   }
 
-  /** With one in place, the broker neither listens to it nor starts it. */
+  /** Gives the broker its scheduler. The broker then neither adds its listener nor starts it. */
   public static void setJobScheduler(SchedulerBroker broker, JobScheduler scheduler)
       throws Refusal {
     set(SchedulerBroker.class, "scheduler", broker, scheduler);
@@ -126,6 +129,7 @@ public final class BrokerInternals {
         get(SubQueueSelectorCacheBroker.class, "subSelectorCache", cache);
   }
 
+  /** The topic's retained message, or null. */
   public static Message retainedBy(RetainedMessageSubscriptionRecoveryPolicy policy) {
     Object retained =
         getChecked(RetainedMessageSubscriptionRecoveryPolicy.class, "retainedMessage", policy);
@@ -137,7 +141,7 @@ public final class BrokerInternals {
     set(RetainedMessageSubscriptionRecoveryPolicy.class, "retainedMessage", policy, message);
   }
 
-  /** What JMX, and so the web console, reports as {@code Slave}. */
+  /** Makes JMX, and so the web console, report the broker as {@code Slave}. */
   public static void setSlave(BrokerService service) throws Refusal {
     set(BrokerService.class, "slave", service, true);
   }
@@ -148,11 +152,12 @@ public final class BrokerInternals {
     call(method(BrokerService.class, "startDestinations"), service);
   }
 
-  /** Lets a queue dispatch the messages that its store has placed. */
+  /** Moves into the queue's cursor the messages that the store has indexed, for dispatch. */
   public static void dispatchPlaced(Queue queue) throws Exception {
     call(method(Queue.class, "doPendingCursorAdditions"), queue);
   }
 
+  /** Appends a message that is already in the store to the queue's cursor. */
   public static void addToCursor(Queue queue, Message stored) throws Exception {
     Lock lock = ((ReadWriteLock) get(Queue.class, "messagesLock", queue)).writeLock();
     lock.lock();
@@ -172,42 +177,50 @@ public final class BrokerInternals {
     set(TransportConnection.class, "transport", connection, transport);
   }
 
-  /** Where a property with no getter is kept: under its name, or in the one such array. */
+  /**
+   * Finds the field behind a bean property that has no getter: the class's only array of that type,
+   * or else the field with the property's name and type. Returns null if there is none.
+   */
   public static Field fieldBehind(PropertyDescriptor property) {
-    List<Field> fitting =
+    List<Field> candidates =
         new ArrayList<>(List.of(property.getWriteMethod().getDeclaringClass().getDeclaredFields()));
-    fitting.removeIf(
+    candidates.removeIf(
         each ->
             each.getType() != property.getPropertyType() || Modifier.isStatic(each.getModifiers()));
-    if (fitting.size() != 1 || !property.getPropertyType().isArray()) {
-      fitting.removeIf(each -> !each.getName().equals(property.getName()));
+    if (candidates.size() != 1 || !property.getPropertyType().isArray()) {
+      candidates.removeIf(each -> !each.getName().equals(property.getName()));
     }
-    return fitting.isEmpty() || !fitting.get(0).trySetAccessible() ? null : fitting.get(0);
+    return candidates.isEmpty() || !candidates.get(0).trySetAccessible() ? null : candidates.get(0);
   }
 
-  /** True if a flag is kept as a number, to tell "false" from "not set", and has been set. */
-  public static boolean isSetBehind(PropertyDescriptor flag, Object bean, Object fresh) {
+  /**
+   * True if a boolean property is kept in an {@code int} field, to tell "false" from "not set", and
+   * that field differs between {@code bean} and an unconfigured bean.
+   */
+  public static boolean isSetBehind(PropertyDescriptor flag, Object bean, Object unconfigured) {
     if (flag.getPropertyType() != boolean.class) {
       return false;
     }
     try {
-      Field kept = field(flag.getWriteMethod().getDeclaringClass(), flag.getName(), Object.class);
-      return kept.getType() == int.class && kept.getInt(bean) != kept.getInt(fresh);
+      Field backing =
+          field(flag.getWriteMethod().getDeclaringClass(), flag.getName(), Object.class);
+      return backing.getType() == int.class && backing.getInt(bean) != backing.getInt(unconfigured);
     } catch (Refusal | IllegalAccessException noSuchField) {
       return false;
     }
   }
 
   /**
-   * The default strategy is static, so it outlives a restart. It would drop, as a repeat, a dead
-   * letter whose move the broker before this one began and could not store.
+   * Clears the duplicate check of the default dead letter strategy, which is static and so outlives
+   * a restart within the JVM. Otherwise the strategy would drop, as a duplicate, a dead letter that
+   * the broker began to move before the restart and could not store.
    */
   public static void forgetDeadLetters() throws Refusal {
     Object strategy = Destination.DEFAULT_DEAD_LETTER_STRATEGY;
     ((ActiveMQMessageAudit) get(SharedDeadLetterStrategy.class, "messageAudit", strategy)).clear();
   }
 
-  /** It is a read-write lock before 5.19.2 and 6.2.1, and a plain one since. */
+  /** KahaDB's index lock: a read-write lock before 5.19.2 and 6.2.1, and a plain lock since. */
   public static Object indexLock(MessageDatabase database) throws Refusal {
     return get(MessageDatabase.class, "indexLock", database);
   }
@@ -217,7 +230,7 @@ public final class BrokerInternals {
     return (List<JmsConnector>) get(BrokerService.class, "jmsConnectors", service);
   }
 
-  /** A queue's reference to a message, if it has one in memory. */
+  /** The queue's reference to a message that it has paged into memory, or null. */
   public static QueueMessageReference pagedIn(Queue queue, MessageId id) throws Refusal {
     Lock lock = ((ReadWriteLock) get(Queue.class, "pagedInMessagesLock", queue)).readLock();
     lock.lock();
@@ -229,7 +242,7 @@ public final class BrokerInternals {
     }
   }
 
-  /** Each public way to remove a message first pages more in. */
+  /** Removes one message from a queue. Each public way to do so would first page more in. */
   public static void remove(Queue queue, ConnectionContext context, QueueMessageReference message)
       throws Exception {
     call(
@@ -239,7 +252,7 @@ public final class BrokerInternals {
         message);
   }
 
-  /** True if the connector has bound its port. The public getter would bind it. */
+  /** True if the connector has bound its port. The public getter would bind the port to answer. */
   public static boolean hasServer(TransportConnector connector) {
     return getChecked(TransportConnector.class, "server", connector) != null;
   }
@@ -262,7 +275,7 @@ public final class BrokerInternals {
     }
   }
 
-  /** Calls a method, and throws what the method throws. */
+  /** Calls a method, and throws the method's own exception without reflection's wrapper. */
   public static Object call(Method method, Object target, Object... arguments) throws Exception {
     try {
       return method.invoke(target, arguments);
@@ -274,7 +287,7 @@ public final class BrokerInternals {
     }
   }
 
-  /** For a field of {@link #checkLateMembers}. */
+  /** Reads a field that {@link #checkLateMembers} has verified, so no refusal is expected. */
   private static Object getChecked(Class<?> type, String name, Object target) {
     try {
       return get(type, name, target);
@@ -299,18 +312,18 @@ public final class BrokerInternals {
     }
   }
 
-  private static Field field(Class<?> type, String name, Class<?> holding) throws Refusal {
-    Field known = FIELDS.get(List.of(type, name, holding));
+  private static Field field(Class<?> type, String name, Class<?> expectedType) throws Refusal {
+    Field known = FIELDS.get(List.of(type, name, expectedType));
     if (known != null) {
       return known;
     }
     try {
       Field field = type.getDeclaredField(name);
       if (!field.getType().isPrimitive()) {
-        field.getType().asSubclass(holding);
+        field.getType().asSubclass(expectedType);
       }
       field.setAccessible(true);
-      FIELDS.put(List.of(type, name, holding), field);
+      FIELDS.put(List.of(type, name, expectedType), field);
       return field;
     } catch (NoSuchFieldException | RuntimeException failure) {
       throw unsupported(type, name, failure);

@@ -12,7 +12,7 @@ import org.apache.activemq.broker.region.RegionBroker;
 import org.apache.activemq.broker.region.Topic;
 import org.apache.activemq.command.ActiveMQDestination;
 
-/** The destinations that an open broker has loaded, and that have a store. */
+/** Looks up the destinations that a running broker has loaded and that have a message store. */
 public final class LoadedDestinations {
   private final BrokerService service;
 
@@ -34,14 +34,14 @@ public final class LoadedDestinations {
     return stored(region().getTopicRegion(), Topic.class);
   }
 
-  /** Null unless it is loaded. */
+  /** The destination without its filters, or null if it is not loaded or has no store. */
   public Destination find(ActiveMQDestination name) {
     Region region = name.isTopic() ? region().getTopicRegion() : region().getQueueRegion();
     Destination found = region.getDestinationMap().get(name);
     return found == null || found.getMessageStore() == null ? null : plain(found);
   }
 
-  /** Loads it if need be. */
+  /** Like {@link #find}, but first has the broker load or create the destination. */
   public Destination create(ActiveMQDestination name) throws Exception {
     service.getDestination(name);
     return find(name);
@@ -51,6 +51,7 @@ public final class LoadedDestinations {
     return (RegionBroker) service.getRegionBroker();
   }
 
+  /** The queue or topic inside any {@link DestinationFilter} wrappers. */
   public static Destination plain(Destination destination) {
     return destination instanceof DestinationFilter
         ? plain(((DestinationFilter) destination).getNext())

@@ -8,33 +8,62 @@ import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * A primary's right to deliver messages and to answer clients. Either of two sources renews it.
+ * A primary's time-limited right to deliver messages and answer clients. The lease prevents split
+ * brain: a failover from a primary that cannot be reached waits until the lease has run out.
+ *
+ * <p>Either of two sources renews the lease:
  *
  * <ul>
- *   <li>The log: capture takes a reading of this broker's clock, appends a record to Kafka, finds
- *       no seal before that record, and hands the reading back.
- *   <li>Promises: every member has promised not to be promoted for one lease.
+ *   <li>Kafka: capture reads this broker's {@link #clock}, appends a record to the Kafka log, finds
+ *       no seal before that record, and passes the reading back.
+ *   <li>Promises: every member has promised not to be promoted for the length of one lease.
  * </ul>
  *
- * <p>Both count from before the request, so a late answer extends nothing, and no two clocks are
- * compared. Nothing here takes a lock or waits for the store.
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>A renewal counts from this broker's monotonic clock before the request. So a late answer
+ *       extends nothing, and the clocks of two machines are never compared.
+ *   <li>No renewal is stored, so a broker that has just started has no valid lease.
+ *   <li>Once the primary has heard of a later epoch, no renewal makes the lease valid.
+ *   <li>Checking the lease takes no lock and never waits for the store, so a stuck disk cannot hide
+ *       a lapse.
+ * </ul>
+ *
+ * <p>The class errs towards not serving: without recent evidence that no other site was promoted,
+ * the lease has lapsed. Only an operator can override that, with {@code mqtwin open --alone}.
  */
 public final class Lease {
+  private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
   private static final long NEVER = -1;
   private static final long POLL_MILLIS = 5;
 
-  /** With no lease: how recent a renewal must be to open a primary that has started closed. */
+  /** In a group with no lease: how recent a renewal must be to open a primary after its start. */
   private static final long FRESH_MILLIS = 20_000;
 
-  private final String run = UUID.randomUUID() + "@";
-  private final long origin = System.nanoTime();
+  /** Marks the clock readings of this run of the broker. */
+  private final String runPrefix = UUID.randomUUID() + "@";
+
+  private final long originNanos = System.nanoTime();
   private final Site site;
   private final Promises promises;
-  private final AtomicLong loggedAt = new AtomicLong(NEVER);
-  private final AtomicLong aloneSince = new AtomicLong(NEVER);
-  private final Map<String, Long> promisedAt = new ConcurrentHashMap<>();
+
+  /**
+   * The newest renewal through Kafka. This time, like all in this class, is a reading of {@link
+   * #now}.
+   */
+  private final AtomicLong kafkaRenewalNanos = new AtomicLong(NEVER);
+
+  /** When an operator suspended the lease, if no renewal has followed. */
+  private final AtomicLong suspendedNanos = new AtomicLong(NEVER);
+
+  /** By site, when the primary asked for the newest promise that the site gave. */
+  private final Map<String, Long> promiseNanos = new ConcurrentHashMap<>();
+
   private volatile boolean ended;
 
   public Lease(Site site, Promises promises) {
@@ -42,42 +71,59 @@ public final class Lease {
     this.promises = promises;
   }
 
+  /** Nanoseconds on this broker's monotonic clock. */
   public long now() {
-    return System.nanoTime() - origin;
+    return System.nanoTime() - originNanos;
   }
 
+  /** A reading of the clock, for capture to pass back to {@link #renewFromLog}. */
   public String clock() {
-    return run + now();
+    return runPrefix + now();
   }
 
-  /** A reading from before the broker's last start is ignored. */
+  /**
+   * Renews the lease as of a {@link #clock} reading. Ignores one from before the broker's start.
+   */
   public void renewFromLog(String reading) {
-    if (reading != null && reading.startsWith(run)) {
-      long at = Math.min(Long.parseLong(reading.substring(run.length())), now());
-      loggedAt.accumulateAndGet(at, Math::max);
+    if (reading != null && reading.startsWith(runPrefix)) {
+      long readingNanos = Math.min(Long.parseLong(reading.substring(runPrefix.length())), now());
+      kafkaRenewalNanos.accumulateAndGet(readingNanos, Math::max);
+      if (LOG.isDebugEnabled()) {
+        LOG.debug("mqtwin: the lease was renewed through Kafka {}", ageOf(readingNanos));
+      }
     }
   }
 
-  void recordPromise(String peer, long askedAt) {
-    promisedAt.merge(peer, askedAt, Math::max);
+  void recordPromise(String peer, long askedNanos) {
+    promiseNanos.merge(peer, askedNanos, Math::max);
+    if (LOG.isDebugEnabled()) {
+      LOG.debug("mqtwin: site {} has promised; {}", peer, describeRenewals());
+    }
   }
 
-  /** An operator's word that no other site was promoted. It counts until the next renewal. */
+  /**
+   * Lets the primary serve without renewals, because an operator states that no other site was
+   * promoted. The suspension ends with the next renewal.
+   */
   public void suspend() {
-    aloneSince.set(now());
+    suspendedNanos.set(now());
+    LOG.debug("mqtwin: an operator has suspended the lease until its next renewal");
   }
 
-  /** The site's clients have been dropped. Only a restart lets it serve again. */
+  /**
+   * Ends the lease after the site has disconnected its clients. Only a restart lets it serve again.
+   */
   public void end() {
     ended = true;
   }
 
+  /** True from {@link #suspend} until the next renewal. */
   public boolean isAlone() {
-    long since = aloneSince.get();
+    long since = suspendedNanos.get();
     if (since != NEVER && renewedAt(terms()) >= since) {
-      aloneSince.compareAndSet(since, NEVER);
+      suspendedNanos.compareAndSet(since, NEVER);
     }
-    return aloneSince.get() != NEVER;
+    return suspendedNanos.get() != NEVER;
   }
 
   /** True on a primary that has heard of a later epoch. */
@@ -86,25 +132,34 @@ public final class Lease {
     return epoch > 0 && promises.heardEpoch() > epoch;
   }
 
-  /** True if another site may be the primary by now. */
+  /** True if the site must not serve, because another site may be the primary by now. */
   public boolean hasLapsed() {
     return ended || isSuperseded() || (terms().leaseApplies() && !isVouchedFor());
   }
 
-  /** True if there is recent evidence that no other site was promoted. */
+  /** True if a recent renewal, or an operator, shows that no other site was promoted. */
   public boolean isVouchedFor() {
     FailoverTerms terms = terms();
     long millis = terms.leaseMillis > 0 ? terms.leaseMillis : FRESH_MILLIS;
     return !isSuperseded() && (isWithin(renewedAt(terms), millis) || isAlone());
   }
 
-  /** True if every member has promised within that time. */
+  /** True if every member has promised within the last {@code millis}. */
   boolean isPromisedWithin(long millis) {
     return isWithin(promisedByAllAt(terms()), millis);
   }
 
-  /** Waits while the lease has lapsed, and refuses once the site has closed for that. */
+  /**
+   * Blocks while the lease has lapsed. Throws once the site has closed, or the broker is stopping.
+   */
   public void awaitValid() throws IOException {
+    // Not logged in hasLapsed(): the thread that disconnects clients must not wait for a log file.
+    if (LOG.isDebugEnabled() && hasLapsed()) {
+      LOG.debug(
+          "mqtwin: holding a request, as {}; {}",
+          isSuperseded() ? "a later epoch has begun" : "the lease has lapsed",
+          describeRenewals());
+    }
     while (hasLapsed()) {
       if (ended || site.isStopping()) {
         throw site.closedToClients();
@@ -119,22 +174,36 @@ public final class Lease {
   }
 
   private long renewedAt(FailoverTerms terms) {
-    return Math.max(loggedAt.get(), promisedByAllAt(terms));
+    return Math.max(kafkaRenewalNanos.get(), promisedByAllAt(terms));
   }
 
+  /** The oldest of the members' newest promises, as promises renew only when all have given one. */
   private long promisedByAllAt(FailoverTerms terms) {
     if (terms.needed == null || terms.needed.isEmpty()) {
       return NEVER;
     }
     long oldest = Long.MAX_VALUE;
     for (String member : terms.needed) {
-      oldest = Math.min(oldest, promisedAt.getOrDefault(member, NEVER));
+      oldest = Math.min(oldest, promiseNanos.getOrDefault(member, NEVER));
     }
     return oldest;
   }
 
   private boolean isWithin(long reading, long millis) {
     return reading != NEVER && now() - reading <= TimeUnit.MILLISECONDS.toNanos(millis);
+  }
+
+  private String describeRenewals() {
+    return "last renewal through Kafka: "
+        + ageOf(kafkaRenewalNanos.get())
+        + ", through all members' promises: "
+        + ageOf(promisedByAllAt(terms()));
+  }
+
+  private String ageOf(long readingNanos) {
+    return readingNanos == NEVER
+        ? "never"
+        : TimeUnit.NANOSECONDS.toMillis(now() - readingNanos) + " ms ago";
   }
 
   private FailoverTerms terms() {

@@ -23,61 +23,70 @@ import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageId;
 
 /**
- * Pending messages of an open broker, taken out of its consumers' reach so that a merge can remove
- * them. A queue dispatches nothing from its first claim until {@link #end}.
+ * The messages that a merge is about to remove from a running broker, kept from consumers until the
+ * merge has ended. A queue's dispatch is paused from its first claim until {@link #end}.
  */
 final class ClaimedMessages implements LockOwner {
-  /** A queue must hold in memory all that lies before a message that is looked for. */
+  /** How deep a queue is searched. The queue must page in every message before the wanted one. */
   private static final int MAX_DEPTH = 10_000;
 
-  /** Ends a search. */
-  private static final class Found extends RuntimeException {
+  /** Thrown to leave the queue's search early. */
+  private static final class SearchEnded extends RuntimeException {
     private static final long serialVersionUID = 1;
   }
 
   private final Store store;
-  private final List<Queue> paused = new ArrayList<>();
-  private final Map<QueueMessageReference, Queue> locked = new IdentityHashMap<>();
-  private final Map<Message, DurableTopicSubscription> published = new IdentityHashMap<>();
+  private final List<Queue> pausedQueues = new ArrayList<>();
+
+  /** The claimed messages of queues. */
+  private final Map<QueueMessageReference, Queue> queueMessages = new IdentityHashMap<>();
+
+  /** The claimed messages of topics, each with the offline subscription that it is removed from. */
+  private final Map<Message, DurableTopicSubscription> topicMessages = new IdentityHashMap<>();
 
   ClaimedMessages(Store store) {
     this.store = store;
   }
 
-  /** Returns why the message cannot be removed; or null, when it is claimed. */
+  /**
+   * Claims the message of a remove event. Returns null on success, or else why that is impossible.
+   */
   String claim(PluginTransaction transaction, Event remove) throws Exception {
-    Store.Pending held = store.find(remove.destination, remove.key);
-    if (held == null || (remove.isOnTopic() && !held.holders.contains(remove.subscription))) {
+    Store.Pending stored = store.find(remove.destination, remove.key);
+    if (stored == null || (remove.isOnTopic() && !stored.holders.contains(remove.subscription))) {
       return "a message that it removed was consumed again";
     }
     BaseDestination source = transaction.physical(Destinations.parse(remove.destination));
     return source instanceof Queue ? claim((Queue) source, remove) : claim((Topic) source, remove);
   }
 
-  /** If the store has removed the messages, so do the broker's cursors. */
+  /**
+   * Releases all claims and resumes dispatch. If the merge {@code removed} the messages from the
+   * store, they are also taken out of the broker's cursors.
+   */
   void end(boolean removed, ConnectionContext context) throws Exception {
     try {
-      for (Map.Entry<QueueMessageReference, Queue> each : locked.entrySet()) {
+      for (Map.Entry<QueueMessageReference, Queue> each : queueMessages.entrySet()) {
         if (!removed) {
           each.getKey().unlock();
         } else if (!each.getKey().isDropped()) {
           BrokerInternals.remove(each.getValue(), context, each.getKey());
         }
       }
-      for (Map.Entry<Message, DurableTopicSubscription> each : published.entrySet()) {
+      for (Map.Entry<Message, DurableTopicSubscription> each : topicMessages.entrySet()) {
         if (removed) {
           each.getValue().removePending(each.getKey());
         }
       }
     } finally {
-      paused.forEach(Queue::resumeDispatch);
+      pausedQueues.forEach(Queue::resumeDispatch);
     }
   }
 
   private String claim(Queue queue, Event remove) throws Exception {
     if (!queue.isDispatchPaused()) {
       queue.pauseDispatch();
-      paused.add(queue);
+      pausedQueues.add(queue);
     }
     MessageId id = new MessageId(remove.key);
     QueueMessageReference found = BrokerInternals.pagedIn(queue, id);
@@ -88,11 +97,14 @@ final class ClaimedMessages implements LockOwner {
     if (found.isAcked() || !found.lock(this)) {
       return "a message that it removed is being delivered again";
     }
-    locked.put(found, queue);
+    queueMessages.put(found, queue);
     return null;
   }
 
-  /** A search for messages to remove pages them in. This one ends before it removes any. */
+  /**
+   * Makes the queue page a message into memory, and returns it; or null if it is too deep. The
+   * queue's search for messages to remove does the paging, with a filter that matches none.
+   */
   private static QueueMessageReference pageIn(Queue queue, MessageId id) throws Exception {
     Set<MessageId> passed = new HashSet<>();
     try {
@@ -100,13 +112,13 @@ final class ClaimedMessages implements LockOwner {
           (context, each) -> {
             passed.add(each.getMessageId());
             if (passed.contains(id) || passed.size() > MAX_DEPTH) {
-              throw new Found();
+              throw new SearchEnded();
             }
             return false;
           },
           1);
-    } catch (Found ended) {
-      // It is in memory now, or too deep.
+    } catch (SearchEnded ended) {
+      // The message is in memory now, or lies too deep.
     }
     return BrokerInternals.pagedIn(queue, id);
   }
@@ -121,7 +133,7 @@ final class ClaimedMessages implements LockOwner {
         if (each.getValue().isActive() || stored == null) {
           return "a message that it removed is being delivered again";
         }
-        published.put(OpenWire.unmarshal(stored.body, Message.class), each.getValue());
+        topicMessages.put(OpenWire.unmarshal(stored.body, Message.class), each.getValue());
       }
     }
     return null;

@@ -19,11 +19,14 @@ import org.apache.activemq.security.SecurityContext;
 import org.apache.activemq.state.ProducerState;
 import org.apache.activemq.util.IdGenerator;
 
-/** A transaction of the plugin's on the open broker. It replicates like a client's. */
+/**
+ * A local transaction that the plugin itself runs on the serving broker, for a merge or a restore.
+ * It is recorded and replicated like a client's transaction.
+ */
 final class PluginTransaction {
   private static final IdGenerator IDS = new IdGenerator();
 
-  /** What is done in it. */
+  /** The body of the transaction. */
   interface Work {
     void run(PluginTransaction transaction) throws Exception;
   }
@@ -38,30 +41,30 @@ final class PluginTransaction {
     context.setBroker(broker);
     context.setSecurityContext(SecurityContext.BROKER_SECURITY_CONTEXT);
     context.setProducerFlowControl(false);
-    context.getStopping().set(true); // so that a full store fails it, and does not hold it
+    context.getStopping().set(true); // so that a send to a full store fails, not waits
     context.setTransactions(new ConcurrentHashMap<>());
     exchange.setConnectionContext(context);
     exchange.setProducerState(new ProducerState(new ProducerInfo()));
     exchange.setMutable(true);
   }
 
-  /** Commits the work, or none of it. */
+  /** Runs the work and commits it, or rolls it back if it throws. Refuses on a closed site. */
   static void run(Gate gate, Work work) throws Exception {
     if (!gate.isServing()) {
       throw new Refusal("this site is closed to clients");
     }
-    PluginTransaction own = new PluginTransaction(gate.getBrokerService().getBroker());
-    own.broker.beginTransaction(own.context, own.id);
+    PluginTransaction transaction = new PluginTransaction(gate.getBrokerService().getBroker());
+    transaction.broker.beginTransaction(transaction.context, transaction.id);
     try {
-      work.run(own);
+      work.run(transaction);
     } catch (Exception failure) {
-      own.broker.rollbackTransaction(own.context, own.id);
+      transaction.broker.rollbackTransaction(transaction.context, transaction.id);
       throw failure;
     }
-    own.broker.commitTransaction(own.context, own.id, true);
+    transaction.broker.commitTransaction(transaction.context, transaction.id, true);
   }
 
-  /** The destination itself, below any routing. It is made if need be. */
+  /** The queue or topic itself, below any routing. It is created if it does not exist. */
   BaseDestination physical(ActiveMQDestination destination) throws Exception {
     Destination found = broker.addDestination(context, destination, false);
     return found instanceof DestinationFilter
@@ -69,7 +72,10 @@ final class PluginTransaction {
         : (BaseDestination) found;
   }
 
-  /** To that one destination: no plugin, schedule or virtual destination acts on it again. */
+  /**
+   * Sends straight to that destination, bypassing plugins, the scheduler and virtual destinations,
+   * which have acted on the message once already.
+   */
   void send(ActiveMQDestination destination, Message message) throws Exception {
     BaseDestination target = physical(destination);
     message.setTransactionId(id);
@@ -82,7 +88,10 @@ final class PluginTransaction {
     }
   }
 
-  /** As the broker makes a dead letter: with its old destination, and no expiry. */
+  /**
+   * Sends the message to another destination the way the broker moves a dead letter: the original
+   * destination is kept in a header, and the message no longer expires.
+   */
   void divert(ActiveMQDestination destination, Message message) throws Exception {
     if (message.getExpiration() != 0) {
       message.setProperty("originalExpiration", message.getExpiration());

@@ -6,16 +6,24 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 
-/** Work that waits for the writing thread: operations that take effect together, or a task. */
+/**
+ * One item in the {@link Committer}'s queue: either operations that must take effect together, or a
+ * task.
+ */
 public final class Commit {
-  /** Runs alone on the writing thread. */
+  /** Code that runs on the committer thread while nothing else is written. */
   public interface Task {
     void run() throws IOException;
   }
 
   final List<Operation> operations;
+
+  /** Null if the commit consists of operations. */
   final Task task;
+
   final long bytes;
+
+  /** Completes when the commit is on disk, or exceptionally when it was refused or failed. */
   public final CompletableFuture<Void> done = new CompletableFuture<>();
 
   Commit(List<Operation> operations, Task task) {
@@ -28,7 +36,10 @@ public final class Commit {
     bytes = sum;
   }
 
-  /** Ignores interrupts: a caller that left early would report a failure and the work go on. */
+  /**
+   * Waits for the commit, and throws its failure. Interrupts are ignored, because a caller that
+   * left early would report a failure while the commit still went ahead.
+   */
   void await() throws IOException {
     try {
       done.join();

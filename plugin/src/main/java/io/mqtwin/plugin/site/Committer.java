@@ -13,30 +13,43 @@ import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Consumer;
 
 /**
- * The one thread that writes to the store.
+ * The one thread that writes to the message store, and the queue of commits that wait for it.
  *
- * <p>Commits that wait at the same time share one store transaction and one sync. So the journal,
- * the index and the events have one order, and nothing is indexed or exported before it is on disk.
+ * <p>Invariants:
  *
- * <p>A {@link Refusal} fails its own work only. After any other failure it is unknown what the
- * store holds, so the thread ends and the broker is stopped: recovery finds out.
+ * <ul>
+ *   <li>Commits are written in the order in which they were submitted. So the journal, the index
+ *       and the replicated events all have the same order.
+ *   <li>Commits that wait at the same time share one store transaction and one disk sync (group
+ *       commit). Nothing is indexed, or handed to capture, before it is on disk.
+ *   <li>A task runs by itself, after everything that was submitted before it.
+ *   <li>The queue is bounded: when it is full, a caller that normally returns at once waits for its
+ *       commit, unless it owns the store's lock.
+ * </ul>
+ *
+ * <p>The class errs towards stopping the broker. A {@link Refusal} fails only the task or the group
+ * of commits that caused it. After any other failure the store's content is unknown, so all waiting
+ * commits fail, the thread ends, and the broker restarts to run the store's recovery.
  */
 public final class Committer {
-  /** What the thread does. */
+  /** The work that the committer thread does; {@link Recorder} implements it. */
   interface Writer {
+    /** Writes a group of commits in one store transaction. */
     void commit(List<List<Operation>> commits) throws IOException;
 
-    /** Does background work, and says how many nanoseconds may pass before the next call. */
+    /** Does periodic work, and returns how many nanoseconds may pass before the next call. */
     long runBackgroundWork() throws IOException;
   }
 
-  /** How long an ack that nobody waits for may wait for company. */
+  /**
+   * The longest that a commit which no caller waits for is delayed, to share a sync with others.
+   */
   private static final long LINGER_NANOS = TimeUnit.MILLISECONDS.toNanos(5);
 
-  /** Unanswered sends linger too, but only while one follows another within this time. */
+  /** Sends that ask for no answer are delayed only while another follows within this time. */
   private static final long QUIET_NANOS = TimeUnit.MILLISECONDS.toNanos(1);
 
-  private static final int MAX_WAITING = 4096;
+  private static final int MAX_WAITING_COMMITS = 4096;
   private static final long MAX_WAITING_BYTES = 8 << 20;
   private static final int MAX_GROUP_OPERATIONS = 4096;
 
@@ -47,8 +60,13 @@ public final class Committer {
   private final ReentrantLock lock = new ReentrantLock();
   private final Condition changed = lock.newCondition();
   private final Deque<Commit> waiting = new ArrayDeque<>();
-  private long dueAt;
-  private long dueAtLatest;
+
+  /** When the waiting commits are to be written, by {@link System#nanoTime}. */
+  private long nextWriteNanos;
+
+  /** The limit up to which further unanswered sends can postpone that write. */
+  private long latestWriteNanos;
+
   private long waitingBytes;
   private volatile boolean stopped;
   private volatile Commit newest;
@@ -64,7 +82,7 @@ public final class Committer {
     thread.start();
   }
 
-  /** Writes what is waiting, then ends the thread. */
+  /** Writes the commits that are waiting, and then ends the thread. */
   void stop() throws InterruptedException {
     lock.lock();
     try {
@@ -80,85 +98,98 @@ public final class Committer {
     return stopped;
   }
 
-  /** Returns when the operations are durable. */
+  /** Commits the operations atomically, and returns when they are on disk. */
   public void commit(List<Operation> operations) throws IOException {
     refuseIfLocked();
     submit(new Commit(operations, null), 0).await();
   }
 
-  /** Returns at once, as a stock broker does from an ack. The order of commits is kept. */
+  /**
+   * Queues an operation and returns without waiting for the disk, as a stock broker does for an
+   * ack. The write follows within {@link #LINGER_NANOS}, in the order of submission.
+   */
   public Commit commitSoon(Operation operation) throws IOException {
     return submit(new Commit(List.of(operation), null), LINGER_NANOS);
   }
 
-  /** The same for an add, whose consumer is waiting for it. */
+  /**
+   * Like {@link #commitSoon} with a shorter delay, for an add that a consumer may be waiting for.
+   */
   public Commit commitUnanswered(Operation operation) throws IOException {
     return submit(new Commit(List.of(operation), null), QUIET_NANOS);
   }
 
-  /** Runs a task after all that is waiting, with nothing else being written. */
+  /**
+   * Runs a task on the committer thread after all waiting commits, and returns when it has ended.
+   */
   public void runAlone(Commit.Task task) throws IOException {
     refuseIfLocked();
     submit(new Commit(List.of(), task), 0).await();
   }
 
-  /** Returns when all that was submitted before the call has been written or refused. */
+  /** Returns when everything that was submitted before this call has been written or refused. */
   public void settle() throws IOException {
     settle(newest);
   }
 
+  /** Returns when that commit, which may be null, has been written or refused. */
   public void settle(Commit commit) throws IOException {
     if (commit != null && !commit.done.isDone()) {
       runAlone(() -> {});
     }
   }
 
+  /** Prevents a deadlock: the committer thread could not get the lock while the caller waits. */
   private void refuseIfLocked() throws Refusal {
     if (store.isLockedByCaller()) {
       throw new Refusal("mqtwin cannot write to the store from inside a read of it");
     }
   }
 
-  private Commit submit(Commit commit, long patienceNanos) throws IOException {
-    boolean crowded;
+  private Commit submit(Commit commit, long maxDelayNanos) throws IOException {
+    boolean isQueueFull;
     lock.lock();
     try {
       if (stopped) {
         throw new Refusal("the broker is stopping");
       }
-      crowded = waiting.size() >= MAX_WAITING || waitingBytes >= MAX_WAITING_BYTES;
-      plan(crowded ? 0 : patienceNanos);
+      isQueueFull = waiting.size() >= MAX_WAITING_COMMITS || waitingBytes >= MAX_WAITING_BYTES;
+      planNextWrite(isQueueFull ? 0 : maxDelayNanos);
       waiting.add(commit);
       waitingBytes += commit.bytes;
       newest = commit;
     } finally {
       lock.unlock();
     }
-    if (crowded && !store.isLockedByCaller()) {
+    if (isQueueFull && !store.isLockedByCaller()) {
       commit.await();
     }
     return commit;
   }
 
-  /** Sets the time of the next write, for a commit that is about to join those that wait. */
-  private void plan(long patienceNanos) {
+  /**
+   * Sets the time of the next write, for a commit that is about to join the queue. A delay of 0
+   * makes the write due now. An ack leaves an earlier plan as it is, and an unanswered send moves
+   * the write to the end of its own delay, but never past {@link #latestWriteNanos}.
+   */
+  private void planNextWrite(long maxDelayNanos) {
     long now = System.nanoTime();
-    if (patienceNanos == 0 || waiting.isEmpty()) {
-      dueAtLatest = now + (patienceNanos == 0 ? 0 : LINGER_NANOS);
-    } else if (patienceNanos == LINGER_NANOS) {
+    if (maxDelayNanos == 0 || waiting.isEmpty()) {
+      latestWriteNanos = now + (maxDelayNanos == 0 ? 0 : LINGER_NANOS);
+    } else if (maxDelayNanos == LINGER_NANOS) {
       return;
     }
-    long due = now + Math.min(patienceNanos, dueAtLatest - now);
-    if (waiting.isEmpty() || due - dueAt < 0) {
+    long dueNanos = now + Math.min(maxDelayNanos, latestWriteNanos - now);
+    if (waiting.isEmpty() || dueNanos - nextWriteNanos < 0) {
       changed.signal();
     }
-    dueAt = due;
+    nextWriteNanos = dueNanos;
   }
 
   private void run() {
     List<Commit> group = List.of();
     try {
-      while ((group = take(System.nanoTime() + writer.runBackgroundWork())) != null) {
+      while ((group = awaitNextGroup(System.nanoTime() + writer.runBackgroundWork())) != null) {
         write(group);
       }
       group = List.of();
@@ -177,17 +208,24 @@ public final class Committer {
     }
   }
 
-  /** The next group; an empty one at {@code tendAt}; null when stopped with nothing left. */
-  private List<Commit> take(long tendAt) throws InterruptedException {
+  /**
+   * Waits until a write is due, and returns one task or a group of commits. Returns an empty list
+   * when background work is due first, and null once the committer is stopped and its queue is
+   * empty.
+   */
+  private List<Commit> awaitNextGroup(long backgroundWorkNanos) throws InterruptedException {
     List<Commit> group = new ArrayList<>();
     lock.lock();
     try {
-      while (!stopped && (waiting.isEmpty() || dueAt - System.nanoTime() > 0)) {
+      while (!stopped && (waiting.isEmpty() || nextWriteNanos - System.nanoTime() > 0)) {
         long now = System.nanoTime();
-        if (tendAt - now <= 0) {
+        if (backgroundWorkNanos - now <= 0) {
           return group;
         }
-        changed.awaitNanos(waiting.isEmpty() ? tendAt - now : Math.min(tendAt - now, dueAt - now));
+        changed.awaitNanos(
+            waiting.isEmpty()
+                ? backgroundWorkNanos - now
+                : Math.min(backgroundWorkNanos - now, nextWriteNanos - now));
       }
       if (waiting.isEmpty()) {
         return null;

@@ -13,36 +13,65 @@ import java.util.TreeMap;
 import java.util.concurrent.TimeUnit;
 
 /**
- * One epoch's frames that Kafka has not confirmed. Each is a note under its first sequence, written
- * in the transaction of the changes that it describes and never changed, so a frame that is sent
- * twice is the same twice.
+ * The frames of one epoch that the primary has committed and Kafka has not confirmed. They are the
+ * exposure: what a disaster would lose now. Capture fetches frames here, appends them to Kafka, and
+ * confirms them.
+ *
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>Each frame is an internal record, numbered by its first sequence, and written in the same
+ *       store transaction as the changes that it describes.
+ *   <li>Capture gets a frame only after that transaction is on disk.
+ *   <li>A frame never changes, so a frame that is sent twice is identical both times.
+ *   <li>A frame is deleted only after Kafka has confirmed it, unless the whole outbox is purged or
+ *       the site begins another role or epoch.
+ * </ul>
+ *
+ * <p>The class errs towards sending a frame again: a confirmation reaches the disk only later, so a
+ * crash can forget it. Readers of the Kafka log drop the repeats.
  */
 public final class Outbox {
   private static final long MAX_CACHED_BYTES = 8 << 20;
-  private static final long ENOUGH_BYTES = 1 << 20;
-  private static final int MAX_TRIMMED = 2000;
+
+  /** With this much unconfirmed, a fetch does not wait for more frames to gather. */
+  private static final long GATHERED_ENOUGH_BYTES = 1 << 20;
+
+  private static final int MAX_FRAMES_PER_TRIM = 2000;
 
   public final long epoch;
 
-  /** Its frames were given up, so `confirmed` no longer says what Kafka has. */
+  /**
+   * True if the frames were discarded, so that {@link #confirmed} no longer shows what Kafka has.
+   */
   public final boolean purged;
 
   private final Store store;
   private final String queue;
+
+  /**
+   * The newest unconfirmed frames by first sequence, so that most fetches do not read the store.
+   */
   private final TreeMap<Long, Frame> cached = new TreeMap<>();
 
-  // Each kind of waiter has a monitor of its own, so that a commit wakes none that it cannot help.
+  // Each kind of waiter has its own monitor, so that a commit wakes only the fetches.
   private final Object gathering = new Object();
   private final Object confirming = new Object();
 
-  /** The highest sequence that a client has waited for. Guarded by {@code gathering}. */
-  private long awaited;
+  /**
+   * The highest sequence that a synchronous client has waited for. Guarded by {@code gathering}.
+   */
+  private long awaitedSequence;
 
   private long cachedBytes;
   private Frame.Head head;
   private long confirmed;
+
+  /** From capture: a Kafka offset before which the log contains no seal of this epoch. */
   private String bookmark;
-  private long trimmed;
+
+  /** The sequence up to which confirmed frames have been deleted from the store. */
+  private long trimmedSequence;
 
   Outbox(Store store, SiteState state) throws IOException {
     this.store = store;
@@ -59,10 +88,12 @@ public final class Outbox {
     }
   }
 
+  /** The end of the newest frame that is on disk. */
   public synchronized Frame.Head head() {
     return head;
   }
 
+  /** The sequence up to which Kafka has confirmed every frame. */
   public synchronized long confirmed() {
     return confirmed;
   }
@@ -71,7 +102,7 @@ public final class Outbox {
     return head.position.sequence - confirmed;
   }
 
-  /** The age of the oldest frame that Kafka has not confirmed, or 0. */
+  /** The age of the oldest frame that Kafka has not confirmed, or 0 if there is none. */
   public long ageMillis() throws IOException {
     long after = confirmed();
     try {
@@ -83,11 +114,12 @@ public final class Outbox {
     }
   }
 
-  /** The state with this outbox's progress in it. */
+  /** Returns the state with this outbox's head, confirmed sequence and bookmark. */
   synchronized SiteState describe(SiteState state) {
     return state.with(head).with(SiteState.CONFIRMED, confirmed).with(SiteState.BOOKMARK, bookmark);
   }
 
+  /** Adds a frame to the batch. Capture cannot fetch the frame before {@link #publish}. */
   void write(Store.Batch batch, Frame frame) throws IOException {
     batch.add(InternalRecords.add(queue, frame.first, frame.bytes), null);
     synchronized (this) {
@@ -99,27 +131,33 @@ public final class Outbox {
     }
   }
 
-  /** Lets capture have the frames up to {@code durable}. */
+  /** Makes the frames up to {@code durable} available to capture. Call after their commit. */
   synchronized void publish(Frame.Head durable) {
     head = durable;
     notifyAll();
   }
 
-  /** Lets more frames come, unless a client waits for one after a sequence, or many are there. */
+  /**
+   * Waits up to {@code millis} for more frames, so that capture appends larger batches. Does not
+   * wait if plenty are ready, or if a synchronous client waits for a sequence beyond {@code after}.
+   */
   public void gather(long after, long millis) throws InterruptedException {
     synchronized (this) {
-      if (millis <= 0 || cachedBytes >= ENOUGH_BYTES || isBackedUp()) {
+      if (millis <= 0 || cachedBytes >= GATHERED_ENOUGH_BYTES || isBackedUp()) {
         return;
       }
     }
     synchronized (gathering) {
-      if (awaited <= after) {
+      if (awaitedSequence <= after) {
         gathering.wait(millis);
       }
     }
   }
 
-  /** The frames that follow a sequence, waiting for one if there is none yet. */
+  /**
+   * The frames that follow sequence {@code after}, ending with the one that reaches {@code
+   * maxBytes}. If there is none yet, waits up to {@code waitMillis} for one.
+   */
   public List<byte[]> fetch(long after, long maxBytes, long waitMillis)
       throws IOException, InterruptedException {
     long end = awaitBeyond(after, waitMillis);
@@ -134,15 +172,15 @@ public final class Outbox {
     return frames;
   }
 
-  /** Notes that Kafka has all up to a sequence. A crash may forget it, which causes repeats. */
+  /** Records, in memory, that Kafka has every frame up to a sequence, and wakes waiting clients. */
   public void confirm(long sequence, String newBookmark) throws Refusal {
-    forget(sequence, newBookmark);
+    advanceConfirmed(sequence, newBookmark);
     synchronized (confirming) {
       confirming.notifyAll();
     }
   }
 
-  private synchronized void forget(long sequence, String newBookmark) throws Refusal {
+  private synchronized void advanceConfirmed(long sequence, String newBookmark) throws Refusal {
     if (sequence > head.position.sequence) {
       throw new Refusal(
           "sequence " + sequence + " was confirmed, and the site is at " + head.position);
@@ -160,9 +198,13 @@ public final class Outbox {
     return !purged && confirmed >= sequence;
   }
 
+  /**
+   * Waits up to {@code millis} for the next confirmation, unless Kafka already has the sequence.
+   * Returns whether Kafka has it; false can come early, so callers loop.
+   */
   public boolean awaitConfirmed(long sequence, long millis) throws InterruptedException {
     synchronized (gathering) {
-      awaited = Math.max(awaited, sequence);
+      awaitedSequence = Math.max(awaitedSequence, sequence);
       gathering.notifyAll();
     }
     synchronized (confirming) {
@@ -175,7 +217,7 @@ public final class Outbox {
 
   /** True if confirmed frames are still in the store. */
   synchronized boolean needsTrim() {
-    return trimmed < confirmed;
+    return trimmedSequence < confirmed;
   }
 
   /** True if capture is so far behind that frames are read back from the store. */
@@ -183,29 +225,33 @@ public final class Outbox {
     return confirmed < head.position.sequence && !cached.containsKey(confirmed + 1);
   }
 
-  /** Removes some confirmed frames, and says if there are more. The batch must store the state. */
+  /**
+   * Adds the removal of some confirmed frames to the batch, and returns true if more may remain.
+   * The caller must save the site's state in the same batch, as the state then is the only record
+   * of how far those frames went.
+   */
   boolean trim(Store.Batch batch) throws IOException {
     long upTo = confirmed();
     int removed = 0;
-    for (Store.Pending frame : store.page(queue, -1, MAX_TRIMMED)) {
+    for (Store.Pending frame : store.page(queue, -1, MAX_FRAMES_PER_TRIM)) {
       long first = InternalRecords.numberOf(frame.key);
       if (first <= upTo) {
         batch.remove(InternalRecords.remove(queue, first));
         removed++;
       }
     }
-    if (removed < MAX_TRIMMED) {
+    if (removed < MAX_FRAMES_PER_TRIM) {
       synchronized (this) {
-        trimmed = upTo;
+        trimmedSequence = upTo;
       }
     }
-    return removed == MAX_TRIMMED;
+    return removed == MAX_FRAMES_PER_TRIM;
   }
 
   private synchronized long awaitBeyond(long after, long waitMillis) throws InterruptedException {
-    long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(waitMillis);
-    while (head.position.sequence <= after && deadline - System.nanoTime() > 0) {
-      TimeUnit.NANOSECONDS.timedWait(this, deadline - System.nanoTime());
+    long deadlineNanos = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(waitMillis);
+    while (head.position.sequence <= after && deadlineNanos - System.nanoTime() > 0) {
+      TimeUnit.NANOSECONDS.timedWait(this, deadlineNanos - System.nanoTime());
     }
     return head.position.sequence;
   }

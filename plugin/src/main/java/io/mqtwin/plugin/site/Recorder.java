@@ -13,20 +13,38 @@ import java.io.IOException;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Makes the broker's changes and, on a primary, records them. Only the writing thread calls it.
+ * Writes the broker's changes to the store and, on a primary, records each as an event in the
+ * {@link Outbox}. It also owns the site's state. Any thread may use the getters; only the committer
+ * thread may write.
  *
- * <p>An add or a remove shares a store transaction with its frame, so a crash leaves both or
- * neither. A change that the store cannot make in a transaction is committed first as an intent,
- * with its frame, and is made again at start if the intent is still there.
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>An add or a remove shares one store transaction with its frame, so a crash leaves both or
+ *       neither.
+ *   <li>A change that the store cannot make in a transaction, such as a new subscription, is first
+ *       committed as an intent record together with its frame. The change follows, and then the
+ *       intent is removed.
+ *   <li>An add or a remove becomes an event only if it has an effect on the store.
+ *   <li>Only a primary or an unassigned site accepts client work. A new role is on disk before it
+ *       takes effect.
+ * </ul>
+ *
+ * <p>The class errs towards repeating a change and towards reporting a break. A start that finds an
+ * intent makes its change again, which is harmless. A start that finds signs of unrecorded writes
+ * marks replication as broken, which only a new seed repairs.
  */
 public final class Recorder implements Committer.Writer {
-  private static final long INTENT_NOTE = 1;
-  private static final long TEND_NANOS = TimeUnit.MILLISECONDS.toNanos(100);
+  private static final Logger LOG = LoggerFactory.getLogger(Recorder.class);
+  private static final long INTENT_NUMBER = 1;
+  private static final long TRIM_PERIOD_NANOS = TimeUnit.MILLISECONDS.toNanos(100);
 
-  /** While clients are active, a seed rests this many times as long as it works. */
-  private static final int SEED_REST = 2;
+  /** While clients are active, a seed rests this many times as long as its last page took. */
+  private static final int SEED_REST_FACTOR = 2;
 
   private final Store store;
   private volatile SiteState state;
@@ -34,29 +52,39 @@ public final class Recorder implements Committer.Writer {
   private volatile Scope scope;
   private volatile SafeguardRules rules;
   private volatile FailoverTerms terms;
+
+  /** Null unless a seed is being written. */
   private volatile Seeder seeder;
+
   private volatile long seedEnd;
-  private long trimAt = System.nanoTime();
-  private long tidyAt = System.nanoTime();
-  private long seedAt = System.nanoTime();
+  private long nextTrimNanos = System.nanoTime();
+  private long nextTidyNanos = System.nanoTime();
+  private long nextSeedPageNanos = System.nanoTime();
+
+  /** True if a client has committed since the seed's last page. */
   private boolean clientsActive;
 
   Recorder(Store store) throws IOException {
     this.store = store;
     adopt(SiteState.load(store));
     if (state.role != Role.UNASSIGNED && !state.has(SiteState.BROKEN)) {
-      String doubt = store.findBreakSince(Destinations.STATE);
-      if (!doubt.isEmpty()) {
-        save(state.with(SiteState.BROKEN, doubt));
+      String breakReason = store.findBreakSince(Destinations.STATE);
+      if (!breakReason.isEmpty()) {
+        save(state.with(SiteState.BROKEN, breakReason));
       }
     }
-    byte[] intent = InternalRecords.read(store, Destinations.INTENT, INTENT_NOTE);
+    byte[] intent = InternalRecords.read(store, Destinations.INTENT, INTENT_NUMBER);
     if (intent != null) {
-      fulfil(Event.decode(intent));
+      Event change = Event.decode(intent);
+      LOG.debug(
+          "mqtwin: repeating the {} on {}, which a stop may have interrupted",
+          change.kind.word,
+          change.destination);
+      completeIntent(change);
     }
   }
 
-  /** The state as of now, which on a primary is ahead of the stored one. */
+  /** The current state. On a primary, its position and confirmations can be ahead of the disk. */
   public SiteState state() {
     SiteState stored = state;
     Outbox current = outbox;
@@ -79,7 +107,9 @@ public final class Recorder implements Committer.Writer {
     return seeder != null;
   }
 
-  /** The last sequence of a seed that ended since the broker's start; or else 0. */
+  /**
+   * The last sequence of this epoch's seed, if that ended since the broker started; otherwise 0.
+   */
   public long seedEnd() {
     return seedEnd;
   }
@@ -88,7 +118,9 @@ public final class Recorder implements Committer.Writer {
     return terms;
   }
 
-  /** Saves a primary's state with other rules, terms or peers. */
+  /**
+   * Saves a primary's state with changed safeguard rules, terms or peers, and puts them in force.
+   */
   public void amend(SiteState next) throws IOException {
     if (state.role != Role.PRIMARY) {
       throw new Refusal("this site is " + state.role.word + ", and only a primary has rules");
@@ -98,21 +130,25 @@ public final class Recorder implements Committer.Writer {
     terms = new FailoverTerms(state);
   }
 
+  /** Discards the outbox, marks replication as broken, and records nothing until the next epoch. */
   void purge(String reason) throws IOException {
     if (state.role != Role.PRIMARY) {
-      throw new Refusal("this site is " + state.role.word + ", and only a primary's can be purged");
+      throw new Refusal(
+          "this site is " + state.role.word + ", and only a primary's outbox can be purged");
     }
     SiteState now = state().without(SiteState.SEED_AT).with(SiteState.PURGED, true);
     long end = now.position(SiteState.POSITION).sequence;
     beginRole(now.with(SiteState.BROKEN, reason).with(SiteState.CONFIRMED, end), false);
   }
 
-  /** Null unless the site is, or was last, a primary. */
+  /** Null unless the site is a primary, or a fenced former primary. */
   public Outbox outbox() {
     return outbox;
   }
 
-  /** Commits a batch with a new state of the same epoch and outbox. */
+  /**
+   * Commits a batch together with a new state. The outbox, scope, rules and terms stay as they are.
+   */
   public void save(Store.Batch batch, SiteState next) throws IOException {
     next.write(store, batch);
     batch.commit();
@@ -123,7 +159,10 @@ public final class Recorder implements Committer.Writer {
     save(store.begin(), outbox == null ? next : outbox.describe(next));
   }
 
-  /** Takes a new role or epoch. The frames of any earlier epoch are given up. */
+  /**
+   * Saves and adopts the state of a new role or epoch, and deletes the frames of any earlier epoch.
+   * If {@code seeded}, the epoch's first event begins a seed.
+   */
   public void beginRole(SiteState next, boolean seeded) throws IOException {
     Store.Batch batch = store.begin();
     next = next.keeping(state, SiteState.EDITED_OVER, SiteState.BLOBS);
@@ -139,13 +178,20 @@ public final class Recorder implements Committer.Writer {
     next.write(store, batch);
     batch.commit();
     adopt(next);
+    LOG.debug(
+        "mqtwin: this site is now {} at {}{}",
+        next.role.word,
+        next.position(SiteState.POSITION),
+        seeded ? ", and begins a seed" : "");
   }
 
+  /** Rebuilds everything that derives from the state, and deletes outboxes that are not needed. */
   private void adopt(SiteState next) throws IOException {
-    boolean exports = next.role == Role.PRIMARY || next.role == Role.FENCED;
-    Outbox current = exports ? new Outbox(store, next) : null;
+    boolean hasOutbox = next.role == Role.PRIMARY || next.role == Role.FENCED;
+    Outbox current = hasOutbox ? new Outbox(store, next) : null;
     scope = new Scope(next.text(SiteState.SCOPE));
-    // Before the outbox, or a synchronous request could take the new one for confirmed.
+    // Set the seeder before the outbox. Otherwise a synchronous request could see the new outbox
+    // with no seed under way, and conclude that Kafka has its commit.
     seeder =
         next.has(SiteState.SEED_AT) ? new Seeder(store, scope, next.text(SiteState.SEED_AT)) : null;
     seedEnd = 0;
@@ -155,7 +201,7 @@ public final class Recorder implements Committer.Writer {
     rules = new SafeguardRules(next);
     for (String name : store.destinations()) {
       if (name.startsWith(Destinations.OUTBOX)
-          && !(exports && !current.purged && name.equals(Destinations.OUTBOX + current.epoch))) {
+          && !(hasOutbox && !current.purged && name.equals(Destinations.OUTBOX + current.epoch))) {
         store.change(new Event(Event.Kind.DELETE, name, ""));
       }
     }
@@ -179,14 +225,14 @@ public final class Recorder implements Committer.Writer {
       }
       if (framer != null) {
         framer.endCommit();
-        // It is stored with the next trim of the outbox.
+        // The counter reaches the disk with the next trim of the outbox.
         state = state.plus(SiteState.MIXED_COMMITS, isMixed(operations) ? 1 : 0);
       }
     }
     finish(batch, framer);
   }
 
-  /** True if a standby gets only part of a commit, as the rest is out of scope. */
+  /** True if a standby gets only part of a commit, because the rest is outside the scope. */
   private boolean isMixed(List<Operation> operations) {
     boolean inside = false;
     boolean outside = false;
@@ -202,9 +248,9 @@ public final class Recorder implements Committer.Writer {
       Store.Batch batch, StoreOverlay overlay, Framer framer, Event event, Store.Placed placed)
       throws IOException {
     // As in KahaDB, an add to a destination that has been deleted meanwhile does nothing.
-    boolean wanted =
+    boolean destinationExists =
         Destinations.isReserved(event.destination) || overlay.exists(event.destination);
-    List<String> holders = wanted ? overlay.add(event) : null;
+    List<String> holders = destinationExists ? overlay.add(event) : null;
     if (holders != null) {
       batch.add(event, placed);
       event.fresh = true;
@@ -218,11 +264,11 @@ public final class Recorder implements Committer.Writer {
 
   private void remove(Store.Batch batch, StoreOverlay overlay, Framer framer, Event event)
       throws IOException {
-    Store.Pending left = overlay.remove(event);
-    if (left != null) {
+    Store.Pending remaining = overlay.remove(event);
+    if (remaining != null) {
       batch.remove(event);
-      event.gone = left.holders.isEmpty();
-      record(framer, event, left.order);
+      event.gone = remaining.holders.isEmpty();
+      record(framer, event, remaining.order);
     }
   }
 
@@ -231,65 +277,68 @@ public final class Recorder implements Committer.Writer {
     refuseUnlessOpen();
     long place = -1;
     if (event.kind == Event.Kind.UPDATE) {
-      Store.Pending held = store.find(event.destination, event.key);
-      if (held == null) {
+      Store.Pending stored = store.find(event.destination, event.key);
+      if (stored == null) {
         return;
       }
-      place = held.order;
+      place = stored.order;
     }
     if (outbox == null || outbox.purged || !scope.covers(event.destination)) {
       store.change(event);
       return;
     }
     Store.Batch batch = store.begin();
-    batch.add(InternalRecords.add(Destinations.INTENT, INTENT_NOTE, event.encoded()), null);
+    batch.add(InternalRecords.add(Destinations.INTENT, INTENT_NUMBER, event.encoded()), null);
     Framer framer = framer(batch, state, outbox, seeder != null);
     record(framer, event, place);
     finish(batch, framer);
-    fulfil(event);
+    completeIntent(event);
   }
 
-  private void fulfil(Event intent) throws IOException {
+  /** Makes the change of a committed intent record, and then removes that record. */
+  private void completeIntent(Event intent) throws IOException {
     store.change(intent);
     Store.Batch batch = store.begin();
-    batch.remove(InternalRecords.remove(Destinations.INTENT, INTENT_NOTE));
+    batch.remove(InternalRecords.remove(Destinations.INTENT, INTENT_NUMBER));
     batch.commit();
     if (seeder != null) {
-      seeder.noteChange(intent);
+      seeder.afterChange(intent);
     }
   }
 
+  /** Tidies the store, trims the outbox and copies a page of the seed, each when it is due. */
   @Override
   public long runBackgroundWork() throws IOException {
-    if (System.nanoTime() - tidyAt >= 0) {
-      tidyAt = System.nanoTime() + TEND_NANOS * 10;
+    if (System.nanoTime() - nextTidyNanos >= 0) {
+      nextTidyNanos = System.nanoTime() + TRIM_PERIOD_NANOS * 10;
       store.tidy(Destinations.LASTING);
     }
     if (outbox == null) {
-      return TEND_NANOS * 10;
+      return TRIM_PERIOD_NANOS * 10;
     }
-    if (System.nanoTime() - trimAt >= 0) {
-      trimAt = System.nanoTime() + TEND_NANOS;
+    if (System.nanoTime() - nextTrimNanos >= 0) {
+      nextTrimNanos = System.nanoTime() + TRIM_PERIOD_NANOS;
       if (outbox.needsTrim()) {
         Store.Batch batch = store.begin();
-        trimAt -= outbox.trim(batch) ? TEND_NANOS : 0;
+        nextTrimNanos -= outbox.trim(batch) ? TRIM_PERIOD_NANOS : 0;
         save(batch, outbox.describe(state));
       }
     }
     if (seeder == null || state.role != Role.PRIMARY) {
-      return trimAt - System.nanoTime();
+      return nextTrimNanos - System.nanoTime();
     }
-    if (System.nanoTime() - seedAt >= 0) {
-      seed();
+    if (System.nanoTime() - nextSeedPageNanos >= 0) {
+      writeSeedPage();
     }
-    return Math.min(trimAt - System.nanoTime(), seedAt - System.nanoTime());
+    return Math.min(nextTrimNanos - System.nanoTime(), nextSeedPageNanos - System.nanoTime());
   }
 
-  private void seed() throws IOException {
-    long started = System.nanoTime();
+  private void writeSeedPage() throws IOException {
+    long startedNanos = System.nanoTime();
     if (outbox.isBackedUp()) {
-      seeder.pause(); // or the outbox would come to hold a second copy of the store
-      seedAt = started + TEND_NANOS / 20;
+      // Wait for capture, or the outbox would grow into a second copy of the store.
+      seeder.pause();
+      nextSeedPageNanos = startedNanos + TRIM_PERIOD_NANOS / 20;
       return;
     }
     Store.Batch batch = store.begin();
@@ -298,15 +347,25 @@ public final class Recorder implements Committer.Writer {
     Frame.Head head = framer.finish();
     SiteState next = outbox.describe(state).with(head);
     save(
-        batch, ended ? next.without(SiteState.SEED_AT) : next.with(SiteState.SEED_AT, seeder.at()));
+        batch,
+        ended
+            ? next.without(SiteState.SEED_AT)
+            : next.with(SiteState.SEED_AT, seeder.currentDestination()));
     outbox.publish(head);
     seedEnd = ended ? head.position.sequence : 0;
     seeder = ended ? null : seeder;
+    if (ended) {
+      LOG.debug("mqtwin: the seed is complete at {}", head.position);
+    }
     long now = System.nanoTime();
-    seedAt = now + (clientsActive ? SEED_REST * (now - started) : 0);
+    nextSeedPageNanos = now + (clientsActive ? SEED_REST_FACTOR * (now - startedNanos) : 0);
     clientsActive = false;
   }
 
+  /**
+   * Appends the event to the frames, unless it is out of scope or a running seed will cover it.
+   * {@code place} is the message's index position, or -1 for a change to the destination itself.
+   */
   private void record(Framer framer, Event event, long place) throws IOException {
     if (framer == null || !scope.covers(event.destination)) {
       return;
@@ -314,7 +373,8 @@ public final class Recorder implements Committer.Writer {
     if (seeder == null || seeder.hasPassed(event, place)) {
       framer.append(event);
     } else if (event.gone && !Destinations.isReserved(event.destination)) {
-      // The seed will not have it, yet a resend or a stranded copy of it must be known as one.
+      // The message is gone before the seed reaches it. Record its id, so that a resend or a
+      // stranded copy of it is still recognised as a duplicate.
       framer.append(new Event(Event.Kind.AUDIT, event.destination, event.key));
     }
   }
@@ -327,6 +387,7 @@ public final class Recorder implements Committer.Writer {
     }
   }
 
+  /** A framer that writes to the outbox within the batch, or null if the site records nothing. */
   private static Framer framer(Store.Batch batch, SiteState state, Outbox outbox, boolean seeding) {
     if (outbox == null || outbox.purged) {
       return null;

@@ -9,17 +9,31 @@ import java.io.IOException;
 import java.util.List;
 import java.util.SortedSet;
 import org.apache.activemq.command.Message;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Copies the whole state into the log as ordinary events, while clients go on.
+ * Writes a seed: a snapshot of the primary's store, as ordinary events, while clients keep working.
+ * It scans the destinations in order of name, each from its oldest message, and copies one page at
+ * a time between client commits. Only the committer thread calls it.
  *
- * <p>It walks the destinations by name, and each from its oldest message, a page at a time between
- * commits. A live change is recorded only if the walk has passed its place; otherwise the walk will
- * meet its outcome. So the events apply in one pass, in their own order, and leave the primary's
- * state. Only the destination's name is stored: after a restart that one is deleted and copied
- * again, as KahaDB may hand out a place a second time.
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>A client's change is recorded only if the scan has already passed the place that it
+ *       changes. Otherwise the scan will copy the result of the change later.
+ *   <li>So a standby that applies the seed's events and the clients' events in one pass, in their
+ *       recorded order, ends with the primary's state.
+ *   <li>Each page grows by what clients added ahead of the scan in the current destination, so that
+ *       the scan reaches the end of a busy queue.
+ * </ul>
+ *
+ * <p>The class errs towards copying again. Only the name of the current destination is saved,
+ * because KahaDB may reuse index positions after a restart. The resumed seed deletes that
+ * destination on the standby, and copies it from its start.
  */
 final class Seeder {
+  private static final Logger LOG = LoggerFactory.getLogger(Seeder.class);
   private static final int PAGE_MESSAGES = 256;
   private static final int PAGE_BYTES = 1 << 20;
   private static final long NOT_BEGUN = -2;
@@ -27,12 +41,21 @@ final class Seeder {
   private final Store store;
   private final Scope scope;
   private String destination;
-  private long order = NOT_BEGUN;
-  private boolean partlyCopied;
-  private long owedMessages;
-  private long owedBytes;
 
-  /** Resumes at a destination; the empty name is before all. */
+  /** The index position of the last copied message; -1 before the destination's first message. */
+  private long order = NOT_BEGUN;
+
+  /**
+   * True if a standby may have an outdated part of the current destination, to be deleted first.
+   */
+  private boolean partlyCopied;
+
+  /** How many more messages the current page, or else the next one, may copy. */
+  private long budgetMessages;
+
+  private long budgetBytes;
+
+  /** Starts or resumes the scan at a destination. The empty name comes before all destinations. */
   Seeder(Store store, Scope scope, String destination) {
     this.scope = scope;
     this.store = store;
@@ -40,44 +63,50 @@ final class Seeder {
     partlyCopied = !destination.isEmpty();
   }
 
-  String at() {
+  String currentDestination() {
     return destination;
   }
 
-  /** Says whether a live change, to the message at {@code place} if to any, must be recorded. */
+  /**
+   * True if the scan is past a client's change, which must then be recorded. {@code place} is the
+   * message's index position, or -1 for a change to the destination itself.
+   */
   boolean hasPassed(Event event, long place) {
     int comparison = event.destination.compareTo(destination);
     boolean passed = comparison < 0 || (comparison == 0 && place <= order);
     if (comparison == 0 && !passed && event.kind == Event.Kind.ADD) {
-      // The next page makes up for it, or the walk might never reach the end.
-      owedMessages++;
-      owedBytes += event.body.length;
+      // Enlarge the next page by this add, or the scan might never catch up with producers.
+      budgetMessages++;
+      budgetBytes += event.body.length;
     }
     return passed;
   }
 
-  /** Call after a change that may have taken a destination's index away. */
-  void noteChange(Event event) throws IOException {
+  /**
+   * Call after a non-transactional change. If the change removed the current destination's index,
+   * the scan starts that destination again.
+   */
+  void afterChange(Event event) throws IOException {
     if (event.destination.equals(destination) && !store.exists(destination)) {
       partlyCopied = true;
       order = NOT_BEGUN;
     }
   }
 
-  /** Forgets what is owed, so that the page after a pause is of ordinary size. */
+  /** Resets the budget, so that the next page is of ordinary size. */
   void pause() {
-    owedMessages = 0;
-    owedBytes = 0;
+    budgetMessages = 0;
+    budgetBytes = 0;
   }
 
-  /** Records one page, and returns true if that ended the seed. */
+  /** Records one page of the snapshot, and returns true if that completed the seed. */
   boolean copyPage(Framer framer) throws IOException {
-    owedMessages += PAGE_MESSAGES;
-    owedBytes += PAGE_BYTES;
+    budgetMessages += PAGE_MESSAGES;
+    budgetBytes += PAGE_BYTES;
     SortedSet<String> names = null;
-    while (owedMessages > 0 && owedBytes > 0) {
+    while (budgetMessages > 0 && budgetBytes > 0) {
       if (order == NOT_BEGUN) {
-        begin(framer);
+        beginDestination(framer);
       }
       if (!destination.isEmpty() && !copyMessages(framer)) {
         continue;
@@ -91,17 +120,19 @@ final class Seeder {
       }
       destination = next;
       order = NOT_BEGUN;
-      owedMessages--;
+      budgetMessages--;
     }
     pause();
     return false;
   }
 
-  private void begin(Framer framer) throws IOException {
+  /** Records the current destination itself and its durable subscriptions. */
+  private void beginDestination(Framer framer) throws IOException {
     if (partlyCopied) {
       record(framer, new Event(Event.Kind.DELETE, destination, ""));
     }
     if (!destination.isEmpty() && store.exists(destination)) {
+      LOG.debug("mqtwin: the seed copies {}{}", destination, partlyCopied ? " again" : "");
       record(framer, new Event(Event.Kind.CREATE, destination, ""));
       for (Event subscribe : store.subscriptions(destination)) {
         record(framer, subscribe.with(subscribe.body));
@@ -111,24 +142,24 @@ final class Seeder {
     order = -1;
   }
 
-  /** Returns true at the destination's end. */
+  /** Records the current destination's next messages, and returns true if none is left. */
   private boolean copyMessages(Framer framer) throws IOException {
     List<Store.Pending> page = store.page(destination, order, PAGE_MESSAGES);
-    for (Store.Pending held : page) {
-      if (owedBytes <= 0) {
+    for (Store.Pending pending : page) {
+      if (budgetBytes <= 0) {
         return false;
       }
-      Event stored = store.read(destination, held.key);
+      Event stored = store.read(destination, pending.key);
       Event add =
           stored.with(stored.body).describing(OpenWire.unmarshal(stored.body, Message.class));
       add.fresh = true;
-      add.holders = held.holders;
-      if (!add.isOnTopic() || !held.holders.isEmpty()) {
+      add.holders = pending.holders;
+      if (!add.isOnTopic() || !pending.holders.isEmpty()) {
         record(framer, add);
       }
-      order = held.order;
-      owedMessages--;
-      owedBytes -= add.body.length;
+      order = pending.order;
+      budgetMessages--;
+      budgetBytes -= add.body.length;
     }
     return page.size() < PAGE_MESSAGES;
   }

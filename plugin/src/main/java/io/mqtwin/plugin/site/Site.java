@@ -13,8 +13,11 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * One broker's share of the plugin: its store, its state and its writing thread. It starts on first
- * use, as plugins are installed before the store opens, and on a slave the store opens much later.
+ * This broker as a site of its group: the message store, the {@link Recorder} with the site's
+ * state, and the {@link Committer} thread that writes both.
+ *
+ * <p>The recorder and the committer start on first use, because ActiveMQ installs plugins before it
+ * opens the store, and a slave opens the store only when it gets the store's lock.
  */
 public final class Site {
   private static final Logger LOG = LoggerFactory.getLogger(Site.class);
@@ -31,12 +34,13 @@ public final class Site {
     this.service = service;
   }
 
+  /** The recorder. The first call recovers the store, and starts the committer. */
   public Recorder recorder() throws IOException {
     committer();
     return recorder;
   }
 
-  /** For callers that cannot come before the start. */
+  /** The recorder, for callers that run only after the site has started; null before that. */
   public Recorder startedRecorder() {
     return recorder;
   }
@@ -51,7 +55,7 @@ public final class Site {
     return new Refusal("site " + name + " (" + recorder().role().word + ") is closed to clients");
   }
 
-  /** The room that the outbox takes in the store. */
+  /** The space that the outbox takes in the store. */
   public long outboxBytes() throws IOException {
     Outbox outbox = recorder().outbox();
     return outbox == null ? 0 : store.bytes(Destinations.OUTBOX + outbox.epoch);
@@ -59,12 +63,15 @@ public final class Site {
 
   /** The outbox's cap: the one in the settings, or else half of the broker's store limit. */
   public long outboxMaxBytes() throws IOException {
-    long chosen = recorder().rules().maxOutboxBytes;
-    long limit = service.getSystemUsage().getStoreUsage().getLimit();
-    return chosen > 0 ? chosen : limit / 2;
+    long configuredBytes = recorder().rules().maxOutboxBytes;
+    long storeLimitBytes = service.getSystemUsage().getStoreUsage().getLimit();
+    return configuredBytes > 0 ? configuredBytes : storeLimitBytes / 2;
   }
 
-  /** Gives up what Kafka lacks, and records nothing more: a loud break. */
+  /**
+   * Discards the frames that Kafka lacks, and stops recording. Replication is then reported as
+   * broken until {@code mqtwin reseed}.
+   */
   public void purgeOutbox(String reason) throws IOException {
     committer().runAlone(() -> recorder.purge("site " + name + " gave up its outbox: " + reason));
     LOG.error("mqtwin: replication is broken: {}; run `mqtwin reseed`", reason);
@@ -79,6 +86,7 @@ public final class Site {
     committer().runAlone(() -> recorder.change(event));
   }
 
+  /** Adds or replaces an internal record, and returns when it is on disk. */
   public void putInternalRecord(String queue, long number, byte[] content) throws IOException {
     Operation old = new Operation(InternalRecords.remove(queue, number));
     committer().commit(List.of(old, new Operation(InternalRecords.add(queue, number, content))));
@@ -90,7 +98,7 @@ public final class Site {
     }
   }
 
-  /** Changes what the site remembers, within its role and epoch. */
+  /** Changes and saves the site's state, within its current role and epoch. */
   public void updateState(UnaryOperator<SiteState> change) throws IOException {
     committer().runAlone(() -> recorder.save(change.apply(recorder.state())));
   }
@@ -99,7 +107,7 @@ public final class Site {
     return service.isStopping() || service.isStopped();
   }
 
-  /** After a failed write, or at the end of the broker's stop. */
+  /** True once the committer accepts no more work: after a failed write, or as the broker stops. */
   public boolean hasStopped() {
     return committer != null && committer.hasStopped();
   }
@@ -110,7 +118,7 @@ public final class Site {
     }
   }
 
-  /** Stops the broker from a thread of its own, as the caller may be one that a stop waits for. */
+  /** Stops the broker from a new thread, because the stop may wait for the calling thread. */
   public void stopBroker(boolean restart) {
     Runnable stop =
         () -> {
@@ -153,6 +161,9 @@ public final class Site {
     return committer;
   }
 
+  /**
+   * Restarts the broker after a failed write, so that recovery establishes what the store contains.
+   */
   public void fail(Throwable failure) {
     LOG.error("mqtwin: a write to the store failed, so the broker restarts to recover", failure);
     stopBroker(true);

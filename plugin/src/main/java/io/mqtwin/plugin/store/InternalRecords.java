@@ -13,16 +13,19 @@ import org.apache.activemq.command.MessageId;
 import org.apache.activemq.util.ByteSequence;
 
 /**
- * The plugin's own records. Each is an ordinary bytes message, so a broker without the plugin still
- * opens the store. All share one producer and have negative numbers, which the store's audit of
- * resends ignores: they take one of its slots and no more.
+ * Reads and builds the records that the plugin keeps for itself in the message store, such as the
+ * site's state and the outbox's frames. A record is identified by its queue and a number.
+ *
+ * <p>Each record is an ordinary bytes message, so a broker without the plugin can still open the
+ * store. All records share one producer id and have negative sequence numbers, which KahaDB's
+ * duplicate check ignores. So they take up just one of the producers that the check tracks.
  */
 public final class InternalRecords {
   private static final String PRODUCER = "ID:mqtwin:0:0:-";
 
   private InternalRecords() {}
 
-  /** The key of note {@code number}, which is at least 1. */
+  /** The store's key for record {@code number}, which is at least 1. */
   public static String key(long number) {
     return PRODUCER + number;
   }
@@ -31,12 +34,13 @@ public final class InternalRecords {
     return Long.parseLong(key.substring(PRODUCER.length()));
   }
 
-  /** A number for a note that is found by a name. */
+  /** A positive record number derived from a hash, for a record that is looked up by name. */
   public static long numberFor(String name) {
     byte[] hash = Frame.sha256(name.getBytes(StandardCharsets.UTF_8), 0);
     return (ByteBuffer.wrap(hash).getLong() >>> 1) | 1;
   }
 
+  /** The event that stores a record. Nothing is written until the caller commits the event. */
   public static Event add(String queue, long number, byte[] content) throws IOException {
     ActiveMQBytesMessage message = new ActiveMQBytesMessage();
     message.setMessageId(new MessageId(key(number)));
@@ -50,13 +54,16 @@ public final class InternalRecords {
     return new Event(Event.Kind.REMOVE, queue, key(number));
   }
 
-  /** The content of the one note of a queue that {@link #replace} writes, or null. */
+  /** The content of the single record that {@link #replace} keeps in a queue, or null. */
   public static byte[] only(Store store, String queue) throws IOException {
     String key = store.lastKey(queue);
     return key == null ? null : read(store, queue, numberOf(key));
   }
 
-  /** Under a new key, which no old remove names if the store should apply that again. */
+  /**
+   * Replaces a queue's single record as part of a batch. The new record gets a new key, so that it
+   * survives if KahaDB's recovery applies an old remove again.
+   */
   public static void replace(Store store, Store.Batch batch, String queue, byte[] content)
       throws IOException {
     String key = store.lastKey(queue);
@@ -67,13 +74,13 @@ public final class InternalRecords {
     batch.add(add(queue, number + 1, content), null);
   }
 
-  /** The note's content, or null if there is no such note. */
+  /** The record's content, or null if there is no such record. */
   public static byte[] read(Store store, String queue, long number) throws IOException {
     Event stored = store.read(queue, key(number));
     return stored == null ? null : contentOf(stored);
   }
 
-  public static byte[] contentOf(Event note) throws IOException {
-    return OpenWire.bytesOf(OpenWire.unmarshal(note.body, Message.class).getContent());
+  public static byte[] contentOf(Event stored) throws IOException {
+    return OpenWire.bytesOf(OpenWire.unmarshal(stored.body, Message.class).getContent());
   }
 }

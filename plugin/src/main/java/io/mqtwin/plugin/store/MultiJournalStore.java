@@ -21,39 +21,53 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Several journals as one store. The one that holds the site's state is the home.
- *
- * <p>A batch that spans journals commits in three steps:
+ * Presents the journals of an mKahaDB as one store with atomic batches. The journal that contains
+ * the site's state is called the home journal, and coordinates a two-phase commit:
  *
  * <ol>
- *   <li>each journal but the home prepares its branch, and syncs;
- *   <li>the home commits its own with a note of those branches, and syncs: that is the commit;
- *   <li>the others complete theirs, with no sync.
+ *   <li>Every other journal in the batch prepares its branch, and syncs.
+ *   <li>The home journal commits its own branch together with a decision record, which names the
+ *       prepared branches, and syncs. This write is the commit point.
+ *   <li>The other journals complete their branches, without a sync.
  * </ol>
  *
- * <p>A start commits the prepared branches that the note names, and undoes any other. A journal's
- * next prepare syncs its last completion, so the note needs just one branch for each.
+ * <p>Invariants:
  *
- * <p>Each journal but the home also holds a mark, from which a start looks for writes that were
- * made without the plugin. The marks are written with the first state of each run.
+ * <ul>
+ *   <li>A batch has happened exactly if its decision record is on disk. A start commits the
+ *       prepared branches that the record names, and rolls back any other. (A batch within one
+ *       journal is an ordinary transaction of that journal.)
+ *   <li>A journal's next prepare also syncs its last completion, so the decision record needs only
+ *       the newest branch of each journal.
+ *   <li>Every journal but the home contains a mark, rewritten when the state is first saved after a
+ *       start. The next start searches from that mark for writes that were made without the plugin.
+ * </ul>
+ *
+ * <p>The class errs towards stopping replication: a journal that is missing, new, or older than the
+ * decision record is reported as a break, and filters that would move an internal queue to another
+ * journal are refused.
  */
 public final class MultiJournalStore implements Store {
   private static final Logger LOG = LoggerFactory.getLogger(MultiJournalStore.class);
-  private static final int MAX_ROUTES = 20_000;
+  private static final int MAX_CACHED_ROUTES = 20_000;
 
   private final List<Journal> all;
   private final Function<ActiveMQDestination, Journal> filters;
   private final Map<String, Journal> routes = new ConcurrentHashMap<>();
   private final Journal home;
   private final List<Journal> others;
+
+  /** True once this run of the broker has written the marks. */
   private boolean isMarked;
+
+  /** The decision record: by journal name, the receipt of its newest committed branch, or "". */
   private Map<String, String> decided = new TreeMap<>();
 
-  /** {@code filters} gives one of {@code all} for every destination. */
+  /** {@code filters} must map every destination to one of the journals in {@code all}. */
   public MultiJournalStore(List<Journal> all, Function<ActiveMQDestination, Journal> filters) {
     this.all = all;
     this.filters = filters;
-    home = of(Destinations.STATE);
+    home = journalOf(Destinations.STATE);
     others = new ArrayList<>(all);
     others.remove(home);
   }
@@ -69,7 +83,7 @@ public final class MultiJournalStore implements Store {
                 + " empty store");
       }
       for (String name : journal.destinations()) {
-        if (Destinations.isReserved(name) && !isMeta(name) && of(name) != journal) {
+        if (Destinations.isReserved(name) && !bypassesFilters(name) && journalOf(name) != journal) {
           throw new Refusal(
               "the filters of mKahaDB no longer send "
                   + name
@@ -77,8 +91,8 @@ public final class MultiJournalStore implements Store {
         }
       }
     }
-    byte[] note = InternalRecords.only(home, Destinations.DECIDED);
-    decided = note == null ? decided : new AvroReader(note, 0).map();
+    byte[] decisionRecord = InternalRecords.only(home, Destinations.DECIDED);
+    decided = decisionRecord == null ? decided : new AvroReader(decisionRecord, 0).map();
     for (Journal journal : all) {
       journal.resolve(this::isCommitted);
       journal.recover();
@@ -93,38 +107,39 @@ public final class MultiJournalStore implements Store {
 
   @Override
   public Batch begin() {
-    return new Spanning();
+    return new SpanningBatch();
   }
 
-  private final class Spanning implements Batch {
+  /** A batch that opens a branch in each journal that it touches. */
+  private final class SpanningBatch implements Batch {
     private final Map<Journal, Journal.Branch> branches = new LinkedHashMap<>();
     private boolean savesState;
 
     @Override
     public void add(Event event, Placed placed) throws IOException {
       savesState |= event.destination.equals(Destinations.STATE);
-      in(of(event.destination)).add(event, placed);
+      branchIn(journalOf(event.destination)).add(event, placed);
     }
 
     @Override
     public void remove(Event event) throws IOException {
-      in(of(event.destination)).remove(event);
+      branchIn(journalOf(event.destination)).remove(event);
     }
 
     @Override
     public void commit() throws IOException {
-      boolean marks = savesState && !isMarked;
-      if (marks) {
+      boolean writesMarks = savesState && !isMarked;
+      if (writesMarks) {
         for (Journal journal : others) {
-          InternalRecords.replace(journal, in(journal), Destinations.MARK, new byte[1]);
+          InternalRecords.replace(journal, branchIn(journal), Destinations.MARK, new byte[1]);
         }
         isMarked = true;
       }
-      if (branches.size() == 1 && !marks) {
+      if (branches.size() == 1 && !writesMarks) {
         branches.values().iterator().next().commit();
         return;
       }
-      Batch deciding = in(home);
+      Batch homeBranch = branchIn(home);
       branches.remove(home);
       Map<String, String> next = new TreeMap<>();
       for (Journal journal : others) {
@@ -134,8 +149,8 @@ public final class MultiJournalStore implements Store {
             branch == null ? decided.getOrDefault(journal.name(), "") : branch.prepare());
       }
       InternalRecords.replace(
-          home, deciding, Destinations.DECIDED, new AvroWriter(256).map(next).toBytes());
-      deciding.commit();
+          home, homeBranch, Destinations.DECIDED, new AvroWriter(256).map(next).toBytes());
+      homeBranch.commit();
       decided = next;
       for (Journal.Branch branch : branches.values()) {
         branch.complete();
@@ -149,7 +164,7 @@ public final class MultiJournalStore implements Store {
       }
     }
 
-    private Journal.Branch in(Journal journal) {
+    private Journal.Branch branchIn(Journal journal) {
       return branches.computeIfAbsent(journal, Journal::begin);
     }
   }
@@ -166,15 +181,18 @@ public final class MultiJournalStore implements Store {
 
   @Override
   public String findBreakSince(String queue) throws IOException {
-    String doubt = home.findBreakSince(queue);
+    String breakReason = home.findBreakSince(queue);
     for (Journal journal : others) {
-      doubt = doubt.isEmpty() ? journal.findBreakSince(Destinations.MARK) : doubt;
+      breakReason = breakReason.isEmpty() ? journal.findBreakSince(Destinations.MARK) : breakReason;
       String receipt = decided.getOrDefault(journal.name(), "");
-      if (doubt.isEmpty() && !receipt.isEmpty() && !journal.hasPrepared(receipt)) {
-        doubt = "the journal " + journal.name() + " is older than the others, as a restored one is";
+      if (breakReason.isEmpty() && !receipt.isEmpty() && !journal.hasPrepared(receipt)) {
+        breakReason =
+            "the journal " + journal.name() + " is older than the others, as a restored one is";
       }
     }
-    return doubt.isEmpty() && decided.size() != others.size() ? "a journal has gone" : doubt;
+    return breakReason.isEmpty() && decided.size() != others.size()
+        ? "a journal has gone"
+        : breakReason;
   }
 
   @Override
@@ -188,7 +206,9 @@ public final class MultiJournalStore implements Store {
   public SortedSet<String> destinations() throws IOException {
     SortedSet<String> names = new TreeSet<>();
     for (Journal journal : all) {
-      journal.destinations().stream().filter(name -> of(name) == journal).forEach(names::add);
+      journal.destinations().stream()
+          .filter(name -> journalOf(name) == journal)
+          .forEach(names::add);
     }
     return names;
   }
@@ -196,28 +216,28 @@ public final class MultiJournalStore implements Store {
   @Override
   public void change(Event event) throws IOException {
     if (List.of(Destinations.STATE, Destinations.DECIDED).contains(event.destination)) {
-      // The site is being released. This also syncs each journal's last completion.
+      // The site is leaving its group. Deleting a mark also syncs that journal's last completion.
       for (Journal journal : others) {
         journal.change(new Event(Event.Kind.DELETE, Destinations.MARK, ""));
       }
       isMarked = false;
     }
-    of(event.destination).change(event);
+    journalOf(event.destination).change(event);
   }
 
   @Override
   public boolean exists(String destination) throws IOException {
-    return of(destination).exists(destination);
+    return journalOf(destination).exists(destination);
   }
 
   @Override
   public long count(String destination) throws IOException {
-    return of(destination).count(destination);
+    return journalOf(destination).count(destination);
   }
 
   @Override
   public long bytes(String destination) throws IOException {
-    return of(destination).bytes(destination);
+    return journalOf(destination).bytes(destination);
   }
 
   @Override
@@ -227,27 +247,27 @@ public final class MultiJournalStore implements Store {
 
   @Override
   public List<Event> subscriptions(String destination) throws IOException {
-    return of(destination).subscriptions(destination);
+    return journalOf(destination).subscriptions(destination);
   }
 
   @Override
   public Pending find(String destination, String key) throws IOException {
-    return of(destination).find(destination, key);
+    return journalOf(destination).find(destination, key);
   }
 
   @Override
   public Event read(String destination, String key) throws IOException {
-    return of(destination).read(destination, key);
+    return journalOf(destination).read(destination, key);
   }
 
   @Override
   public List<Pending> page(String destination, long order, int limit) throws IOException {
-    return of(destination).page(destination, order, limit);
+    return journalOf(destination).page(destination, order, limit);
   }
 
   @Override
   public String lastKey(String destination) throws IOException {
-    return of(destination).lastKey(destination);
+    return journalOf(destination).lastKey(destination);
   }
 
   @Override
@@ -269,14 +289,17 @@ public final class MultiJournalStore implements Store {
     return all.stream().anyMatch(Store::isLockedByCaller);
   }
 
-  private Journal of(String destination) {
-    if (routes.size() > MAX_ROUTES) {
+  private Journal journalOf(String destination) {
+    if (routes.size() > MAX_CACHED_ROUTES) {
       routes.clear();
     }
     return routes.computeIfAbsent(destination, name -> filters.apply(Destinations.parse(name)));
   }
 
-  private static boolean isMeta(String name) {
+  /**
+   * True for the queues that this class writes to a journal of its choice, ignoring the filters.
+   */
+  private static boolean bypassesFilters(String name) {
     return name.equals(Destinations.MARK) || name.equals(Destinations.DECIDED);
   }
 }

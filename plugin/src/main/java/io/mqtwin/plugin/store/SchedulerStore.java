@@ -5,97 +5,116 @@ import java.util.List;
 import org.apache.activemq.broker.scheduler.JobScheduler;
 import org.apache.activemq.util.ByteSequence;
 
-/** The broker's store of scheduled messages. */
+/**
+ * The broker's store of scheduled messages, which ActiveMQ keeps apart from the message store. The
+ * plugin intercepts its changes, so that each can be replicated.
+ */
 public interface SchedulerStore {
-  /** In the place of a job's next time. */
+  /** Stands for the next firing time of a scheduled message that will not fire again. */
   long ENDED = -1;
 
-  /** One scheduled message. */
+  /** One scheduled message and its timing. */
   final class Schedule {
     public String id;
-    public long start;
-    public String cron;
-    public long delay;
-    public long period;
 
-    /** How often it still fires after the next time; negative for ever. */
+    /** When the message was scheduled, in milliseconds since 1970. */
+    public long startMillis;
+
+    /** The cron expression, or the empty string. */
+    public String cron;
+
+    public long delayMillis;
+    public long periodMillis;
+
+    /** How many more times the message fires after the next time; negative means for ever. */
     public int repeat;
 
-    /** When it next fires, in milliseconds since 1970. */
-    public long next;
+    /** When the message next fires, in milliseconds since 1970. */
+    public long nextMillis;
 
     public Payload payload;
 
     public Schedule() {}
 
-    /** The job as it is after one firing. */
+    /** A copy of this schedule as it is after one firing, next due at {@code time}. */
     public Schedule movedTo(long time) {
       Schedule moved = new Schedule();
       moved.id = id;
-      moved.start = start;
+      moved.startMillis = startMillis;
       moved.cron = cron;
-      moved.delay = delay;
-      moved.period = period;
+      moved.delayMillis = delayMillis;
+      moved.periodMillis = periodMillis;
       moved.repeat = cron.isEmpty() && repeat > 0 ? repeat - 1 : repeat;
-      moved.next = time;
+      moved.nextMillis = time;
       moved.payload = payload;
       return moved;
     }
   }
 
-  /** A job's message, read only when it is needed. */
+  /** The encoded message, which is read only when it is needed. */
   interface Payload {
     byte[] read() throws IOException;
   }
 
-  /** Moves a job that was due in the store, or ends it. */
+  /** Sets the next firing time of a message that was due, or removes it after its last firing. */
   interface Advance {
     void to(long next) throws IOException;
   }
 
-  /** Work that schedules one job. */
+  /** Code that makes ActiveMQ schedule exactly one message. */
   interface Scheduling {
     void run() throws Exception;
   }
 
-  /** Does all that the scheduler would do to its store, and is told of cancellations. */
+  /**
+   * Takes over the changes that the scheduler would make to its store, and hears of cancellations.
+   */
   interface Watcher {
-    void schedule(Schedule job) throws IOException;
+    /** Called instead of storing a new scheduled message. */
+    void schedule(Schedule schedule) throws IOException;
 
-    /** Sends a due job's message. No change to the store can be made meanwhile. */
+    /** Sends a message that is due. The scheduler's store cannot be changed during this call. */
     void fire(String id, ByteSequence message);
 
-    /** The repeats of a cron job. The cron jobs then advance in the order of these calls. */
-    void beginSeries(Schedule job);
+    /**
+     * Called when a cron firing schedules its repeats. The cron schedules then advance in the order
+     * of these calls.
+     */
+    void beginSeries(Schedule schedule);
 
-    /** Called for each job that was due, after all of them have fired. */
+    /** Called for each message that was due, after all of them have fired. */
     void advance(String id, long next, Advance advance) throws IOException;
 
-    /** Called once that is durable, with the store's monitor held. */
+    /** Called after a cancellation is on disk, while the caller owns the store's monitor. */
     void cancelled(String id) throws IOException;
 
+    /** Like {@link #cancelled}, after a request to cancel all messages or those in a time range. */
     void cancelledMany() throws IOException;
   }
 
-  /** Returns the scheduler, which has not begun to fire. */
+  /** Installs the watcher and returns ActiveMQ's scheduler, which has not begun to fire. */
   JobScheduler watch(Watcher watcher) throws IOException;
 
-  /** Every job, in the order of firing. */
+  /** Every scheduled message, in the order of firing. */
   List<Schedule> schedules() throws IOException;
 
-  /** The watcher is not told of this, nor of {@link #remove}. */
-  void add(Schedule job) throws IOException;
+  /** Stores a scheduled message without calling the watcher. */
+  void add(Schedule schedule) throws IOException;
 
-  void remove(Schedule job) throws IOException;
+  /** Removes a scheduled message without calling the watcher. */
+  void remove(Schedule schedule) throws IOException;
 
-  /** Returns the job that some work schedules, and does not store it. */
+  /** Runs {@code scheduling}, and returns the message that it schedules instead of storing it. */
   Schedule withhold(Scheduling scheduling) throws Exception;
 
-  /** The job as it would be if it were scheduled now. */
-  Schedule fromNow(Schedule job) throws IOException;
+  /** The timing that the message would get if it were scheduled now. Nothing is stored. */
+  Schedule fromNow(Schedule schedule) throws IOException;
 
   void startFiring() throws Exception;
 
-  /** Returns when the last firing has ended. {@code abort} ends one that waits for space. */
+  /**
+   * Stops the scheduler, and waits for a firing that is under way. {@code abort} must end a firing
+   * that is blocked because its destination is full.
+   */
   void stopFiring(Runnable abort) throws Exception;
 }

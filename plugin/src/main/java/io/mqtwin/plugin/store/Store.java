@@ -7,35 +7,41 @@ import java.util.SortedSet;
 import org.apache.activemq.command.MessageAck;
 
 /**
- * All that depends on the kind of message store. One thread writes; any may read, and no read moves
- * a cursor that the broker uses or creates a destination.
+ * The plugin's view of a message store. Everything that depends on the kind of store is behind this
+ * interface.
+ *
+ * <p>Only the committer thread writes. Any thread may read, and a read never creates a destination
+ * or moves a cursor that the broker uses. Destinations are named as in events, such as {@code
+ * queue://orders}.
  */
 public interface Store {
   /** Changes that become durable together or not at all. */
   interface Batch {
-    /** Adds a message, creating its destination if need be. {@code placed} may be null. */
+    /** Adds a message, creating its destination if necessary. {@code placed} may be null. */
     void add(Event event, Placed placed) throws IOException;
 
     void remove(Event event) throws IOException;
 
-    /** Returns when the changes are on disk. No reader sees them before that. */
+    /** Returns when the changes are on disk. No reader sees them earlier. */
     void commit() throws IOException;
 
     void rollback() throws IOException;
   }
 
-  /** Told of a message's place in its destination, in the order of those places. */
+  /** Learns the index position of an added message. Calls come in the order of those positions. */
   interface Placed {
     /** The store hides the message from the broker's cursors until {@code release} is run. */
     void at(long order, Runnable release);
   }
 
-  /** A message that the store holds. */
+  /** A stored message, without its content. */
   final class Pending {
     public final String key;
+
+    /** The message's position in its destination's index. Later messages have higher numbers. */
     public final long order;
 
-    /** The subscriptions that still wait for it; empty in a queue. */
+    /** The durable subscriptions that have not acknowledged the message; empty in a queue. */
     public final List<String> holders;
 
     public Pending(String key, long order, List<String> holders) {
@@ -45,12 +51,18 @@ public interface Store {
     }
   }
 
-  /** Ends what a crash left undone in a started store, or refuses it for its content. */
+  /**
+   * Call first, once the broker has opened the store. Finishes what a crash left undone, and
+   * refuses a store whose content the plugin cannot work with.
+   */
   void recover() throws IOException;
 
   Batch begin();
 
-  /** Makes, durably, a change that the store cannot make in a transaction. Repeating it is safe. */
+  /**
+   * Makes a change that the store cannot make in a transaction: create, delete, subscribe,
+   * unsubscribe or update. Returns when it is on disk. Repeating a change is safe.
+   */
   void change(Event event) throws IOException;
 
   SortedSet<String> destinations() throws IOException;
@@ -59,42 +71,52 @@ public interface Store {
 
   long count(String destination) throws IOException;
 
-  /** The size of a destination's messages in the store. */
+  /** The total size of a destination's stored messages. */
   long bytes(String destination) throws IOException;
 
-  /** What is left on its fullest disk. */
+  /** The free space on the fullest of the store's disks. */
   long freeBytes();
 
   /** A subscribe event for each durable subscription of a topic. */
   List<Event> subscriptions(String destination) throws IOException;
 
-  /** Null if the destination does not hold the key. */
+  /** The stored message with that key, or null if the destination has none. */
   Pending find(String destination, String key) throws IOException;
 
-  /** The add event that would store the message again, or null. */
+  /** An add event with the stored message's content, or null if there is no such message. */
   Event read(String destination, String key) throws IOException;
 
-  /** Up to {@code limit} messages placed after {@code order}, oldest first. */
+  /**
+   * Up to {@code limit} messages after index position {@code order}, oldest first; -1 for the
+   * start.
+   */
   List<Pending> page(String destination, long order, int limit) throws IOException;
 
   /** The key of the newest message of default priority, or null. */
   String lastKey(String destination) throws IOException;
 
-  /** Hides messages whose acks are prepared from the broker's cursors. */
+  /** Hides from the broker's cursors the messages that a prepared XA transaction acknowledges. */
   void hide(List<MessageAck> acks) throws IOException;
 
   /** Undoes {@link #hide}. After a rollback the messages are delivered again. */
   void reveal(List<MessageAck> acks, boolean rolledBack) throws IOException;
 
-  /** True if the calling thread holds a lock that the writing thread needs. */
+  /** True if the calling thread owns a lock that the committer needs, so must not wait for it. */
   boolean isLockedByCaller();
 
-  /** True if the store has never held a destination or a message. */
+  /** True if the store has never contained a destination or a message. */
   boolean isBlank() throws IOException;
 
-  /** At a start: why messages may have come or gone unrecorded since a queue's note; or nothing. */
+  /**
+   * Call at a start. Returns a reason to believe that messages were added or removed without an
+   * event since the newest record of {@code queue} was written, or the empty string if there is
+   * none.
+   */
   String findBreakSince(String queue) throws IOException;
 
-  /** Does its upkeep, and moves these queues' messages on, so that they keep no old file in use. */
+  /**
+   * Does the store's periodic upkeep, and rewrites old messages of these queues so that they keep
+   * no old journal file in use.
+   */
   void tidy(List<String> queues) throws IOException;
 }

@@ -8,15 +8,20 @@ import java.util.List;
 import java.util.Map;
 
 /**
- * The store as it will be when the open transaction commits. It tells which adds and removes have
- * an effect: KahaDB ignores an add whose key is present, and a remove whose key is not.
+ * A view of the store as it will be once the open batch commits.
+ *
+ * <p>KahaDB silently ignores an add whose key is present and a remove whose key is absent. The
+ * overlay shows which operations of a batch will have an effect, so that only those become events.
  */
 public final class StoreOverlay {
-  /** The place of a message that is not in the index yet: after all that are. */
+  /** The index position of a message that is not committed yet: after every stored message. */
   public static final long UNPLACED = Long.MAX_VALUE;
 
   private final Store store;
+
+  /** By destination and key, the messages that the batch has changed; null for a removed one. */
   private final Map<List<String>, Store.Pending> changed = new HashMap<>();
+
   private final Map<String, List<String>> subscribers = new HashMap<>();
   private final Map<String, Boolean> existing = new HashMap<>();
 
@@ -31,7 +36,10 @@ public final class StoreOverlay {
     return existing.get(destination);
   }
 
-  /** Notes an add, and returns its holders; or null if it would have no effect. */
+  /**
+   * Applies an add to the view. Returns the subscriptions that get the message (none in a queue),
+   * or null if the add has no effect.
+   */
   public List<String> add(Event event) throws IOException {
     List<String> holders = subscribers(event.destination);
     if ((event.isOnTopic() && holders.isEmpty()) || find(event) != null) {
@@ -41,7 +49,10 @@ public final class StoreOverlay {
     return holders;
   }
 
-  /** Notes a remove, and returns the message as it leaves it; or null if it has no effect. */
+  /**
+   * Applies a remove to the view. Returns the message with the subscriptions that still wait for
+   * it, or null if the remove has no effect.
+   */
   public Store.Pending remove(Event event) throws IOException {
     Store.Pending before = find(event);
     if (before == null) {

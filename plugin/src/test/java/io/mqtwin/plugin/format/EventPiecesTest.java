@@ -28,7 +28,7 @@ final class EventPiecesTest {
     Event event = add(bodyBytes);
     event.commitEnd = true;
 
-    EventPieces.cut(event, pieces::add);
+    EventPieces.split(event, pieces::add);
 
     assertEquals(count, pieces.size());
     for (int index = 0; index < count; index++) {
@@ -45,7 +45,7 @@ final class EventPiecesTest {
     event.holders =
         IntStream.range(0, 50_000).mapToObj(each -> "client:" + each).collect(Collectors.toList());
 
-    EventPieces.cut(event, pieces::add);
+    EventPieces.split(event, pieces::add);
 
     assertTrue(pieces.stream().allMatch(piece -> piece.encoded().length < PIECE_BYTES));
     assertEquals(event.holders, EventPieces.join(pieces).holders);
@@ -54,7 +54,7 @@ final class EventPiecesTest {
 
   @Test
   void piecesThatDoNotAddUpAreRefused() throws IOException {
-    EventPieces.cut(add(3 * PIECE_BYTES), pieces::add);
+    EventPieces.split(add(3 * PIECE_BYTES), pieces::add);
     pieces.remove(1);
 
     assertThrows(Refusal.class, () -> EventPieces.join(pieces));

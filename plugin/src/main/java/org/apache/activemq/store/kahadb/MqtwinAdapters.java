@@ -13,11 +13,11 @@ import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.disk.journal.Journal.JournalDiskSyncStrategy;
 import org.apache.activemq.util.IntrospectionSupport;
 
-/** Finds the {@link Store} for a broker's persistence adapter, which it does not open. */
+/** Builds the {@link Store} for a broker's persistence adapter, without opening the adapter. */
 public final class MqtwinAdapters {
   private MqtwinAdapters() {}
 
-  /** Refuses, by name, a store or a setting on which the promises cannot hold. */
+  /** Returns the store, or refuses an adapter or a setting that would void mqtwin's guarantees. */
   public static Store storeOf(PersistenceAdapter adapter) throws Refusal {
     if (MqtwinAdapters.class.getClassLoader() != KahaDBStore.class.getClassLoader()) {
       throw new Refusal("put the mqtwin jar in the same folder as activemq-kahadb-store");
@@ -46,24 +46,25 @@ public final class MqtwinAdapters {
           "mqtwin needs ignoreMissingJournalfiles=\"false\": otherwise the store can drop"
               + " messages with no event");
     }
-    // One old record holds its file, and through their acks every later one. By default KahaDB
-    // breaks that chain only while its journal does not grow, which a busy primary's always does.
+    // One old message keeps its journal file in use, and each later file is kept for its acks of
+    // the file before. By default KahaDB compacts those acks only while the journal is not growing,
+    // and a busy primary's journal always grows.
     store.setCompactAcksIgnoresStoreGrowth(true);
     return new MqtwinStore(store);
   }
 
   private static Store journalsOf(MultiKahaDBPersistenceAdapter multi) throws Refusal {
-    boolean takesTheRest = false;
+    boolean hasCatchAll = false;
     for (Object entry : multi.destinationMap.get(MultiKahaDBPersistenceAdapter.matchAll)) {
       FilteredKahaDBPersistenceAdapter filter = (FilteredKahaDBPersistenceAdapter) entry;
-      takesTheRest |= filter.getDestination() == MultiKahaDBPersistenceAdapter.matchAll;
+      hasCatchAll |= filter.getDestination() == MultiKahaDBPersistenceAdapter.matchAll;
       if (filter.isPerDestination()) {
         throw new Refusal(
             "mqtwin cannot replicate perDestination=\"true\", whose journals come and go;"
                 + " give mKahaDB a fixed set of filters");
       }
     }
-    if (!takesTheRest) {
+    if (!hasCatchAll) {
       throw new Refusal(
           "mqtwin needs a journal for every destination; add a <filteredKahaDB> that names none");
     }
@@ -83,8 +84,8 @@ public final class MqtwinAdapters {
   }
 
   /**
-   * What a start is to do with prepared transactions: NEVER, COMMIT or ROLLBACK. Older versions
-   * have a flag in the place of that setting.
+   * What the adapter is set to do with prepared XA transactions at a start: NEVER (keep them),
+   * COMMIT or ROLLBACK. Older versions of ActiveMQ have a boolean instead of that setting.
    */
   public static String purgeStrategyOf(PersistenceAdapter adapter) {
     Map<String, Object> settings = new HashMap<>();

@@ -19,30 +19,41 @@ import org.apache.activemq.store.kahadb.disk.page.Transaction;
 import org.apache.activemq.util.ByteSequence;
 
 /**
- * Makes up for two ways in which the files of KahaDB's journal can take back a commit.
+ * Works around two ways in which KahaDB's handling of journal files can undo a commit.
  *
- * <p>KahaDB syncs only the file that it is writing, and not one that it has just left.
+ * <p>First, KahaDB syncs only the file that it is writing, and not one that it has just left. A
+ * power cut could lose the start of a transaction whose commit is on disk. So {@link #write} also
+ * syncs the files that were left.
  *
- * <p>It also copies old acks into a file that is numbered after the one being written. A start that
- * finds that file last applies them again, and so removes whatever has since been stored under the
- * same keys. It then goes on writing in that file, which a later recovery may skip whole.
+ * <p>Second, ack compaction copies old acks from a source file into a file that is numbered after
+ * the one being written. A start that finds such a copy as the last file applies its acks again,
+ * which removes whatever has since been stored under the same keys. KahaDB then goes on writing in
+ * that file, which a later recovery may skip entirely. So {@link #passCopiedAcks} moves both
+ * writing and recovery beyond the copies.
  */
 final class MqtwinFiles {
   private static final int COMMIT_BYTES = 4096;
   private static final int MAX_COPIES_AHEAD = 8;
+
+  /** The result of {@link #sourceOf} for an ordinary journal file. */
   static final int NO_COPY = -1;
 
   private final KahaDBStore store;
-  private int syncedBefore;
 
-  /** True if the start came to a copy whose source has gone; it skips any other. */
+  /** All journal files with a lower number are known to be on disk. */
+  private int firstUnsyncedFile;
+
+  /**
+   * True if this start's recovery reached a file of copied acks whose source file is gone. KahaDB
+   * skips a copy whose source still exists.
+   */
   final boolean hasAppliedCopiedAcks;
 
   /** Call when the store has started. */
   MqtwinFiles(KahaDBStore store) throws IOException {
     this.store = store;
-    syncedBefore = current();
-    // KahaDB knows the type of a copy only if it has just come to it, or made it since.
+    firstUnsyncedFile = current();
+    // KahaDB knows that a file is a copy only if this recovery reached it, or this run made it.
     var files = files();
     boolean applied = false;
     for (DataFile file : files.headMap(current(), true).values()) {
@@ -54,28 +65,34 @@ final class MqtwinFiles {
     hasAppliedCopiedAcks = applied;
   }
 
+  /** The number of the journal file that is being written. */
   int current() {
     return store.journal.getCurrentDataFileId();
   }
 
-  /** Returns when the command is on disk, and all that was written before it. */
+  /** Writes a command, and returns when it and all earlier writes are on disk. */
   Location write(JournalCommand<?> command) throws IOException {
-    store.journal.getCurrentDataFile(COMMIT_BYTES); // so a commit is not what starts a new file
-    syncThoseLeft();
+    store.journal.getCurrentDataFile(COMMIT_BYTES); // so that a commit never starts a new file
+    syncEarlierFiles();
     Location written = store.store(command, true, null, null);
-    syncThoseLeft();
+    syncEarlierFiles();
     return written;
   }
 
-  /** Writes a command, and returns what {@link #hasHeld} needs to look for it. */
+  /**
+   * Like {@link #write}, and returns a receipt with which {@link #containsWrite} finds the command.
+   */
   String writeForReceipt(JournalCommand<?> command) throws IOException {
     Location at = write(command);
     int digest = digest(store.toByteSequence(command));
     return at.getDataFileId() + ":" + at.getOffset() + ":" + at.getSize() + ":" + digest;
   }
 
-  /** False if the journal is a copy from before that write. */
-  boolean hasHeld(String receipt) {
+  /**
+   * False if the journal was restored from a backup made before the receipt's write. A file that
+   * KahaDB has deleted since counts as having contained the write.
+   */
+  boolean containsWrite(String receipt) {
     int[] parts = Arrays.stream(receipt.split(":")).mapToInt(Integer::parseInt).toArray();
     if (!files().containsKey(parts[0])) {
       return parts[0] < current();
@@ -93,7 +110,7 @@ final class MqtwinFiles {
     return ByteBuffer.wrap(bytes.data, bytes.offset, bytes.length).hashCode();
   }
 
-  /** The file whose acks this one begins with. */
+  /** The number of the file whose acks were copied into {@code file}, or {@link #NO_COPY}. */
   static int sourceOf(KahaDBStore store, int file) throws IOException {
     Location first = store.journal.getNextLocation(new Location(file, 0));
     Object command = first == null || first.getDataFileId() != file ? null : store.load(first);
@@ -103,8 +120,9 @@ final class MqtwinFiles {
   }
 
   /**
-   * Under the index's lock: could a start come to a copy whose source has been freed? To pass every
-   * copy would leave a new file each time, whose acks KahaDB would copy in turn.
+   * True if a start could reach a copy whose source KahaDB is free to delete, or if many copies lie
+   * ahead. Call under the index lock. Passing every copy at once would leave a new file each time,
+   * whose acks KahaDB would copy in turn.
    */
   boolean mustPassCopiedAcks(Transaction tx) throws IOException {
     List<Integer> ahead = new ArrayList<>(files().tailMap(current(), false).keySet());
@@ -113,14 +131,14 @@ final class MqtwinFiles {
       return true;
     }
     for (int copy : ahead) {
-      if (!holdsMessages(tx, sourceOf(store, copy))) {
+      if (!containsMessages(tx, sourceOf(store, copy))) {
         return true;
       }
     }
     return false;
   }
 
-  private boolean holdsMessages(Transaction tx, int file) throws IOException {
+  private boolean containsMessages(Transaction tx, int file) throws IOException {
     for (var stored : store.storedDestinations.values()) {
       var from = stored.locationIndex.iterator(tx, new Location(file, 0));
       if (from.hasNext() && from.next().getKey().getDataFileId() == file) {
@@ -130,12 +148,15 @@ final class MqtwinFiles {
     return false;
   }
 
-  /** Starts a new file, and moves the place from which a start recovers into it. */
-  void passCopiedAcks(KahaTransactionInfo unused) throws IOException {
+  /**
+   * Starts a new journal file beyond all copies, and makes the next recovery begin in that file.
+   */
+  void passCopiedAcks(KahaTransactionInfo emptyTransaction) throws IOException {
     do {
       store.journal.rotateWriteFile();
     } while (files().lastKey() > current());
-    write(new KahaCommitCommand().setTransactionInfo(unused)); // a trace does not move it
+    // An empty commit moves the point at which recovery begins. A trace command would not.
+    write(new KahaCommitCommand().setTransactionInfo(emptyTransaction));
     store.checkpoint(false);
   }
 
@@ -143,20 +164,20 @@ final class MqtwinFiles {
     return new TreeMap<>(store.journal.getFileMap());
   }
 
-  private void syncThoseLeft() throws IOException {
+  private void syncEarlierFiles() throws IOException {
     int current = current();
-    if (current == syncedBefore) {
+    if (current == firstUnsyncedFile) {
       return;
     }
-    // Writes are made in order, so after this one the system has all that came before.
+    // KahaDB writes in order, so after this write the operating system has all earlier ones.
     store.store(new KahaTraceCommand().setMessage("mqtwin"), true, null, null);
-    for (DataFile file : files().subMap(syncedBefore, current).values()) {
+    for (DataFile file : files().subMap(firstUnsyncedFile, current).values()) {
       try (FileChannel left = FileChannel.open(file.getFile().toPath(), StandardOpenOption.WRITE)) {
         left.force(false);
       } catch (NoSuchFileException freed) {
-        // Nothing in it is needed.
+        // KahaDB has deleted the file, so nothing in it is needed.
       }
     }
-    syncedBefore = current;
+    firstUnsyncedFile = current;
   }
 }

@@ -17,17 +17,24 @@ import org.apache.activemq.store.kahadb.data.KahaUpdateMessageCommand;
 import org.apache.activemq.store.kahadb.disk.journal.Journal;
 import org.apache.activemq.store.kahadb.disk.journal.Location;
 
-/** Translates between events and the commands in KahaDB's journal. */
+/**
+ * Translates between events and KahaDB's journal commands, and searches the journal for writes that
+ * the plugin did not make.
+ */
 final class MqtwinJournal {
-  private static final String OWNER = "mqtwin-";
+  /** Begins the connection id of each of the plugin's transactions, and so identifies them. */
+  private static final String CONNECTION_PREFIX = "mqtwin-";
 
-  private final String run = OWNER + UUID.randomUUID().toString().substring(24);
-  private long transactions;
+  private final String connectionId =
+      CONNECTION_PREFIX + UUID.randomUUID().toString().substring(24);
+  private long transactionCount;
 
   KahaTransactionInfo newTransaction() {
     return new KahaTransactionInfo()
         .setLocalTransactionId(
-            new KahaLocalTransactionId().setConnectionId(run).setTransactionId(++transactions));
+            new KahaLocalTransactionId()
+                .setConnectionId(connectionId)
+                .setTransactionId(++transactionCount));
   }
 
   static String idOf(KahaTransactionInfo transaction) {
@@ -61,7 +68,7 @@ final class MqtwinJournal {
     if (Destinations.isTopic(event.destination)) {
       command.setSubscriptionKey(event.subscription);
     }
-    // KahaDB tells a selector miss by the identity of this buffer.
+    // KahaDB recognises an ack for a selector that did not match by this very buffer object.
     return event.unmatched ? command.setAck(MessageDatabase.UNMATCHED) : command;
   }
 
@@ -89,22 +96,23 @@ final class MqtwinJournal {
   }
 
   /**
-   * Looks for an add or a remove, from {@code start} on, that is not in one of our transactions.
+   * True if an add or a remove from {@code start} on is outside the plugin's transactions. Acks
+   * that KahaDB's compaction has copied do not count.
    */
   static boolean hasForeignWrite(KahaDBStore store, Location start) throws IOException {
     Journal journal = store.getJournal();
-    int copied = -1; // the newest file of old acks that KahaDB has copied forward
+    int copiedAcksFile = -1; // the newest file of old acks that KahaDB has copied forward
     for (Location at = start; at != null; at = journal.getNextLocation(at)) {
       JournalCommand<?> command = store.load(at);
       if (command instanceof KahaRewrittenDataFileCommand) {
-        copied = at.getDataFileId();
+        copiedAcksFile = at.getDataFileId();
       }
       if (command instanceof KahaAddMessageCommand
           && isForeign(((KahaAddMessageCommand) command).getTransactionInfo())) {
         return true;
       }
       if (command instanceof KahaRemoveMessageCommand
-          && at.getDataFileId() != copied
+          && at.getDataFileId() != copiedAcksFile
           && isForeign(((KahaRemoveMessageCommand) command).getTransactionInfo())) {
         return true;
       }
@@ -112,7 +120,7 @@ final class MqtwinJournal {
     return false;
   }
 
-  /** True if the journal shows that a message or a destination has been, and may have gone. */
+  /** True if the journal shows that the store once had a message or a destination. */
   static boolean hasEverStored(KahaDBStore store) throws IOException {
     Journal journal = store.getJournal();
     for (Location at = journal.getNextLocation(null);
@@ -131,6 +139,6 @@ final class MqtwinJournal {
   static boolean isForeign(KahaTransactionInfo transaction) {
     return transaction == null
         || !transaction.hasLocalTransactionId()
-        || !transaction.getLocalTransactionId().getConnectionId().startsWith(OWNER);
+        || !transaction.getLocalTransactionId().getConnectionId().startsWith(CONNECTION_PREFIX);
   }
 }

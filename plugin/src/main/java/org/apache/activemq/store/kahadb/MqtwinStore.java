@@ -41,8 +41,25 @@ import org.apache.activemq.store.kahadb.disk.page.Transaction;
 import org.apache.activemq.store.kahadb.disk.util.SequenceSet;
 
 /**
- * {@link Store} on one KahaDB journal. It lives in KahaDB's package because the public stores can
- * neither tell a message's holders nor page without moving the broker's own cursor.
+ * {@link Store} on one KahaDB journal. The class is in KahaDB's package because the public stores
+ * can neither list the subscriptions that wait for a message, nor page through a destination
+ * without moving the broker's own cursor.
+ *
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>Only KahaDB's own journal commands are written, so a broker without the plugin can open the
+ *       store.
+ *   <li>Every add and remove is in a KahaDB transaction whose id marks it as the plugin's. Any
+ *       other add or remove in the journal shows that the broker ran without the plugin.
+ *   <li>A commit, a prepare or a non-transactional change returns only when it, and everything
+ *       written before it, is on disk; see {@link MqtwinFiles}.
+ *   <li>Every read of an index takes KahaDB's index lock, and creates no destination.
+ * </ul>
+ *
+ * <p>The class errs towards refusing and towards reporting a break. It refuses a store with another
+ * OpenWire version, or with XA transactions that were prepared without the plugin. If a start finds
+ * that messages may have changed without events, it reports that, even if none did.
  */
 final class MqtwinStore implements Journal {
   /** Reads one destination's indexes. */
@@ -50,12 +67,13 @@ final class MqtwinStore implements Journal {
     T run(Transaction tx, StoredDestination stored) throws IOException;
   }
 
-  private static final long MAX_MOVED_BYTES = 1 << 20;
+  /** How much of one queue a call of {@link #tidy} rewrites, give or take one message. */
+  private static final long MAX_REWRITTEN_BYTES = 1 << 20;
 
   private final KahaDBStore store;
   private final MqtwinJournal journal = new MqtwinJournal();
   private final Lock indexLock;
-  private final BooleanSupplier isLockHeld;
+  private final BooleanSupplier callerOwnsLock;
   private MqtwinFiles files;
 
   MqtwinStore(KahaDBStore store) throws Refusal {
@@ -63,11 +81,13 @@ final class MqtwinStore implements Journal {
     Object lock = BrokerInternals.indexLock(store);
     if (lock instanceof ReentrantLock) {
       indexLock = (ReentrantLock) lock;
-      isLockHeld = ((ReentrantLock) lock)::isHeldByCurrentThread;
+      callerOwnsLock = ((ReentrantLock) lock)::isHeldByCurrentThread;
     } else {
-      ReentrantReadWriteLock both = (ReentrantReadWriteLock) lock;
-      indexLock = both.writeLock();
-      isLockHeld = () -> both.isWriteLockedByCurrentThread() || both.getReadHoldCount() > 0;
+      ReentrantReadWriteLock readWriteLock = (ReentrantReadWriteLock) lock;
+      indexLock = readWriteLock.writeLock();
+      callerOwnsLock =
+          () ->
+              readWriteLock.isWriteLockedByCurrentThread() || readWriteLock.getReadHoldCount() > 0;
     }
   }
 
@@ -78,7 +98,7 @@ final class MqtwinStore implements Journal {
 
   @Override
   public boolean hasPrepared(String receipt) throws IOException {
-    return files().hasHeld(receipt.substring(receipt.indexOf(' ') + 1));
+    return files().containsWrite(receipt.substring(receipt.indexOf(' ') + 1));
   }
 
   @Override
@@ -96,7 +116,7 @@ final class MqtwinStore implements Journal {
 
   @Override
   public void recover() throws IOException {
-    files(); // to know the file that the first write goes to
+    files(); // records the current journal file before the first write
     if (!OpenWire.isSameAs(store.metadata.openwireVersion)) {
       throw new Refusal(
           "mqtwin needs a storeOpenWireVersion of 11 or 12, and this store has "
@@ -122,7 +142,7 @@ final class MqtwinStore implements Journal {
         KahaDestination destination = command.getDestination();
         if (!event.destination.equals(created)) {
           // KahaDB silently drops an add to a destination that it has no index for.
-          locked(tx -> store.getStoredDestination(destination, tx));
+          underIndexLock(tx -> store.getStoredDestination(destination, tx));
           created = event.destination;
         }
         store.store(
@@ -191,7 +211,10 @@ final class MqtwinStore implements Journal {
     }
   }
 
-  /** KahaDB journals no creation, but recovery creates the destination of any add, even this. */
+  /**
+   * Creates a destination durably. KahaDB has no journal command for that, but its recovery creates
+   * the destination of any add, even one that was rolled back. The empty commit syncs the journal.
+   */
   private void create(String destination) throws IOException {
     Batch batch = begin();
     batch.add(new Event(Event.Kind.ADD, destination, "ID:mqtwin:0:0:-1"), null);
@@ -203,6 +226,10 @@ final class MqtwinStore implements Journal {
     files().write(command);
   }
 
+  /**
+   * Created on first use. If KahaDB is about to write into a file of copied acks, starts a new
+   * file.
+   */
   private MqtwinFiles files() throws IOException {
     if (files == null) {
       files = new MqtwinFiles(store);
@@ -215,11 +242,11 @@ final class MqtwinStore implements Journal {
 
   @Override
   public void tidy(List<String> queues) throws IOException {
-    if (locked(files()::mustPassCopiedAcks)) {
+    if (underIndexLock(files()::mustPassCopiedAcks)) {
       files().passCopiedAcks(journal.newTransaction());
     }
     for (String queue : queues) {
-      List<Event> old = oldest(queue);
+      List<Event> old = messagesToRewrite(queue);
       for (Event message : old) {
         store.store(new KahaUpdateMessageCommand().setMessage(MqtwinJournal.add(message)));
       }
@@ -229,22 +256,26 @@ final class MqtwinStore implements Journal {
     }
   }
 
-  /** A bigger queue may lie further back, so that copies are at most a quarter of the writes. */
-  private List<Event> oldest(String queue) throws IOException {
-    long before = files().current() - 4 * bytes(queue) / store.getJournalMaxFileLength();
+  /**
+   * The queue's messages that are due to be rewritten into the newest journal file. A larger queue
+   * may stay in older files, so that these copies are at most a quarter of all writes.
+   */
+  private List<Event> messagesToRewrite(String queue) throws IOException {
+    long firstRecentFile = files().current() - 4 * bytes(queue) / store.getJournalMaxFileLength();
     List<Event> found = new ArrayList<>();
     return query(
         queue,
         found,
         (tx, stored) -> {
-          long room = MAX_MOVED_BYTES;
-          for (var each = stored.locationIndex.iterator(tx); each.hasNext() && room > 0; ) {
+          long remainingBytes = MAX_REWRITTEN_BYTES;
+          for (var each = stored.locationIndex.iterator(tx);
+              each.hasNext() && remainingBytes > 0; ) {
             Location location = each.next().getKey();
-            if (location.getDataFileId() >= before) {
+            if (location.getDataFileId() >= firstRecentFile) {
               break;
             }
             found.add(MqtwinJournal.addEvent(queue, store.load(location)));
-            room -= location.getSize();
+            remainingBytes -= location.getSize();
           }
           return found;
         });
@@ -329,14 +360,14 @@ final class MqtwinStore implements Journal {
         null,
         (tx, stored) -> {
           Long order = stored.messageIdIndex.get(tx, key);
-          return order == null ? null : held(tx, stored, key, order);
+          return order == null ? null : pendingOf(tx, stored, key, order);
         });
   }
 
   @Override
   public Event read(String destination, String key) throws IOException {
-    // Under the lock, or the journal file could be reclaimed between the look-up and the read.
-    return locked(
+    // Keep the lock, or KahaDB could delete the journal file between the look-up and the read.
+    return underIndexLock(
         tx -> {
           Location location = locate(destination, key);
           return location == null
@@ -366,7 +397,7 @@ final class MqtwinStore implements Journal {
           entries.sort(Comparator.comparing(Map.Entry::getKey));
           List<Pending> page = new ArrayList<>();
           for (var entry : entries.subList(0, Math.min(limit, entries.size()))) {
-            page.add(held(tx, stored, entry.getValue().messageId, entry.getKey()));
+            page.add(pendingOf(tx, stored, entry.getValue().messageId, entry.getKey()));
           }
           return page;
         });
@@ -395,7 +426,7 @@ final class MqtwinStore implements Journal {
 
   @Override
   public boolean isLockedByCaller() {
-    return isLockHeld.getAsBoolean();
+    return callerOwnsLock.getAsBoolean();
   }
 
   @Override
@@ -425,7 +456,8 @@ final class MqtwinStore implements Journal {
         });
   }
 
-  private static Pending held(Transaction tx, StoredDestination stored, String key, long order)
+  /** Describes a stored message, with the durable subscriptions that have not acknowledged it. */
+  private static Pending pendingOf(Transaction tx, StoredDestination stored, String key, long order)
       throws IOException {
     List<String> holders = new ArrayList<>();
     for (String subscription : stored.subscriptionCache) {
@@ -437,8 +469,12 @@ final class MqtwinStore implements Journal {
     return new Pending(key, order, holders);
   }
 
+  /**
+   * Runs a query under the index lock, or returns {@code ifAbsent} if the destination does not
+   * exist.
+   */
   private <T> T query(String destination, T ifAbsent, Query<T> query) throws IOException {
-    return locked(
+    return underIndexLock(
         tx -> {
           StoredDestination stored =
               store.getExistingStoredDestination(MqtwinJournal.destination(destination), tx);
@@ -446,7 +482,8 @@ final class MqtwinStore implements Journal {
         });
   }
 
-  private <T> T locked(Transaction.CallableClosure<T, IOException> work) throws IOException {
+  private <T> T underIndexLock(Transaction.CallableClosure<T, IOException> work)
+      throws IOException {
     indexLock.lock();
     try {
       return store.pageFile.tx().execute(work);

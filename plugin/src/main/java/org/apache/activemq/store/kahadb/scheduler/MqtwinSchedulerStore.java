@@ -17,14 +17,19 @@ import org.apache.activemq.store.kahadb.disk.journal.Location;
 import org.apache.activemq.util.ByteSequence;
 
 /**
- * KahaDB's own job store, on its own files, which leaves its changes to a watcher. It lives in
- * KahaDB's package because the public scheduler neither gives nor takes a job's exact due time.
+ * KahaDB's scheduler store, on the same files and in the same format, which passes each change to a
+ * {@link SchedulerStore.Watcher} so that it can be replicated.
+ *
+ * <p>The class is in KahaDB's package because the public scheduler can neither report nor set a
+ * scheduled message's exact due time.
  */
 public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements SchedulerStore {
   private static final String SCHEDULER = "JMS";
   private static final long MAX_STOP_MILLIS = 20_000;
 
+  /** Set during {@link #withhold}: collects what the calling thread schedules. */
   private final ThreadLocal<List<Schedule>> withheld = new ThreadLocal<>();
+
   private volatile Watcher watcher;
   private volatile Thread firingThread;
   private volatile JobSchedulerImpl opened;
@@ -50,7 +55,8 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
 
   @Override
   public void stopFiring(Runnable abort) throws Exception {
-    scheduler().stop(); // it goes on after stopDispatching(), and this waits 3 s at most
+    // The scheduler's thread keeps running after stopDispatching(). stop() waits 3 s at most.
+    scheduler().stop();
     abort.run();
     Thread thread = firingThread;
     if (thread != null) {
@@ -71,17 +77,25 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
   }
 
   @Override
-  public Schedule fromNow(Schedule job) throws IOException {
-    ByteSequence message = new ByteSequence(job.payload.read());
+  public Schedule fromNow(Schedule schedule) throws IOException {
+    ByteSequence message = new ByteSequence(schedule.payload.read());
     try {
       return withhold(
-          () -> scheduler().schedule(job.id, message, job.cron, job.delay, job.period, job.repeat));
+          () ->
+              scheduler()
+                  .schedule(
+                      schedule.id,
+                      message,
+                      schedule.cron,
+                      schedule.delayMillis,
+                      schedule.periodMillis,
+                      schedule.repeat));
     } catch (Exception failure) {
-      throw new IOException("cannot schedule job " + job.id, failure);
+      throw new IOException("cannot schedule message " + schedule.id, failure);
     }
   }
 
-  /** Every change that the scheduler makes comes through here. It ignores the result. */
+  /** Intercepts every change that the scheduler makes. The scheduler ignores the result. */
   @Override
   public Location store(JournalCommand<?> command) throws IOException {
     Watcher current = watcher;
@@ -89,7 +103,7 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
       return super.store(command);
     }
     if (command instanceof KahaAddScheduledJobCommand) {
-      schedule(current, jobOf((KahaAddScheduledJobCommand) command));
+      schedule(current, scheduleOf((KahaAddScheduledJobCommand) command));
     } else if (command instanceof KahaRescheduleJobCommand) {
       KahaRescheduleJobCommand move = (KahaRescheduleJobCommand) command;
       current.advance(
@@ -114,14 +128,14 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
     return null;
   }
 
-  private void schedule(Watcher current, Schedule job) throws IOException {
+  private void schedule(Watcher current, Schedule schedule) throws IOException {
     if (withheld.get() != null) {
-      withheld.get().add(job);
+      withheld.get().add(schedule);
     } else if (Thread.currentThread().getName().equals("JobScheduler:" + SCHEDULER)) {
       firingThread = Thread.currentThread();
-      current.beginSeries(job);
+      current.beginSeries(schedule);
     } else {
-      current.schedule(job);
+      current.schedule(schedule);
     }
   }
 
@@ -134,32 +148,46 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
   @Override
   public List<Schedule> schedules() throws IOException {
     JobSchedulerImpl scheduler = scheduler();
-    List<Schedule> jobs = new ArrayList<>();
+    List<Schedule> schedules = new ArrayList<>();
     readLockIndex();
     try {
       Iterator<JobLocation> all = scheduler.getAllScheduledJobs(getPageFile().tx());
-      all.forEachRemaining(stored -> jobs.add(jobOf(stored)));
+      all.forEachRemaining(stored -> schedules.add(scheduleOf(stored)));
     } finally {
       readUnlockIndex();
     }
-    return jobs;
+    return schedules;
   }
 
   @Override
-  public void add(Schedule job) throws IOException {
+  public void add(Schedule schedule) throws IOException {
     KahaAddScheduledJobCommand command = new KahaAddScheduledJobCommand();
-    command.setScheduler(SCHEDULER).setJobId(job.id).setStartTime(job.start);
-    command.setCronEntry(job.cron).setDelay(job.delay).setPeriod(job.period).setRepeat(job.repeat);
-    super.store(command.setNextExecutionTime(job.next).setPayload(new Buffer(job.payload.read())));
+    command.setScheduler(SCHEDULER).setJobId(schedule.id).setStartTime(schedule.startMillis);
+    command
+        .setCronEntry(schedule.cron)
+        .setDelay(schedule.delayMillis)
+        .setPeriod(schedule.periodMillis)
+        .setRepeat(schedule.repeat);
+    super.store(
+        command
+            .setNextExecutionTime(schedule.nextMillis)
+            .setPayload(new Buffer(schedule.payload.read())));
   }
 
   @Override
-  public void remove(Schedule job) throws IOException {
+  public void remove(Schedule schedule) throws IOException {
     KahaRemoveScheduledJobCommand command = new KahaRemoveScheduledJobCommand();
-    super.store(command.setScheduler(SCHEDULER).setJobId(job.id).setNextExecutionTime(job.next));
+    super.store(
+        command
+            .setScheduler(SCHEDULER)
+            .setJobId(schedule.id)
+            .setNextExecutionTime(schedule.nextMillis));
   }
 
-  /** Looked up once: that needs a lock which a job holds while its send waits for space. */
+  /**
+   * The scheduler, looked up only once: the look-up needs a lock that a firing keeps while its send
+   * waits for space.
+   */
   private JobSchedulerImpl scheduler() throws IOException {
     try {
       opened = opened != null ? opened : (JobSchedulerImpl) getJobScheduler(SCHEDULER);
@@ -169,33 +197,33 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
     }
   }
 
-  private static Schedule jobOf(KahaAddScheduledJobCommand command) {
-    Schedule job = new Schedule();
-    job.id = command.getJobId();
-    job.start = command.getStartTime();
-    job.cron = command.getCronEntry() == null ? "" : command.getCronEntry();
-    job.delay = command.getDelay();
-    job.period = command.getPeriod();
-    job.repeat = command.getRepeat();
-    job.next = command.getNextExecutionTime();
-    job.payload = () -> command.getPayload().toByteArray();
-    return job;
+  private static Schedule scheduleOf(KahaAddScheduledJobCommand command) {
+    Schedule schedule = new Schedule();
+    schedule.id = command.getJobId();
+    schedule.startMillis = command.getStartTime();
+    schedule.cron = command.getCronEntry() == null ? "" : command.getCronEntry();
+    schedule.delayMillis = command.getDelay();
+    schedule.periodMillis = command.getPeriod();
+    schedule.repeat = command.getRepeat();
+    schedule.nextMillis = command.getNextExecutionTime();
+    schedule.payload = () -> command.getPayload().toByteArray();
+    return schedule;
   }
 
-  private Schedule jobOf(JobLocation stored) {
-    Schedule job = new Schedule();
-    job.id = stored.getJobId();
-    job.start = stored.getStartTime();
-    job.cron = stored.getCronEntry() == null ? "" : stored.getCronEntry();
-    job.delay = stored.getDelay();
-    job.period = stored.getPeriod();
-    job.repeat = stored.getRepeat();
-    job.next = stored.getNextTime();
-    job.payload =
+  private Schedule scheduleOf(JobLocation stored) {
+    Schedule schedule = new Schedule();
+    schedule.id = stored.getJobId();
+    schedule.startMillis = stored.getStartTime();
+    schedule.cron = stored.getCronEntry() == null ? "" : stored.getCronEntry();
+    schedule.delayMillis = stored.getDelay();
+    schedule.periodMillis = stored.getPeriod();
+    schedule.repeat = stored.getRepeat();
+    schedule.nextMillis = stored.getNextTime();
+    schedule.payload =
         () -> {
           ByteSequence bytes = getPayload(stored.getLocation());
           return Arrays.copyOfRange(bytes.data, bytes.offset, bytes.offset + bytes.length);
         };
-    return job;
+    return schedule;
   }
 }
