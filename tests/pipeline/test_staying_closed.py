@@ -12,8 +12,6 @@ from tests.rig.clients import JmsError
 from tests.rig.pair import STOPPED
 from tests.rig.waiting import eventually
 
-GRACE = '<property name="graceSeconds" value="1"/></bean>'
-
 
 def check_stays_closed(pair, site, seconds):
     deadline = time.monotonic() + seconds
@@ -41,10 +39,8 @@ def test_an_old_primary_stays_closed_and_whoever_knows_better_fences_it(
     pair.kill("capture", "replay")
 
     with pair.suspended(pair.primary):
-        with pair.editing(old, "activemq.xml", lambda xml: xml.replace("</bean>", GRACE)):
-            pair.start(old)
+        pair.start(old)
         check_stays_closed(pair, old, seconds)
-        assert "graceSeconds has no effect" in pair.log_of(old)
         assert pair.state(old).role == Role.PRIMARY
         pair.start("replay")  # which has only the history to go by
         eventually(lambda: pair.state(old).role == Role.FENCED, 30)

@@ -58,7 +58,7 @@ def test_init_and_plugin_give_tls_with_client_certificates_on_every_link(tmp_pat
 
     with brokers["east"].running(), brokers["west"].running():
         with SiteClient(settings, "main", "east") as east:
-            assert east.try_link_to("west") == ""
+            assert east.try_link_to("west") is None
             served = {"east": east.certificate_expiry}
         assert [each.level for each in check_certificates(settings, "main", served)] == ["ok"]
         soon = {"east": datetime.now(UTC) + certificates.NOTICE - timedelta(days=1)}
@@ -131,6 +131,11 @@ NEVER_MADE = (
             lambda xml: xml.replace("<kahaDB ", '<kahaDB journalDiskSyncStrategy="never" '),
             1,
             "Sync",
+        ),
+        (
+            lambda xml: xml.replace("</bean>", '<property name="graceSeconds" value="1"/></bean>'),
+            1,
+            "has no property 'graceSeconds'",
         ),
         (lambda xml: xml.replace("<kahaDB ", "<kahaDb "), 5, "cannot load"),
     ],

@@ -10,6 +10,8 @@ import org.apache.activemq.ActiveMQConnectionMetaData;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.xbean.spring.context.ResourceXmlApplicationContext;
 import org.apache.xbean.spring.context.impl.XBeanHelper;
+import org.springframework.beans.BeanWrapper;
+import org.springframework.beans.BeanWrapperImpl;
 import org.springframework.beans.MutablePropertyValues;
 import org.springframework.beans.PropertyValue;
 import org.springframework.beans.factory.config.BeanDefinition;
@@ -22,12 +24,18 @@ import org.springframework.context.EnvironmentAware;
 import org.springframework.core.io.FileSystemResource;
 
 /**
- * Tells whether the plugin would start, on an installation's own jars and XML. Of that XML it makes
- * only the store's settings and the plugin's, so it starts nothing, and opens no store or port.
+ * The Java side of {@code mqtwin preflight}: checks whether the plugin would start, using an
+ * installation's own jars and XML.
+ *
+ * <p>Only the store's settings and the plugin's bean are built from the XML, so no broker starts
+ * and no store or port is opened. Each result is one line of standard output, with tabs between
+ * {@code mqtwin}, the kind of result and its text.
  */
 public final class Preflight {
-  private static final String TOLD = "mqtwin\t";
-  private static final Set<String> RELEVANT =
+  private static final String RESULT_PREFIX = "mqtwin\t";
+
+  /** The properties of {@code <broker>} that the checks depend on. All others are left out. */
+  private static final Set<String> CHECKED_BROKER_PROPERTIES =
       Set.of(
           "brokerName",
           "dataDirectory",
@@ -41,25 +49,25 @@ public final class Preflight {
 
   public static void main(String[] arguments) {
     try {
-      tell("version", String.valueOf(ActiveMQConnectionMetaData.PROVIDER_VERSION));
+      report("version", String.valueOf(ActiveMQConnectionMetaData.PROVIDER_VERSION));
       ReplicationPlugin.refuseUnfitClasses();
       inspect(arguments[0]);
-      tell("fit", "");
+      report("fit", "");
     } catch (Refusal refusal) {
-      tell("refused", refusal.getMessage());
+      report("refused", refusal.getMessage());
     } catch (Exception | LinkageError failure) {
-      tell("unknown", FailureText.describe(failure));
+      report("unknown", FailureText.describe(failure));
     }
     Runtime.getRuntime().halt(0);
   }
 
   private static void inspect(String xml) throws Exception {
-    ResourceXmlApplicationContext unused =
+    ResourceXmlApplicationContext unstartedContext =
         new ResourceXmlApplicationContext(
             new FileSystemResource(xml), List.of(), null, List.of(), false);
     DefaultListableBeanFactory beans = new DefaultListableBeanFactory();
     XmlBeanDefinitionReader reader =
-        XBeanHelper.createBeanDefinitionReader(unused, beans, List.of());
+        XBeanHelper.createBeanDefinitionReader(unstartedContext, beans, List.of());
     reader.setValidating(false); // a schema that the jars lack would be fetched
     reader.loadBeanDefinitions(new FileSystemResource(xml));
     RootBeanDefinition broker = new RootBeanDefinition(BrokerService.class);
@@ -70,27 +78,27 @@ public final class Preflight {
       if (String.valueOf(definition.getBeanClassName()).endsWith("BrokerService")) {
         brokers++;
         for (PropertyValue property : definition.getPropertyValues().getPropertyValues()) {
-          if (RELEVANT.contains(property.getName())) {
+          if (CHECKED_BROKER_PROPERTIES.contains(property.getName())) {
             broker.getPropertyValues().addPropertyValue(property);
           } else if (property.getName().equals("plugins")) {
-            collectOurs(property.getValue(), plugins);
+            collectPluginBeans(property.getValue(), plugins);
           }
         }
         beans.removeBeanDefinition(name);
       } else {
-        collectOurs(definition, plugins);
+        collectPluginBeans(definition, plugins);
       }
     }
     if (brokers != 1) {
       throw new IllegalArgumentException(xml + " has " + brokers + " <broker> elements, not one");
     }
-    disconnect(broker.getPropertyValues());
+    removeDatabaseProperties(broker.getPropertyValues());
     beans.registerBeanDefinition("mqtwin-broker", broker);
     plugins.forEach(each -> beans.registerBeanDefinition("mqtwin-plugin", each));
     for (PropertyResourceConfigurer placeholders :
         beans.getBeansOfType(PropertyResourceConfigurer.class, true, false).values()) {
       if (placeholders instanceof EnvironmentAware) {
-        ((EnvironmentAware) placeholders).setEnvironment(unused.getEnvironment());
+        ((EnvironmentAware) placeholders).setEnvironment(unstartedContext.getEnvironment());
       }
       placeholders.postProcessBeanFactory(beans);
     }
@@ -100,36 +108,54 @@ public final class Preflight {
     if (!OpenWire.isSameAs(service.getStoreOpenWireVersion())) {
       throw new Refusal("mqtwin needs a storeOpenWireVersion of 11 or 12; remove that attribute");
     }
+    for (BeanDefinition plugin : plugins) {
+      refuseUnknownProperties(plugin);
+    }
     if (!plugins.isEmpty()) {
       beans.getBean("mqtwin-plugin", ReplicationPlugin.class).refuseUnfitProperties();
-      tell("element", "");
+      report("element", "");
     }
   }
 
-  private static void collectOurs(Object value, List<BeanDefinition> plugins) {
+  /** Spring does not start a broker whose XML sets a property that the plugin has no setter for. */
+  private static void refuseUnknownProperties(BeanDefinition plugin) throws Refusal {
+    BeanWrapper bean = new BeanWrapperImpl(new ReplicationPlugin());
+    for (PropertyValue property : plugin.getPropertyValues().getPropertyValues()) {
+      if (!bean.isWritableProperty(property.getName())) {
+        throw new Refusal(
+            "the mqtwin plugin has no property '"
+                + property.getName()
+                + "', so the broker would not start; remove that property from the XML, or correct"
+                + " its name");
+      }
+    }
+  }
+
+  /** Adds each definition of a {@link ReplicationPlugin} bean in {@code value} to the list. */
+  private static void collectPluginBeans(Object value, List<BeanDefinition> plugins) {
     if (value instanceof Iterable) {
-      ((Iterable<?>) value).forEach(each -> collectOurs(each, plugins));
+      ((Iterable<?>) value).forEach(each -> collectPluginBeans(each, plugins));
     } else if (value instanceof BeanDefinitionHolder) {
-      collectOurs(((BeanDefinitionHolder) value).getBeanDefinition(), plugins);
+      collectPluginBeans(((BeanDefinitionHolder) value).getBeanDefinition(), plugins);
     } else if (value instanceof BeanDefinition
         && ReplicationPlugin.class.getName().equals(((BeanDefinition) value).getBeanClassName())) {
       plugins.add((BeanDefinition) value);
     }
   }
 
-  /** A store's data source and locker could connect to a database as they are made. */
-  private static void disconnect(MutablePropertyValues properties) {
+  /** Removes a store's data sources and locker, which could connect to a database when created. */
+  private static void removeDatabaseProperties(MutablePropertyValues properties) {
     List.of("dataSource", "lockDataSource", "locker").forEach(properties::removePropertyValue);
     for (PropertyValue property : properties.getPropertyValues()) {
       if (property.getValue() instanceof BeanDefinitionHolder) {
-        disconnect(
+        removeDatabaseProperties(
             ((BeanDefinitionHolder) property.getValue()).getBeanDefinition().getPropertyValues());
       }
     }
   }
 
-  private static void tell(String kind, String text) {
-    System.out.println(TOLD + kind + "\t" + text.replaceAll("\\s+", " "));
+  private static void report(String kind, String text) {
+    System.out.println(RESULT_PREFIX + kind + "\t" + text.replaceAll("\\s+", " "));
     System.out.flush();
   }
 }

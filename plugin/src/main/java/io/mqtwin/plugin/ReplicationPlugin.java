@@ -50,11 +50,17 @@ import org.apache.activemq.broker.scheduler.SchedulerBroker;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.MqtwinAdapters;
 import org.apache.activemq.util.DefaultIOExceptionHandler;
-import org.slf4j.LoggerFactory;
 
-/** The one element of {@code activemq.xml} that installs mqtwin. Its role is not set here. */
+/**
+ * The bean in {@code activemq.xml} that installs mqtwin in a broker. {@link #installPlugin} builds
+ * and connects all parts of the plugin.
+ *
+ * <p>The site's role (primary or standby) is not a property: it is kept in the message store, and
+ * the mqtwin commands change it.
+ */
 public final class ReplicationPlugin implements BrokerPlugin {
-  private static final long STOMP_DATA_BYTES = 100 << 20;
+  /** ActiveMQ's default limit on the body of a STOMP frame. */
+  private static final long STOMP_DEFAULT_MAX_BYTES = 100 << 20;
 
   private String site = "";
   private String listen = "";
@@ -78,6 +84,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     this.listen = listen;
   }
 
+  /** The user that mqtwin's jobs and commands log in as. */
   public void setUser(String user) {
     this.user = user;
   }
@@ -86,17 +93,12 @@ public final class ReplicationPlugin implements BrokerPlugin {
     this.password = password;
   }
 
+  /** A file that contains the user's password. If set, {@code password} is ignored. */
   public void setPasswordFile(String passwordFile) {
     this.passwordFile = passwordFile;
   }
 
-  /** Without a setter, Spring would refuse to start a broker whose XML has this property. */
-  public void setGraceSeconds(long ignored) {
-    LoggerFactory.getLogger(ReplicationPlugin.class)
-        .warn("mqtwin: graceSeconds has no effect, as no site opens on a timer; remove it");
-  }
-
-  /** A standby applies nothing while its store's disk has less. */
+  /** A standby stops applying events while its store's disk has less free space than this. */
   public void setMinFreeBytes(long minFreeBytes) {
     this.minFreeBytes = minFreeBytes;
   }
@@ -113,16 +115,20 @@ public final class ReplicationPlugin implements BrokerPlugin {
     limits.maxDestinations = maxDestinations;
   }
 
-  /** The site's key and certificates, from `mqtwin plugin`. Without it, the broker's sslContext. */
+  /**
+   * The file with the site's key and certificates, which {@code mqtwin plugin} writes. If it is not
+   * set, the plugin uses the broker's {@code <sslContext>}.
+   */
   public void setTlsFile(String tlsFile) {
     this.tlsFile = tlsFile;
   }
 
-  /** Lets {@code listen} be {@code stomp://} on another address than loopback. */
+  /** Allows {@code listen} to be an unencrypted {@code stomp://} address other than loopback. */
   public void setAllowPlainText(boolean allowPlainText) {
     this.allowPlainText = allowPlainText;
   }
 
+  /** Refuses missing or unsafe properties, and a password file or TLS file that cannot be read. */
   void refuseUnfitProperties() throws IOException, URISyntaxException {
     if (site.isEmpty()) {
       throw new Refusal(
@@ -137,16 +143,17 @@ public final class ReplicationPlugin implements BrokerPlugin {
       PortSecurity.refusePlainText(new URI(listen));
     }
     secret();
-    ownTls();
+    loadTls();
   }
 
+  /** Refuses an ActiveMQ that is too old, or whose classes differ from what the plugin expects. */
   static void refuseUnfitClasses() throws Refusal {
     SupportedVersions.check(ActiveMQConnectionMetaData.PROVIDER_VERSION);
     BrokerInternals.checkLateMembers();
     StoreMethodCheck.check();
   }
 
-  /** Returns the broker's store, which it does not open. */
+  /** Refuses store settings that replication cannot work with. Returns the store, unopened. */
   static Store refuseUnfit(BrokerService service) throws IOException {
     if (service.isDeleteAllMessagesOnStartup()) {
       throw new Refusal(
@@ -162,18 +169,19 @@ public final class ReplicationPlugin implements BrokerPlugin {
     BrokerService service = next.getBrokerService();
     BrokerConfiguration configuration = new BrokerConfiguration(service);
     Store store = refuseUnfit(service);
-    SSLContext tls = ownTls();
+    SSLContext tls = loadTls();
     if (service.getIoExceptionHandler() instanceof DefaultIOExceptionHandler) {
-      // Starting the connectors again would open those of a fenced site. It restarts instead.
+      // The handler would start a fenced site's connectors again. The broker restarts instead.
       ((DefaultIOExceptionHandler) service.getIoExceptionHandler()).setStopStartConnectors(false);
     }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, store, service);
     service.addShutdownHook(new RestartDelay(service, adapter));
     SchedulerStore schedulerStore = Installer.watchScheduler(next);
-    SchedulerMirror jobs = new SchedulerMirror(here, schedulerStore);
+    SchedulerMirror schedulerMirror = new SchedulerMirror(here, schedulerStore);
     Transactions.Purge purge = Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
-    Transactions transactions = new Transactions(here, jobs, new MemoryCursors(service), purge);
+    Transactions transactions =
+        new Transactions(here, schedulerMirror, new MemoryCursors(service), purge);
     SynchronousSends synchronousSends = new SynchronousSends(here, transactions);
     Promises promises = new Promises(here);
     Lease lease = new Lease(here, promises);
@@ -188,15 +196,17 @@ public final class ReplicationPlugin implements BrokerPlugin {
     SchedulerFirings firings = null;
     if (schedulerStore != null) {
       SchedulerBroker scheduler = (SchedulerBroker) next.getAdaptor(SchedulerBroker.class);
-      firings = new SchedulerFirings(here, jobs, transactions, schedulerStore, scheduler);
+      firings =
+          new SchedulerFirings(here, schedulerMirror, transactions, schedulerStore, scheduler);
       filtered = new ScheduledSends(filtered, transactions, schedulerStore);
     }
     ClientThrottle throttle =
         new ClientThrottle(filtered, here, lease, synchronousSends, unanswered, bridges);
     Broker plugins = installLaterPlugins(throttle, service);
-    MirroredState mirrors = new MirroredState(here, plugins, transactions, jobs, firings);
-    Broker noting = new MemoryChanges(plugins, mirrors, throttle, synchronousSends);
-    Gate gate = new Gate(noting, here, lease, throttle, mirrors, transactions, connector);
+    MirroredState mirrors =
+        new MirroredState(here, plugins, transactions, schedulerMirror, firings);
+    Broker memoryChanges = new MemoryChanges(plugins, mirrors, throttle, synchronousSends);
+    Gate gate = new Gate(memoryChanges, here, lease, throttle, mirrors, transactions, connector);
     SiteMetrics metrics =
         new SiteMetrics(
             here, gate, throttle, synchronousSends, bridges, mirrors.policies, minFreeBytes);
@@ -221,14 +231,15 @@ public final class ReplicationPlugin implements BrokerPlugin {
   }
 
   /**
-   * Installs the plugins that are listed after this one now, so that the gate can enclose them.
-   * When the broker comes to each of them, it finds a stand-in that only puts the plugin back.
+   * Installs now the plugins that the XML lists after this one, so that the {@link Gate} encloses
+   * them and decides when they start and stop. Each is replaced in the broker's array by a
+   * stand-in, which installs nothing and puts the original back when the broker reaches it.
    */
   private Broker installLaterPlugins(Broker inner, BrokerService service) throws Exception {
     BrokerPlugin[] all = Objects.requireNonNullElse(service.getPlugins(), new BrokerPlugin[0]);
-    int own = Arrays.asList(all).indexOf(this);
+    int ownIndex = Arrays.asList(all).indexOf(this);
     Broker outer = inner;
-    for (int index = own + 1; own >= 0 && index < all.length; index++) {
+    for (int index = ownIndex + 1; ownIndex >= 0 && index < all.length; index++) {
       int place = index;
       BrokerPlugin plugin = all[place];
       outer = plugin.installPlugin(outer);
@@ -241,18 +252,21 @@ public final class ReplicationPlugin implements BrokerPlugin {
     return outer;
   }
 
-  /** A rejoin sends a stranded commit whole, and STOMP's own limit is below the plugin's. */
+  /**
+   * The {@code listen} address, with STOMP's frame limit raised if the largest allowed message
+   * needs that. {@code mqtwin rejoin} sends stranded messages through this port.
+   */
   private URI listenUri() throws URISyntaxException {
-    long most = Math.min(limits.maxMessageBytes, 1L << 30) + (32 << 20);
+    long neededBytes = Math.min(limits.maxMessageBytes, 1L << 30) + (32 << 20);
     String option = "wireFormat.maxDataLength=";
-    if (listen.contains(option) || most <= STOMP_DATA_BYTES) {
+    if (listen.contains(option) || neededBytes <= STOMP_DEFAULT_MAX_BYTES) {
       return new URI(listen);
     }
-    return new URI(listen + (listen.contains("?") ? "&" : "?") + option + most);
+    return new URI(listen + (listen.contains("?") ? "&" : "?") + option + neededBytes);
   }
 
-  /** Null if it has none. */
-  private SSLContext ownTls() throws Refusal {
+  /** The TLS context from {@code tlsFile}, or null if that property is not set. */
+  private SSLContext loadTls() throws Refusal {
     return tlsFile.isEmpty() ? null : PortSecurity.load(tlsFile);
   }
 
