@@ -1,44 +1,98 @@
-"""Requests to the plugin, and the state of a site as each reply reports it."""
+"""The control protocol's envelope and replies. control_requests.py has its requests.
 
-import base64
+The two modules are the protocol's only definition: scripts/generate_protocol.py writes the plugin's
+Protocol.java from them, and control_fields.py says how a field becomes a key. Every key that could
+report trouble is required, so a reply that lacks one is an error and never reads as healthy.
+
+A new key keeps PROTOCOL_VERSION if either side can do without it. Any other change raises it.
+Plugins are upgraded first, so a plugin must go on serving the previous release's requests.
+"""
+
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from importlib.resources import files
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import fastavro
 
+from mqtwin.schemas.control_fields import Message, Names, Seconds
+from mqtwin.schemas.errors import CannotTellError
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.terms import Terms, names_in
+from mqtwin.schemas.terms import RULE, Terms
 
-_CONTROL = fastavro.parse_schema(
+PROTOCOL_VERSION = 1
+CHANNEL = "/queue/mqtwin.control"
+"""The STOMP destination of requests and replies."""
+PEER_USER = "mqtwin-peer"
+"""The user as which one plugin asks another for promises."""
+
+_ENVELOPE = fastavro.parse_schema(
     json.loads(files(__package__).joinpath("control.avsc").read_bytes())
 )
 _MAP = fastavro.parse_schema({"type": "map", "values": "string"})
-_HELD = [("key", "string"), ("place", "long"), ("digest", "long")]
+_SCAN_COLUMNS = [("key", "string"), ("place", "long"), ("digest", "long")]
 _SCAN = fastavro.parse_schema(
     {
         "type": "array",
         "items": {
             "type": "record",
-            "name": "Held",
-            "fields": [{"name": name, "type": kind} for name, kind in _HELD],
+            "name": "ScanRow",
+            "fields": [{"name": name, "type": kind} for name, kind in _SCAN_COLUMNS],
         },
     }
 )
 
 INTERNAL = "queue://mqtwin.internal."
+"""The prefix of the queues in which the plugin keeps its internal records."""
 CANARY = f"{INTERNAL}canary"
 POLICIES = f"{INTERNAL}policies"
 MERGED = f"{INTERNAL}merged"
 MEMORY = f"{INTERNAL}memory."
-"""Begins the queues with what a broker has only in memory, such as which queues are paused."""
+"""The prefix of the queues that copy what a broker keeps only in memory, such as paused queues."""
 PARKED = "queue://mqtwin.parked"
 LOST_SOURCE_SECONDS = 10.0
 """A source of the lease counts as lost after this much silence."""
+
+
+class ProtocolError(CannotTellError):
+    """A plugin speaks another version of the protocol, or its reply breaks this one."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """The envelope of a request or a reply, as in control.avsc."""
+
+    verb: str
+    """In a reply, an Outcome."""
+    fields: Mapping[str, str]
+    records: Sequence[bytes] = ()
+
+    def encode(self) -> bytes:
+        out = io.BytesIO()
+        fastavro.schemaless_writer(out, _ENVELOPE, vars(self))
+        return out.getvalue()
+
+    @classmethod
+    def decode(cls, body: bytes) -> Self:
+        value: Any = fastavro.schemaless_reader(io.BytesIO(body), _ENVELOPE)
+        return cls(**value)
+
+
+class Outcome(StrEnum):
+    """The verb of a reply."""
+
+    DONE = "done"
+    STALE = "stale"
+    """The standby had already moved past the start of the events, and applied nothing."""
+    RESTARTING = "restarting"
+    """The change is stored, and the broker restarts to finish it."""
+    REFUSED = "refused"
+    """The site changed nothing. The reply is a Failure."""
+    FAILED = "failed"
+    """The request may be repeated. The reply is a Failure."""
 
 
 class Role(StrEnum):
@@ -48,26 +102,18 @@ class Role(StrEnum):
     UNASSIGNED = "unassigned"
 
 
-@dataclass(frozen=True)
-class Control:
-    verb: str
-    fields: Mapping[str, str]
-    records: Sequence[bytes] = ()
-
-    def encode(self) -> bytes:
-        out = io.BytesIO()
-        fastavro.schemaless_writer(out, _CONTROL, vars(self))
-        return out.getvalue()
-
-    @classmethod
-    def decode(cls, body: bytes) -> Self:
-        value: Any = fastavro.schemaless_reader(io.BytesIO(body), _CONTROL)
-        return cls(**value)
+class MergeOutcome(StrEnum):
+    STAGED = "staged"
+    """The primary waits for the commit's next part."""
+    MERGED = "merged"
+    PARKED = "parked"
+    EARLIER = "earlier"
+    """An earlier request has merged or parked the commit."""
 
 
 @dataclass(frozen=True)
 class Bookmark:
-    """An offset of one topic. As a site's bookmark: no seal for its epoch lies before it."""
+    """An offset in one Kafka topic. No seal of a site's epoch lies before that site's bookmark."""
 
     topic_id: str
     offset: int
@@ -81,188 +127,178 @@ class Bookmark:
         return f"{self.topic_id}@{self.offset}"
 
 
-@dataclass(frozen=True)
-class Vitals:
-    """Figures by the site's own clock. Each is None unless the reply has it."""
-
-    capture_silent_seconds: float | None = None
-    replay_silent_seconds: float | None = None
-    outbox_seconds: float | None = None
-    outbox_bytes: int | None = None
-    paced: bool = False
-    blocking: bool = False
-    stalled: bool = False
-    """A synchronous request has timed out, and Kafka still lacks it."""
-    shortage: str = ""
-    obstacle: str = ""
-    """Why the site could not open to clients, such as a port that is taken."""
-    policy_trouble: str = ""
-    """Why the site cannot put the group's policies in force, such as a class that it lacks."""
-    bridge_wait_seconds: float = 0
-    """How long a network bridge has waited for an answer, which it gets once Kafka has its send."""
-    outbox_fill: float | None = None
-    """The outbox's size, as a share of its cap, or of what its disk can hold if that is less."""
-    log_silent_seconds: float | None = None
-    """Since capture last said that it reads the log."""
-    log_mark: Bookmark | None = None
-    """The newest record that may have renewed a lease, as far as replay has told this site."""
-    log_mark_seconds: float = 0
-    """Since replay first told it of that record."""
-
-    @classmethod
-    def of(cls, fields: Mapping[str, str]) -> Self:
-        size = int(fields["outbox_bytes"]) if "outbox_bytes" in fields else None
-        room = int(fields["free_bytes"]) + (size or 0) if "free_bytes" in fields else 0
-        cap = min(int(fields.get("outbox_max_bytes", 0)) or room, room)
-        return cls(
-            capture_silent_seconds=_seconds(fields, "capture_silent_ms"),
-            replay_silent_seconds=_seconds(fields, "replay_silent_ms"),
-            outbox_seconds=_seconds(fields, "outbox_ms"),
-            outbox_bytes=size,
-            paced=fields.get("paced") == "true",
-            blocking=fields.get("blocking") == "true",
-            stalled=fields.get("stalled") == "true",
-            shortage=fields.get("shortage", ""),
-            obstacle=fields.get("obstacle", ""),
-            policy_trouble=fields.get("policy_trouble", ""),
-            bridge_wait_seconds=_seconds(fields, "bridge_wait_ms") or 0,
-            outbox_fill=size / cap if size is not None and cap else None,
-            log_silent_seconds=_seconds(fields, "log_silent_ms"),
-            log_mark=Bookmark.parse(fields["log_mark"]) if fields.get("log_mark") else None,
-            log_mark_seconds=_seconds(fields, "log_mark_ms") or 0,
-        )
+@dataclass(frozen=True, kw_only=True)
+class Greeting(Message):
+    protocol: int
+    """The version of the protocol in which the plugin will answer."""
+    plugin_version: str | None = None
+    """The Implementation-Version in the jar's manifest, if there is one."""
 
 
-@dataclass(frozen=True)
-class Peer:
-    """Another site, as a primary that asks it for promises sees it."""
-
-    role: Role | None
-    """None unless it gave the last promise that it was asked for."""
-    silent_seconds: float
-    trouble: str
-
-    @classmethod
-    def all_in(cls, fields: Mapping[str, str]) -> dict[str, Self]:
-        names = [key.partition(".")[2] for key in fields if key.startswith("peer_role.")]
-        return {
-            name: cls(
-                Role(role) if (role := fields[f"peer_role.{name}"]) else None,
-                int(fields[f"peer_silent_ms.{name}"]) / 1000,
-                fields[f"peer_trouble.{name}"],
-            )
-            for name in names
-        }
+@dataclass(frozen=True, kw_only=True)
+class Failure(Message):
+    reason: str
+    """Why the request was refused or has failed, for the operator to read."""
 
 
-@dataclass(frozen=True)
-class SiteState:
+@dataclass(frozen=True, kw_only=True)
+class BriefState(Message):
+    """A site's state as a request left it, without the figures that are slow to gather."""
+
     role: Role
+    """What the site is to its group."""
     group: str
+    """Empty while the site is unassigned."""
     position: Position
     """What a primary has committed, or a standby has applied."""
     hash: bytes
-    """Of a primary's newest frame."""
+    """The hash of a primary's newest frame."""
     dirty_until: Position
+    """A standby that is before this position has a state that no primary had."""
     confirmed: int
     """The sequence up to which the primary knows that Kafka has its events."""
     bookmark: Bookmark
-    broken: str
+    """Where capture goes on searching Kafka for a seal."""
+    broken: str | None
+    """Why the site must be reseeded."""
     sealed: bool
+    """The site is fenced, and Kafka is known to have the seal of its epoch."""
     seeding: bool
-    """A primary is still copying its store, or a standby still applying the copy."""
+    """A primary is still copying its store, or a standby is still applying the copy."""
+    seed_at: str | None = field(default=None, compare=False)
+    """Present while `seeding`, for the previous release, which has no greeting and reads this."""
     scope: str
+    """The patterns that include and exclude destinations, one on each line."""
     serving: bool
+    """The broker is open to clients."""
+    loaded: bool
+    """The broker has opened since it started. A standby of which that is true will restart."""
     mixed_commits: int
     """Commits of this epoch that touched both replicated and excluded destinations."""
     applied_events: int
+    """Events that the site has applied as a standby."""
     unknown_removes: int
-    vitals: Vitals = field(default=Vitals(), compare=False)
-    loaded: bool = False
-    """Its broker has opened since it started. As a standby, it is about to restart."""
-    clock: str = field(default="", compare=False)
-    """Handed back after an append to the log with no seal before it, it renews the lease."""
-    terms: Terms = field(default_factory=Terms)
-    terms_version: int = 0
-    terms_logged: int = 0
-    """The newest version that the primary knows to be in the log."""
-    needed_promises: tuple[str, ...] | None = None
-    """The members by its own terms, and by those in the log. None while the log names none."""
-    promised: bool = field(default=False, compare=False)
-    """All of those promise now, so the lease needs no record in the log."""
-    alone: bool = False
-    """An operator has suspended its lease, with `open --alone`."""
-    peers: Mapping[str, Peer] = field(default_factory=dict, compare=False)
-    newest_epoch: int = 0
-    """It has withdrawn its promises from the primaries of all earlier epochs."""
-    promised_epoch: int = field(default=0, compare=False)
-    """The epoch whose primary it has last promised to, since its broker's start."""
-    last_promise_seconds: float | None = field(default=None, compare=False)
-    """Since its last promise, or its broker's start. None from a plugin that makes none."""
-    owed_seal: bytes = b""
-    """The seal that began its epoch, if that was done without the log."""
-    blob_destination: str = field(default="", compare=False)
-    """The last replicated destination that got a blob message."""
-    masters: tuple[str, ...] = field(default=(), compare=False)
-    """In a survey of a site with several endpoints: one for each broker that answered."""
-
-    @classmethod
-    def of(cls, fields: Mapping[str, str]) -> Self:
-        return cls(
-            role=Role(fields["role"]),
-            group=fields.get("group", ""),
-            position=Position.parse(fields.get("position", "0:0")),
-            hash=base64.b64decode(fields.get("hash", "")),
-            dirty_until=Position.parse(fields.get("dirty_until", "0:0")),
-            confirmed=int(fields.get("confirmed", 0)),
-            bookmark=Bookmark.parse(fields.get("bookmark", "")),
-            broken=fields.get("broken", ""),
-            sealed=fields.get("sealed") == "true",
-            seeding="seed_at" in fields or "loading_seed" in fields,
-            scope=fields.get("scope", ""),
-            mixed_commits=int(fields.get("mixed_commits", 0)),
-            serving=fields.get("serving") == "true",
-            applied_events=int(fields.get("applied_events", 0)),
-            unknown_removes=int(fields.get("unknown_removes", 0)),
-            vitals=Vitals.of(fields),
-            loaded=fields.get("loaded") == "true",
-            clock=fields.get("clock", ""),
-            terms=Terms.of(fields),
-            terms_version=int(fields.get("terms_version", 0)),
-            terms_logged=int(fields.get("terms_logged", 0)),
-            needed_promises=names_in(fields, "needed_promises"),
-            promised=fields.get("promised") == "true",
-            alone=fields.get("alone") == "true",
-            peers=Peer.all_in(fields),
-            newest_epoch=int(fields.get("newest_epoch", 0)),
-            promised_epoch=int(fields.get("promised_epoch", 0)),
-            last_promise_seconds=_seconds(fields, "last_promise_ms"),
-            owed_seal=base64.b64decode(fields.get("owed_seal", "")),
-            blob_destination=fields.get("blobs", ""),
-        )
+    """Removes that named a message which the standby did not have."""
+    clock: str = field(compare=False)
+    """A reading of the broker's clock, which a Renewal hands back."""
+    lease_ms: int
+    """The length of the lease, or 0 for no lease."""
+    members: Names | None = None
+    """The sites that may be promoted. Absent in an epoch that names none."""
+    rules: Annotated[Mapping[str, str], RULE] = field(hash=False)
+    """The safeguards in force."""
+    terms_version: int
+    """How often the lease, the members or the rules have changed in this epoch."""
+    terms_logged: int
+    """The newest version of the terms that the primary knows to be in Kafka."""
+    needed_promises: Names | None = None
+    """The members by the primary's terms and by those in Kafka. Absent while Kafka names none."""
+    promised: bool = field(compare=False)
+    """Every needed member is giving promises, so the lease needs no record in Kafka."""
+    alone: bool
+    """An operator has suspended the lease, with `open --alone`."""
+    newest_epoch: int
+    """The site has withdrawn its promises from the primaries of all earlier epochs."""
+    promised_epoch: int = field(compare=False)
+    """The epoch of the site's last promise since its broker started, or 0."""
+    last_promise_seconds: Annotated[Seconds, "last_promise_ms"] = field(compare=False)
+    """The time since the site's last promise, or else since its broker started."""
+    owed_seal: bytes
+    """The seal that began the epoch, if the site was promoted without Kafka; otherwise empty."""
+    blob_destination: Annotated[str, "blobs"] = field(compare=False)
+    """The last replicated destination that got a blob message; empty if none did."""
 
     @property
     def run(self) -> str:
-        """It differs between brokers, and between starts of one."""
+        """An id that is unique to this start of this broker."""
         return self.clock.partition("@")[0]
 
     @property
-    def lease_ms(self) -> int:
-        return self.terms.lease_ms
-
-    @property
-    def rules(self) -> Mapping[str, str]:
-        return self.terms.rules
-
-    @property
-    def knows_promises(self) -> bool:
-        """False for a plugin that is too old to ask for promises, or to give them."""
-        return self.last_promise_seconds is not None
+    def terms(self) -> Terms:
+        return Terms(self.lease_ms, self.members, self.rules)
 
     @property
     def lease_applies(self) -> bool:
         """False with no lease, and where no other site could be promoted."""
         return bool(self.lease_ms) and self.needed_promises != ()
+
+    @property
+    def has_outbox(self) -> bool:
+        return self.role in (Role.PRIMARY, Role.FENCED)
+
+    def has_led(self, epoch: int) -> bool:
+        return self.has_outbox and self.position.epoch == epoch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vitals(Message):
+    """A site's current figures, by its own clock. A silence counts from the broker's start."""
+
+    capture_silent_seconds: Annotated[Seconds, "capture_silent_ms"]
+    """The time since capture's last contact."""
+    replay_silent_seconds: Annotated[Seconds, "replay_silent_ms"]
+    """The time since replay's last contact."""
+    log_silent_seconds: Annotated[Seconds, "log_silent_ms"]
+    """The time since capture last said that it reads Kafka."""
+    outbox_seconds: Annotated[Seconds, "outbox_ms"]
+    """The age of the oldest frame that Kafka has not confirmed."""
+    outbox_bytes: int
+    """The room that the outbox takes in the store."""
+    outbox_max_bytes: int
+    """The size at which the outbox is full, or 0 if it has no cap."""
+    free_bytes: int
+    """The room that is left on the store's disk."""
+    paced: bool
+    """Flow control is slowing producers."""
+    blocking: bool
+    """The outbox is full, and producers wait."""
+    stalled: bool
+    """A synchronous request has timed out, and Kafka still lacks it."""
+    bridge_wait_seconds: Annotated[Seconds, "bridge_wait_ms"]
+    """How long a network bridge has waited for Kafka to have its send."""
+    shortage: str | None
+    """Why a standby would apply nothing more: its disk is nearly full."""
+    obstacle: str | None
+    """Why the site could not open to clients, such as a port that is taken."""
+    policy_trouble: str | None
+    """Why the site cannot put the group's policies in force, such as a class that it lacks."""
+    log_mark: Bookmark | None
+    """The newest Kafka record that may have renewed a lease, as replay last reported it."""
+    log_mark_seconds: Annotated[Seconds, "log_mark_ms"]
+    """The time since replay first reported that record."""
+
+    @property
+    def outbox_fill(self) -> float | None:
+        """The outbox's size, as a share of its cap, or of what its disk can hold if less."""
+        room = self.free_bytes + self.outbox_bytes
+        cap = min(self.outbox_max_bytes or room, room)
+        return self.outbox_bytes / cap if cap else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peer(Message):
+    """Another site, as seen by a primary that asks it for promises."""
+
+    role: Annotated[Role | None, "peer_role"]
+    """None unless the peer gave the last promise that it was asked for."""
+    silent_seconds: Annotated[Seconds, "peer_silent_ms"]
+    """The time since the peer's last promise, or else since the primary began to ask."""
+    trouble: Annotated[str | None, "peer_trouble"]
+    """Why the last request got no promise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteState(BriefState):
+    """The reply to `state`, with every figure that `status` and a failover need."""
+
+    vitals: Vitals = field(compare=False)
+    peers: Mapping[str, Peer] = field(compare=False)
+    masters: Names = field(default=(), compare=False, metadata={"local": True})
+    """A survey of a site with several endpoints adds one for each broker that answered."""
+
+    def updated(self, later: BriefState) -> Self:
+        """This state with what a later reply says. The figures that such a reply lacks stay."""
+        return replace(self, **vars(later))
 
     @property
     def lost_promises(self) -> dict[str, str]:
@@ -278,39 +314,101 @@ class SiteState:
     @property
     def lease_sources(self) -> dict[str, bool]:
         """Whether `log` and `promises` can each renew a primary's lease. Empty if none applies."""
-        if not (self.lease_applies and self.knows_promises):
+        if not self.lease_applies:
             return {}
         return {
-            "log": (self.vitals.log_silent_seconds or 0) <= LOST_SOURCE_SECONDS,
+            "log": self.vitals.log_silent_seconds <= LOST_SOURCE_SECONDS,
             "promises": self.needed_promises is not None and not self.lost_promises,
         }
 
-    @property
-    def has_outbox(self) -> bool:
-        return self.role in (Role.PRIMARY, Role.FENCED)
 
-    def has_led(self, epoch: int) -> bool:
-        return self.has_outbox and self.position.epoch == epoch
+@dataclass(frozen=True, kw_only=True)
+class LinkTrial(Message):
+    trouble: str | None
+    """Why the site could not ask the peer for promises."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeProgress(Message):
+    through: int
+    """The epoch's last sequence that the site has merged or parked, or 0."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeResult(Message):
+    outcome: MergeOutcome
+    """What became of the commit."""
+    reason: str | None
+    """Why the commit was parked."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromiseAnswer(Message):
+    """A member's answer to a primary of its group. A refusal has these keys beside its reason."""
+
+    role: Role
+    """The member's role."""
+    newest_epoch: int
+    """The newest epoch that the member knows of. A later one than its own fences the primary."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configuration(Message):
+    """The broker's settings that should be the same on every site. `check` shows their keys."""
+
+    version: str
+    """ActiveMQ's version."""
+    transport_connectors: Annotated[str, "transportConnectors"]
+    """The schemes of the client ports."""
+    network_connectors: Annotated[int, "networkConnectors"]
+    """How many network connectors the broker has."""
+    plugins: str
+    """The class names of the broker's plugins, in order."""
+    scheduler_support: Annotated[bool, "schedulerSupport"]
+    """The broker's attribute of that name."""
+    advisory_support: Annotated[bool, "advisorySupport"]
+    """The broker's attribute of that name."""
+    populate_user_id: Annotated[bool, "populateJMSXUserID"]
+    """The broker's attribute of that name."""
+    memory_usage: Annotated[int, "memoryUsage"]
+    """The broker's memory limit, in bytes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits(Message):
+    """Facts about a broker that need not be the same on every site."""
+
+    broker_name: Annotated[str, "brokerName"]
+    """The broker's attribute of that name."""
+    bridged: bool
+    """The broker has a network connector, or another broker has one to it."""
+    checks_bridge_duplicates: Annotated[bool, "auditsBridges"]
+    """ActiveMQ's duplicate check is on for messages that come over a bridge."""
+    xml_is_newer: Annotated[bool, "xmlIsNewer"]
+    """The policies in the site's XML were edited after the group's last changed."""
+    schedules_in_memory: Annotated[bool, "jobsInMemory"]
+    """The scheduler keeps its messages in memory only, so they cannot replicate."""
 
 
 @dataclass(frozen=True)
 class Facts:
-    set_up: dict[str, str]
+    """The five records of the reply to `facts`, in order. Each is an Avro map of text."""
+
+    configuration: Configuration
     policies: dict[str, str]
     """What the site's own XML sets."""
     leaks: dict[str, str]
     """Each excluded destination that is fed from a replicated one, and what it gets."""
-    group_policies: dict[str, str] = field(default_factory=dict)
+    group_policies: dict[str, str]
     """What the primary has in force, as far as this site knows. Empty before `enable`."""
-    traits: dict[str, str] = field(default_factory=dict)
-    """What need not be the same on every site."""
+    traits: Traits
 
-    def has(self, trait: str) -> bool:
-        return self.traits.get(trait) == "true"
-
-
-def _seconds(fields: Mapping[str, str], key: str) -> float | None:
-    return int(fields[key]) / 1000 if key in fields else None
+    @classmethod
+    def of(cls, records: Sequence[bytes]) -> Self:
+        configuration, policies, leaks, group_policies, traits = map(read_map, records)
+        return cls(
+            Configuration.of(configuration), policies, leaks, group_policies, Traits.of(traits)
+        )
 
 
 def read_map(record: bytes) -> dict[str, str]:
@@ -319,5 +417,6 @@ def read_map(record: bytes) -> dict[str, str]:
 
 
 def read_scan(record: bytes) -> list[dict[str, Any]]:
+    """The rows of a reply to `scan`, each with a key, a place and a digest."""
     decoded: Any = fastavro.schemaless_reader(io.BytesIO(record), _SCAN)
     return list(decoded)

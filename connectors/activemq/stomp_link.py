@@ -1,4 +1,4 @@
-"""One STOMP connection to a plugin, on which each message sent gets one in reply."""
+"""One STOMP connection to a plugin, on which each message that is sent gets one in reply."""
 
 import contextlib
 import logging
@@ -17,26 +17,40 @@ from stomp.protocol import Protocol12
 from stomp.transport import Transport
 
 from mqtwin.connectors.tls import SharedSocket
+from mqtwin.schemas.control import CHANNEL
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.settings import split_address
 
-_CHANNEL = "/queue/mqtwin.control"
-_BUFFERED_BYTES = 8 << 10  # a send of no more never waits for the peer
+LINK_FAILURES = (OSError, stomp.exception.StompException)
+"""What a Link raises when its connection fails."""
+_BUFFERED_BYTES = 8 << 10  # a send up to this size fits the socket's buffer, and never blocks
 _READ_BYTES = 2 << 20
 
-logging.getLogger("stomp.py").setLevel(logging.CRITICAL)  # its failures are raised from here
+logging.getLogger("stomp.py").setLevel(logging.CRITICAL)  # Link raises each failure instead
+
+
+class LinkClosedError(ConnectionError):
+    """The other end has closed the connection without a STOMP error."""
+
+    def __init__(self) -> None:
+        super().__init__("it closed the connection")
+
+
+class LoginRefusedError(ConnectionError):
+    """The user or the password is wrong."""
 
 
 def _write(command: Callable[..., object], *arguments: object) -> None:
     try:
         command(*arguments)
-    except (AttributeError, stomp.exception.NotConnectedException):
-        # Its reader has cleared the socket: since the writer tested it, or before.
-        raise ConnectionError("it closed the connection") from None
+    except (AttributeError, stomp.exception.NotConnectedException) as cause:
+        # stomp.py's reader has cleared the socket. If that happened after the writer had tested
+        # the socket, the writer fails with AttributeError.
+        raise LinkClosedError from cause
 
 
 class _Connection(stomp.Connection12):  # type: ignore[misc]
-    """Its reader copies all that it has after each read, so small reads make big replies slow."""
+    """A connection with big reads: stomp.py copies its whole buffer after each read."""
 
     def __init__(self, endpoint: str, timeout_seconds: float) -> None:
         transport = Transport(
@@ -59,7 +73,10 @@ def _escaped(text: str) -> str:
 
 
 class Link:
-    """stomp.py has no deadline for a login, a send or a reply; this adds them."""
+    """Adds the deadlines that stomp.py lacks: for a login, a send and a reply.
+
+    stomp.py calls the `on_` methods from its reader thread.
+    """
 
     def __init__(self, endpoint: str, timeout_seconds: float) -> None:
         self.endpoint = endpoint
@@ -75,10 +92,12 @@ class Link:
     on_message = on_connected
 
     def on_error(self, frame: Any) -> None:
-        self._inbox.put(ConnectionError(frame.headers.get("message", "it sent an error")))
+        # A STOMP error has only text, so this is the one place that reads it.
+        message = frame.headers.get("message", "it sent an error")
+        self._inbox.put((LoginRefusedError if "password" in message else ConnectionError)(message))
 
     def on_disconnected(self) -> None:
-        self._inbox.put(ConnectionError("it closed the connection"))
+        self._inbox.put(LinkClosedError())
 
     @property
     def is_open(self) -> bool:
@@ -86,18 +105,18 @@ class Link:
 
     def log_in(self, user: str, password: str, tls: ssl.SSLContext | None) -> None:
         transport = self._connection.transport
-        transport.socket = opened = self._open(tls)  # given one, stomp.py opens none
+        transport.socket = opened = self._open(tls)  # stomp.py then opens no socket itself
         transport.current_host_and_port = split_address(self.endpoint)
         try:
             _write(self._connection.connect, _escaped(user), _escaped(password))
             self._receive(self._timeout_seconds)
-        except (OSError, stomp.exception.StompException) as failure:
-            if isinstance(opened, SharedSocket) and "password" not in str(failure):
+        except LINK_FAILURES as failure:
+            if isinstance(opened, SharedSocket) and not isinstance(failure, LoginRefusedError):
                 raise ConnectionError(
                     f"{opened.failure or failure}; it may have refused the client certificate"
-                ) from None
+                ) from failure
             raise
-        _write(self._connection.subscribe, _CHANNEL, "replies")
+        _write(self._connection.subscribe, CHANNEL, "replies")
 
     def _open(self, tls: ssl.SSLContext | None) -> socket.socket | SharedSocket:
         host, port = split_address(self.endpoint)
@@ -109,14 +128,18 @@ class Link:
                 end = ssl.cert_time_to_seconds(str((secured.getpeercert() or {})["notAfter"]))
                 self.certificate_expiry = datetime.fromtimestamp(end, UTC)
                 return SharedSocket(secured)
-        except ConnectionRefusedError:
-            raise ConnectionError("nothing accepts a connection there") from None
-        except TimeoutError:
-            raise self._silence(self._timeout_seconds) from None
+        except ConnectionRefusedError as failure:
+            raise ConnectionError("nothing accepts a connection there") from failure
+        except TimeoutError as failure:
+            raise self._silence(self._timeout_seconds) from failure
         except ssl.SSLCertVerificationError as failure:
-            raise ConnectionError(f"its certificate is refused: {failure.verify_message}") from None
+            raise ConnectionError(
+                f"its certificate is refused: {failure.verify_message}"
+            ) from failure
         except ssl.SSLError as failure:
-            raise ConnectionError(f"TLS failed with {failure.reason}; is it stomp+ssl?") from None
+            raise ConnectionError(
+                f"TLS failed with {failure.reason}; is it stomp+ssl?"
+            ) from failure
         plain.settimeout(None)
         return plain
 
@@ -127,20 +150,20 @@ class Link:
         if len(body) > _BUFFERED_BYTES:
             watchdog.start()
         try:
-            _write(self._connection.send, _CHANNEL, body)
+            _write(self._connection.send, CHANNEL, body)
             return bytes(self._receive(timeout_seconds).body)
         finally:
             watchdog.cancel()
 
     def close(self) -> None:
-        with contextlib.suppress(AttributeError):  # its reader may be clearing the socket too
+        with contextlib.suppress(AttributeError):  # the reader may be clearing the socket too
             self._connection.transport.disconnect_socket()
 
     def _receive(self, timeout_seconds: float) -> Any:
         try:
             frame = self._inbox.get(timeout=timeout_seconds)
-        except queue.Empty:
-            raise self._silence(timeout_seconds) from None
+        except queue.Empty as empty:
+            raise self._silence(timeout_seconds) from empty
         if isinstance(frame, Exception):
             raise frame
         return frame

@@ -45,7 +45,7 @@ class Membership:
             and (name not in state.peers or state.peers[name].trouble)
             and (state.run, state.position.epoch, name) not in self._offered
         ]
-        if not (names and state.knows_promises):
+        if not names:
             return False
         self._offered = {each for each in self._offered if each[0] == state.run}
         self._offered |= {(state.run, state.position.epoch, name) for name in names}
@@ -79,12 +79,11 @@ class Membership:
 
 def change_terms(settings: Settings, site: SiteClient, state: SiteState, terms: Terms) -> None:
     """Change a primary's terms, and write them to the log without waiting for its capture."""
-    if state.knows_promises:
-        site.introduce(state.position.epoch, terms.members or ())
-    state = site.change_terms(state, terms)
+    site.introduce(state.position.epoch, terms.members or ())
+    changed = site.change_terms(state, terms)
     try:
         with KafkaLog(settings, site.group, timeout_seconds=5) as kafka:
-            Shipment(site, kafka, state).announce()
+            Shipment(site, kafka, changed).announce()
     except MqtwinError as error:
         log.warning("%s. Capture writes the new terms to the log when it can", error)
 
@@ -93,5 +92,5 @@ def add_members(settings: Settings, group: str, primary: str, names: Iterable[st
     with SiteClient(settings, group, primary) as site:
         state = site.state()
         terms = state.terms.joined_by(names, settings.groups[group].lease_ms)
-        if terms != state.terms and state.knows_promises:
+        if terms != state.terms:
             change_terms(settings, site, state, terms)

@@ -36,7 +36,7 @@ from mqtwin.protocol.ledger import Epoch
 from mqtwin.runtime import metrics
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Bookmark, Role, SiteState
+from mqtwin.schemas.control import Bookmark, BriefState, Role
 from mqtwin.schemas.errors import IntegrityError, MqtwinError, RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
@@ -59,7 +59,7 @@ class _InFlightBatch(NamedTuple):
 
 
 class Shipment:
-    def __init__(self, site: SiteClient, kafka: KafkaLog, state: SiteState) -> None:
+    def __init__(self, site: SiteClient, kafka: KafkaLog, state: BriefState) -> None:
         self._site = site
         self._kafka = kafka
         self._bookmark = state.bookmark

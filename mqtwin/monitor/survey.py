@@ -232,7 +232,7 @@ def ask_sites(
         name: {at: in_background(partial(ask, name, at)) for at in sites[name].endpoints}
         for name in names
     }
-    # A connection, a login and an answer each have their timeout. A name server or a file has none.
+    # Each step of a request has a timeout, but a name server or a file has none.
     futures.wait([each for own in asked.values() for each in own.values()], 3 * seconds)
     return {
         name: _merge_answers(

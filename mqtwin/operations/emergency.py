@@ -78,7 +78,7 @@ def purge_outbox(settings: Settings, group: str, name: str) -> int:
     """Returns the number of events discarded. The primary's own messages stay."""
     with SiteClient(settings, group, name) as site:
         before, after = site.state(), site.purge_outbox()
-    notice = records.notice_of_break(group, after.position.epoch, name, after.broken)
+    notice = records.notice_of_break(group, after.position.epoch, name, after.broken or "")
     with contextlib.suppress(MqtwinError), KafkaLog(settings, group, ANSWER_SECONDS) as kafka:
         kafka.append([notice])  # if this fails, capture appends the notice when Kafka is back
     return after.position.sequence - before.confirmed

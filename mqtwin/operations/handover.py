@@ -163,7 +163,8 @@ class Handover:
         match action:
             case Action.FENCE:
                 log.info("closing site %s to clients", site.name)
-                self._observed.sites[site.name] = site.fence(state.position.epoch, sealed=False)
+                fenced = site.fence(state.position.epoch, sealed=False)
+                self._observed.sites[site.name] = state.updated(fenced)
             case Action.DRAIN:
                 shipment = Shipment(site, self._kafka, state)
                 shipment.begin()

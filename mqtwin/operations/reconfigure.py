@@ -33,13 +33,11 @@ def plan_change(settings: Settings, group: str) -> Change:
     primary = max(primaries, key=lambda name: states[name].position)
     state = states[primary]
     in_force = state.terms
-    terms = Terms(in_force.lease_ms, in_force.members, wanted.rules)
-    if state.knows_promises:
-        kept = {name for name in in_force.members or () if name in wanted.sites}
-        disabled = {name for name, each in states.items() if each.role == Role.UNASSIGNED}
-        standbys = {name for name, each in states.items() if each.role == Role.STANDBY}
-        members = tuple(sorted((kept - disabled) | standbys))
-        terms = Terms(in_force.lease_ms or wanted.lease_ms, members, wanted.rules)
+    kept = {name for name in in_force.members or () if name in wanted.sites}
+    disabled = {name for name, each in states.items() if each.role == Role.UNASSIGNED}
+    standbys = {name for name, each in states.items() if each.role == Role.STANDBY}
+    members = tuple(sorted((kept - disabled) | standbys))
+    terms = Terms(in_force.lease_ms or wanted.lease_ms, members, wanted.rules)
     return Change(group, primary, state, terms, _differences(in_force, terms))
 
 

@@ -26,7 +26,7 @@ from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.stranded import Commit, Key, commits_of, reason_to_park
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records, tables
-from mqtwin.schemas.control import PARKED, Role, SiteState
+from mqtwin.schemas.control import PARKED, MergeOutcome, Role, SiteState
 from mqtwin.schemas.errors import Problem, RefusedError, UnavailableError
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.records import Header
@@ -66,7 +66,8 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
         SiteClient(settings, group, ledger.epoch.site) as primary,
     ):
         if state.has_outbox:
-            state = observed.sites[name] = old.fence(state.position.epoch, sealed=True)
+            fenced = old.fence(state.position.epoch, sealed=True)
+            state = observed.sites[name] = state.updated(fenced)
             if can_stand_down(observed.view(ledger), name):
                 log.debug("site %s has nothing stranded, so it needs no seed", name)
                 old.stand_down(state.position)
@@ -210,11 +211,11 @@ def _merge(source: _StrandedEvents, primary: SiteClient, table: EventTable, done
             reason = reason or "the history has too little to tell if it was sent again"
         if commit.last <= through:
             was_parked = not parked_sequences.isdisjoint(range(commit.first, commit.last + 1))
-            reason = "parked by an earlier run" if was_parked else ""
+            reason = "parked by an earlier run" if was_parked else None
         elif commit.kept or reason:
             parts = _parts(table.group, epoch, commit, commit_events)
-            outcome, reason = primary.merge(Position(epoch, commit.last), parts, reason or "")
-            if outcome == "earlier":
+            outcome, reason = primary.merge(Position(epoch, commit.last), parts, reason)
+            if outcome == MergeOutcome.EARLIER:
                 raise RefusedError("another rejoin is under way", next_step="let it end")
         if reason:
             log.debug("commit %s is parked: %s", Position(epoch, commit.last), reason)

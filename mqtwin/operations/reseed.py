@@ -100,7 +100,7 @@ def reseed(
         with SiteClient(settings, group, name) as site:
             if state.role == Role.PRIMARY:
                 log.debug("fencing site %s, which still acts as a primary", name)
-                observed.sites[name] = site.fence(state.position.epoch, sealed=True)
+                observed.sites[name] = state.updated(site.fence(state.position.epoch, sealed=True))
             if state.role != Role.STANDBY:
                 refuse_losses([name])  # clients may have sent messages since the survey
                 log.debug("site %s is %s, and becomes a standby", name, state.role)

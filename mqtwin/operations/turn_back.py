@@ -68,6 +68,6 @@ def _may_have_taken_over(
     log.debug("watching for %.1f s for a sign that site %s serves", seconds, epoch.site)
     time.sleep(seconds)  # costs nothing: turning back must wait for the whole lease anyway
     later = survey_for_change(settings, observed.group, old_primary, planned=True)
-    since_promise = later.sites[old_primary].last_promise_seconds or 0
+    since_promise = later.sites[old_primary].last_promise_seconds
     has_written = view_for(later, old_primary).ledger.epoch.renewed_offset != epoch.renewed_offset
     return has_written or since_promise < seconds or epoch.site in later.sites

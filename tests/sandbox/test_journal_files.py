@@ -63,7 +63,7 @@ def test_acks_that_kahadb_copies_forward_remove_no_note_at_the_next_start(primar
     with broker.running():
         reopen(site)
         after = site.state()
-        assert (after.role, after.broken) == (Role.PRIMARY, "")
+        assert (after.role, after.broken) == (Role.PRIMARY, None)
         assert after.position == before.position
         assert site.depths()[CANARY] == 1
         assert jms.drain(broker.url, "stuck") == stuck
@@ -104,6 +104,6 @@ def test_a_backlog_that_grows_slowly_takes_no_more_files_than_it_fills(primary, 
     with broker.running():
         reopen(site)
         sent += jms.send(broker.url, "stuck", 1, size=10)
-        assert (site.state().broken, b"stuck" in written_to()[-1].read_bytes()) == ("", True)
+        assert (site.state().broken, b"stuck" in written_to()[-1].read_bytes()) == (None, True)
         assert written_to()[-1] not in before
         assert jms.drain(broker.url, "stuck") == sent

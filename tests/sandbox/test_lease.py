@@ -118,7 +118,7 @@ def test_under_a_lease_a_send_that_meets_flow_control_does_not_block_its_connect
 
 def test_a_peers_token_allows_only_a_request_for_a_promise(opened):
     broker, site = opened
-    _, token = site._login_at("west")  # both sites of these settings have one password
+    token = site._login_at("west").token  # both sites of these settings have one password
     with contextlib.closing(Link(broker.replication, 10)) as link:
         link.log_in("mqtwin-peer", token, None)
 

@@ -168,7 +168,7 @@ def test_an_upgrade_of_the_standby_a_switchover_and_then_the_other_site(pair, jm
         sent += jms.send(pair.url(), "kept.orders", 50)
         pair.switch_over()
         with pair.site(pair.primary) as site:
-            assert site.facts("").set_up["version"].startswith(version)
+            assert site.facts("").configuration.version.startswith(version)
     pair.check_equal()
 
     assert not pair.ledger().epoch.seeded

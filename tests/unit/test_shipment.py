@@ -9,9 +9,11 @@ from mqtwin.connectors.kafka.kafka_log import Delivery, Entry, Extent
 from mqtwin.jobs.shipping.shipment import Shipment
 from mqtwin.jobs.shipping.window import MAX_BYTES, MIN_BYTES, Window
 from mqtwin.schemas import records
-from mqtwin.schemas.control import SiteState
+from mqtwin.schemas.control import Bookmark, Role
 from mqtwin.schemas.errors import IntegrityError, UnavailableError
+from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
+from tests.rig.states import site_state
 
 FRAMES = 30
 SEAL = records.seal("g", 1, "b", seeded=False)
@@ -30,9 +32,14 @@ class World:
         self.renewed = self.appended = 0
 
     def state(self):
-        fields = {"role": "primary", "position": f"1:{self.head}", "confirmed": self.confirmed}
-        return SiteState.of(
-            fields | {"serving": "true", "bookmark": "t@0", "clock": self.clock} | self.terms
+        return site_state(
+            Role.PRIMARY,
+            position=Position(1, self.head),
+            confirmed=self.confirmed,
+            serving=True,
+            bookmark=Bookmark("t", 0),
+            clock=self.clock,
+            **self.terms,
         )
 
     def fetch(self, after, confirmed, since, **_):
@@ -99,17 +106,17 @@ def test_nothing_after_a_seal_is_confirmed_and_every_failure_is_outlived():
 @pytest.mark.parametrize(
     ("terms", "needs_heartbeat"),
     [
-        ({"needed_promises": "b", "promised": "false"}, True),
+        ({"needed_promises": ("b",), "promised": False}, True),
         ({}, True),
-        ({"needed_promises": "b", "promised": "true"}, False),
-        ({"needed_promises": ""}, False),
+        ({"needed_promises": ("b",), "promised": True}, False),
+        ({"needed_promises": ()}, False),
     ],
 )
 def test_an_idle_primary_is_renewed_by_a_heartbeat_only_when_it_lacks_promises(
     terms, needs_heartbeat
 ):
     world = World(random.Random(4))
-    world.frames, world.terms = 0, {"lease_ms": "20000", **terms}
+    world.frames, world.terms = 0, {"lease_ms": 20000, **terms}
     shipment = Shipment(world, world, world.state())
     for _ in range(20):
         shipment.flow()
@@ -123,12 +130,12 @@ def test_an_idle_primary_is_renewed_by_a_heartbeat_only_when_it_lacks_promises(
 def test_a_log_that_has_lost_records_renews_nothing_until_the_standbys_have_promised():
     world = World(random.Random(4))
     world.extent = lambda: Extent("made again", 0, len(world.log))
-    world.terms = {"lease_ms": "20000", "needed_promises": "b"}
+    world.terms = {"lease_ms": 20000, "needed_promises": ("b",)}
     with pytest.raises(IntegrityError, match="open a --alone"):
         Shipment(world, world, world.state()).begin()
     assert world.log == world.unwritten == []
 
-    world.terms["promised"] = "true"
+    world.terms["promised"] = True
     shipment = Shipment(world, world, world.state())
     shipment.begin()
     shipment.flow()

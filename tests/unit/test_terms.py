@@ -8,10 +8,12 @@ from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import Elapsed, View, seconds_to_outwait
 from mqtwin.schemas import records
-from mqtwin.schemas.control import SiteState
+from mqtwin.schemas.control import Peer, Role
 from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import FlowControlSettings, GroupSettings, Settings
 from mqtwin.schemas.terms import Terms, strongest
+from tests.rig.states import site_state
 
 SITE = {"endpoints": "host:1", "password": "secret"}
 LEASED = Terms(20_000, ("b",))
@@ -29,8 +31,8 @@ def ledger_of(terms, *later):
 
 
 def view_of(ledger, promised_ago=0, **more):
-    own = {"role": "standby", "position": "1:0", "last_promise_ms": promised_ago * 1000}
-    return View(ledger, {"b": SiteState.of(own)}, silent=("a",), **more)
+    own = site_state(Role.STANDBY, position=Position(1, 0), last_promise_seconds=promised_ago)
+    return View(ledger, {"b": own}, silent=("a",), **more)
 
 
 @pytest.mark.parametrize(("written", "ms"), [("off", 0), (" OFF", 0), (False, 0), ("3s", 3000)])
@@ -124,13 +126,13 @@ def test_capture_adds_a_standby_but_not_one_that_is_being_removed():
             return None
 
     def tend(needed):
-        peer = {"peer_role.b": "standby", "peer_silent_ms.b": "0", "peer_trouble.b": ""}
-        fields = {"role": "primary", "members": "", "needed_promises": needed, **peer}
+        peer = Peer(role=Role.STANDBY, silent_seconds=0, trouble=None)
+        state = site_state(Role.PRIMARY, members=(), needed_promises=needed, peers={"b": peer})
         settings = Settings(kafka={"bootstrap": "host:1"}, storage="d", groups={"g": group()})
-        Membership(settings, "g").update_terms(Primary(), SiteState.of(fields))
+        Membership(settings, "g").update_terms(Primary(), state)
 
     changes = []
-    tend(needed="b")
+    tend(needed=("b",))
     assert changes == []
-    tend(needed="")
+    tend(needed=())
     assert changes == [("b",)]

@@ -19,31 +19,52 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Applies one part of a segment to a standby's store, on the writing thread.
+ * Writes one {@link SegmentPart} from replay into a standby's store. It runs on the committer
+ * thread.
  *
- * <p>The changes and the new position share a transaction, so a crash leaves both or neither. A
- * change that the store cannot make in a transaction divides the part: what precedes it is
- * committed, with {@code dirty_until} raised, and the change is repeated if a crash follows it.
+ * <p>Invariants:
+ *
+ * <ul>
+ *   <li>Adds and removes commit in the same store transaction as the standby's new position, so a
+ *       crash leaves both or neither.
+ *   <li>A part is applied only if it starts exactly at that position. An older part is skipped and
+ *       a later one is refused, so each event takes effect once.
+ *   <li>Every commit raises {@code dirty_until} to the end of the part's range. Before that
+ *       position the store may be in a state that no primary ever had, so the standby cannot be
+ *       promoted.
+ *   <li>A change that the store cannot make in a transaction, such as a new subscription, divides
+ *       the part: the events before it are committed first, and the position passes it only
+ *       afterwards.
+ * </ul>
+ *
+ * <p>The class errs towards repeating and towards refusing promotion: after a crash, a
+ * non-transactional change is made again, which is harmless. A remove of a message that the standby
+ * lacks does not stop replication; it is logged and counted in {@code unknown_removes}.
  */
 public final class Applier {
   private static final Logger LOG = LoggerFactory.getLogger(Applier.class);
-  private static final String APPLIED_EVENTS = "applied_events";
-  private static final String UNKNOWN_REMOVES = "unknown_removes";
 
   private final Store store;
   private final Recorder recorder;
   private final long epoch;
 
-  /** Up to here a compacted range may have skipped the add of a remove, or its first pieces. */
+  /**
+   * The end of a range that an earlier part left unfinished. Compaction may have dropped adds and
+   * first pieces from that range, so up to here a remove or a later piece without them is expected.
+   */
   private final Position lenientUntil;
 
+  /** The pieces of a large event that have arrived since the last commit. */
   private final List<Event> pieces = new ArrayList<>();
+
+  /** How many earlier pieces of that event are in the store. */
   private long storedPieces;
+
   private SiteState state;
   private Store.Batch batch;
   private StoreOverlay overlay;
-  private long applied;
-  private long unknown;
+  private long appliedEvents;
+  private long unknownRemoves;
 
   private Applier(Store store, Recorder recorder, long epoch, Position until) throws IOException {
     this.store = store;
@@ -58,8 +79,8 @@ public final class Applier {
   }
 
   /**
-   * Moves the standby from {@code from} to {@code to} and returns true; or returns false, with
-   * nothing changed, if it is no longer at {@code from}.
+   * Moves the standby from the part's start to its end, and returns true. Returns false, with
+   * nothing changed, if the standby is already past the part's start.
    */
   public static boolean apply(Store store, Recorder recorder, SegmentPart part) throws IOException {
     SiteState state = recorder.state();
@@ -74,6 +95,11 @@ public final class Applier {
       throw new Refusal("a part from " + part.from + " skips ahead: the standby is at " + position);
     }
     if (!position.isAt(part.from)) {
+      LOG.debug(
+          "mqtwin: skipping the part ({}, {}], as the standby is already at {}",
+          part.from,
+          part.to,
+          position);
       return false;
     }
     if (state.has(SiteState.BROKEN) && !part.startsSeed()) {
@@ -85,18 +111,24 @@ public final class Applier {
     Applier applier = new Applier(store, recorder, part.to.epoch, part.until);
     try {
       for (Event event : part.events) {
-        applier.take(event);
+        applier.applyEvent(event);
       }
     } catch (Refusal refusal) {
       applier.batch.rollback();
       throw refusal;
     }
     applier.commit(part.to);
+    LOG.debug(
+        "mqtwin: applied {} events in ({}, {}]; their range ends at {}",
+        part.events.size(),
+        part.from,
+        part.to,
+        part.until);
     return true;
   }
 
-  private void take(Event piece) throws IOException {
-    Event event = piece.pieces > 1 ? collect(piece) : piece;
+  private void applyEvent(Event piece) throws IOException {
+    Event event = piece.pieces > 1 ? collectPiece(piece) : piece;
     if (event == null) {
       return;
     }
@@ -108,12 +140,12 @@ public final class Applier {
         remove(event);
         break;
       case AUDIT:
-        // Storing an id, however briefly, teaches the store to suppress its producer's resend.
+        // Storing the id, however briefly, enters it in KahaDB's duplicate check for resends.
         batch.add(new Event(Event.Kind.ADD, Destinations.DUPLICATE_CHECK, event.key), null);
         batch.remove(new Event(Event.Kind.REMOVE, Destinations.DUPLICATE_CHECK, event.key));
         return;
       case SEED:
-        clear(event);
+        beginSeed(event);
         break;
       case SEEDED:
         state = state.without(SiteState.LOADING_SEED);
@@ -124,7 +156,7 @@ public final class Applier {
         dropStoredPieces();
         commit(new Position(epoch, event.sequence));
     }
-    applied++;
+    appliedEvents++;
   }
 
   private void add(Event event) throws IOException {
@@ -138,7 +170,8 @@ public final class Applier {
       state = state.with(SiteState.BLOBS, event.destination);
     }
     if (!subscribers.equals(event.holders)) {
-      // The store gives a new message to every subscription, and a seed's may be past some.
+      // KahaDB gives a new message to every subscription, but some may already have acknowledged
+      // a message that comes from a seed.
       for (String subscription : subscribers) {
         if (!event.holders.contains(subscription)) {
           Event ack = new Event(Event.Kind.REMOVE, event.destination, event.key);
@@ -153,9 +186,9 @@ public final class Applier {
     if (overlay.remove(event) != null) {
       batch.remove(event);
     } else if (!isLenient(event)) {
-      unknown++;
+      unknownRemoves++;
       LOG.warn(
-          "mqtwin: event {}:{} removes {} from {}, which this standby does not hold",
+          "mqtwin: event {}:{} removes {} from {}, but this standby has no such message",
           epoch,
           event.sequence,
           event.key,
@@ -164,10 +197,10 @@ public final class Applier {
   }
 
   /**
-   * Empties what the standby is to replicate, and what it has replicated so far. It is dirty from
-   * here until the whole seed has been applied.
+   * Begins a seed: deletes the destinations in the seed's scope and in the previous scope. The
+   * standby cannot be promoted from here until the whole seed has been applied.
    */
-  private void clear(Event seed) throws IOException {
+  private void beginSeed(Event seed) throws IOException {
     state =
         state
             .without(SiteState.BROKEN)
@@ -176,9 +209,11 @@ public final class Applier {
     commit(new Position(epoch, seed.sequence - 1));
     String text = String.join("\n", seed.holders);
     Scope scope = new Scope(text);
-    Scope earlier = state.has(SiteState.SCOPE) ? new Scope(state.text(SiteState.SCOPE)) : scope;
+    Scope previousScope =
+        state.has(SiteState.SCOPE) ? new Scope(state.text(SiteState.SCOPE)) : scope;
     for (String name : store.destinations()) {
-      if (scope.covers(name) || earlier.covers(name) || name.equals(Destinations.PIECES)) {
+      if (scope.covers(name) || previousScope.covers(name) || name.equals(Destinations.PIECES)) {
+        LOG.debug("mqtwin: deleting {}, as the seed of epoch {} begins", name, epoch);
         store.change(new Event(Event.Kind.DELETE, name, ""));
       }
     }
@@ -186,8 +221,8 @@ public final class Applier {
     storedPieces = 0;
   }
 
-  /** Keeps a piece, and returns the whole event when it is the last. */
-  private Event collect(Event piece) throws IOException {
+  /** Keeps one piece of a large event. Returns the whole event after the last piece, else null. */
+  private Event collectPiece(Event piece) throws IOException {
     if (piece.piece == 0) {
       dropStoredPieces();
       pieces.clear();
@@ -209,7 +244,8 @@ public final class Applier {
     all.addAll(pieces);
     pieces.clear();
     Event whole = EventPieces.join(all);
-    // A crash before a change outside a transaction resumes after the pieces that are stored.
+    // Before a non-transactional change, the position is committed as "sequence - pieces". Leave
+    // the stored pieces out of that count, so that replay resumes after them if a crash follows.
     whole.pieces -= (int) storedPieces;
     return whole;
   }
@@ -224,6 +260,7 @@ public final class Applier {
     return !lenientUntil.isBefore(new Position(epoch, event.sequence));
   }
 
+  /** Commits the open batch with the collected pieces and the new position, and opens another. */
   private void commit(Position position) throws IOException {
     for (Event piece : pieces) {
       batch.add(InternalRecords.add(Destinations.PIECES, ++storedPieces, piece.encoded()), null);
@@ -232,10 +269,10 @@ public final class Applier {
     state =
         state
             .with(SiteState.POSITION, position)
-            .plus(APPLIED_EVENTS, applied)
-            .plus(UNKNOWN_REMOVES, unknown);
-    applied = 0;
-    unknown = 0;
+            .plus(SiteState.APPLIED_EVENTS, appliedEvents)
+            .plus(SiteState.UNKNOWN_REMOVES, unknownRemoves);
+    appliedEvents = 0;
+    unknownRemoves = 0;
     recorder.save(batch, state);
     batch = store.begin();
     overlay = new StoreOverlay(store);

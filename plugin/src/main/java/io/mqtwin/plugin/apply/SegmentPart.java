@@ -4,29 +4,41 @@ import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.Position;
+import io.mqtwin.plugin.format.Protocol.Apply;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import java.util.ArrayList;
 import java.util.List;
 
-/** The events that take a standby from one position to another: compacted, or raw frames. */
+/**
+ * The events of one request from replay, which take a standby from one position to a later one.
+ * They are compacted events from Delta, or a primary's frames straight from Kafka.
+ *
+ * <p>The constructor refuses a part that has a gap, events out of order, or an event for a
+ * destination that is never replicated.
+ */
 public final class SegmentPart {
   final String group;
+
+  /** Where the standby must be for the part to apply. */
   final Position from;
+
+  /** Where the standby is afterwards. */
   final Position to;
 
   /**
-   * The end of the range that the part belongs to. Only there is the standby's state a real one.
+   * The end of the whole range that this part belongs to. Compaction drops events from a range, so
+   * only at its end is the standby in a state that the primary really had.
    */
   final Position until;
 
   final List<Event> events = new ArrayList<>();
 
   public SegmentPart(Request request) throws Refusal {
-    group = request.text("group");
-    from = request.position("from");
-    to = request.position("to");
-    until = request.position("until");
+    group = request.get(Apply.GROUP);
+    from = request.get(Apply.START);
+    to = request.get(Apply.END);
+    until = request.get(Apply.UNTIL);
     if (!from.isBefore(to) || until.isBefore(to) || until.epoch != to.epoch) {
       throw new Refusal("(" + from + ", " + to + "] is no part of a range that ends at " + until);
     }
@@ -37,7 +49,7 @@ public final class SegmentPart {
       if (!frame.group.equals(group) || frame.epoch != to.epoch || frame.first > covered + 1) {
         throw new Refusal("the part lacks what follows " + new Position(to.epoch, covered));
       }
-      take(frame.events(), covered);
+      addEvents(frame.events(), covered);
       covered = Math.max(covered, frame.last);
     }
     if (covered < to.sequence) {
@@ -45,7 +57,8 @@ public final class SegmentPart {
     }
   }
 
-  private void take(List<Event> decoded, long after) throws Refusal {
+  /** Keeps the events that follow sequence {@code after}, up to the end of the part. */
+  private void addEvents(List<Event> decoded, long after) throws Refusal {
     long previous = after;
     for (Event event : decoded) {
       if (event.sequence <= after || event.sequence > to.sequence) {
@@ -54,9 +67,10 @@ public final class SegmentPart {
       if (event.sequence <= previous) {
         throw new Refusal("event " + event.sequence + " is out of order");
       }
-      boolean named = event.isOnTopic() || event.destination.startsWith(Destinations.QUEUE);
-      boolean marker = event.kind == Event.Kind.SEED || event.kind == Event.Kind.SEEDED;
-      if (!marker && (!named || Destinations.isLocal(event.destination))) {
+      boolean hasDestination =
+          event.isOnTopic() || event.destination.startsWith(Destinations.QUEUE);
+      boolean isSeedMarker = event.kind == Event.Kind.SEED || event.kind == Event.Kind.SEEDED;
+      if (!isSeedMarker && (!hasDestination || Destinations.isLocal(event.destination))) {
         throw new Refusal("event " + event.sequence + " names no replicated destination");
       }
       previous = event.sequence;

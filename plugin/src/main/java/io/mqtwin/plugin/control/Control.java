@@ -5,6 +5,42 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.mqtwin.plugin.apply.Applier;
 import io.mqtwin.plugin.apply.SegmentPart;
 import io.mqtwin.plugin.format.Destinations;
+import io.mqtwin.plugin.format.Fields;
+import io.mqtwin.plugin.format.Protocol;
+import io.mqtwin.plugin.format.Protocol.Address;
+import io.mqtwin.plugin.format.Protocol.Apply;
+import io.mqtwin.plugin.format.Protocol.Barrier;
+import io.mqtwin.plugin.format.Protocol.BriefState;
+import io.mqtwin.plugin.format.Protocol.Canary;
+import io.mqtwin.plugin.format.Protocol.ChangeTerms;
+import io.mqtwin.plugin.format.Protocol.Depths;
+import io.mqtwin.plugin.format.Protocol.Describe;
+import io.mqtwin.plugin.format.Protocol.Fence;
+import io.mqtwin.plugin.format.Protocol.Fetch;
+import io.mqtwin.plugin.format.Protocol.Greeting;
+import io.mqtwin.plugin.format.Protocol.Hello;
+import io.mqtwin.plugin.format.Protocol.Introduce;
+import io.mqtwin.plugin.format.Protocol.LinkTrial;
+import io.mqtwin.plugin.format.Protocol.Merge;
+import io.mqtwin.plugin.format.Protocol.MergeProgress;
+import io.mqtwin.plugin.format.Protocol.Merged;
+import io.mqtwin.plugin.format.Protocol.OpenAlone;
+import io.mqtwin.plugin.format.Protocol.Outcome;
+import io.mqtwin.plugin.format.Protocol.Pace;
+import io.mqtwin.plugin.format.Protocol.Promise;
+import io.mqtwin.plugin.format.Protocol.Promote;
+import io.mqtwin.plugin.format.Protocol.Purge;
+import io.mqtwin.plugin.format.Protocol.Reach;
+import io.mqtwin.plugin.format.Protocol.Release;
+import io.mqtwin.plugin.format.Protocol.Renewal;
+import io.mqtwin.plugin.format.Protocol.Restore;
+import io.mqtwin.plugin.format.Protocol.RestorePiece;
+import io.mqtwin.plugin.format.Protocol.Scan;
+import io.mqtwin.plugin.format.Protocol.StandBy;
+import io.mqtwin.plugin.format.Protocol.StandDown;
+import io.mqtwin.plugin.format.Protocol.State;
+import io.mqtwin.plugin.format.Protocol.Vouch;
+import io.mqtwin.plugin.format.Protocol.Withdraw;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.format.Scope;
@@ -24,19 +60,21 @@ import io.mqtwin.plugin.site.Role;
 import io.mqtwin.plugin.site.SafeguardRules;
 import io.mqtwin.plugin.site.Site;
 import io.mqtwin.plugin.site.SiteState;
+import io.mqtwin.plugin.site.StateReport;
 import java.io.IOException;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Answers control requests. A reply carries the site's state as the request left it, but a merge's.
+ * Passes each control request to the class that carries it out, and builds the reply. Most replies
+ * carry the site's state as the request left it.
  */
 public final class Control {
-  static final String RESTARTING = "restarting";
-
+  private static final Logger LOG = LoggerFactory.getLogger(Control.class);
   private static final long MAX_WAIT_MILLIS = 5000;
   private static final long MAX_FETCH_BYTES = 8 << 20;
 
@@ -78,110 +116,116 @@ public final class Control {
     this.merger = merger;
   }
 
-  /** The one request that another site's plugin may make. */
+  /** Answers another site's plugin, which may ask for a promise and for nothing else. */
   Request answerPeer(Request request) throws IOException {
     checkSite(request);
-    if (!request.verb.equals("promise")) {
+    if (!request.verb.equals(Promise.VERB)) {
       throw new Refusal("a peer's token allows only the request 'promise'");
     }
     return promises.answer(request);
   }
 
+  /** Answers one of mqtwin's jobs or commands. */
   Request answer(Request request) throws Exception {
+    if (request.verb.equals(Hello.VERB)) {
+      return greet(request);
+    }
     checkSite(request);
-    metrics.heard(request);
-    lease.renewFromLog(request.fields.get("unsealed_since"));
+    metrics.recordContact(request);
+    request.find(Renewal.UNSEALED_SINCE).ifPresent(lease::renewFromLog);
     switch (request.verb) {
-      case "state":
-        return report();
-      case "barrier":
+      case State.VERB:
+        return fullState();
+      case Barrier.VERB:
         mirrors.compare();
         site.committer().settle();
-        return reply("done", List.of());
-      case "fetch":
-        return reply("done", fetch(request));
-      case "apply":
-        String shortage = metrics.shortageOfDisk();
-        if (!shortage.isEmpty()) {
-          return new Request("failed", Map.of("reason", shortage), List.of());
-        }
-        return reply(apply(new SegmentPart(request)) ? "done" : "stale", List.of());
-      case "depths":
-        return depths(new Scope(request.text("scope")));
-      case "restore":
-        Restorer.restore(site, gate, request.text("queue"), request.records);
-        return reply("done", List.of());
-      case "restore-piece":
-        restorer.restorePiece(site, gate, request);
-        return reply("done", List.of());
-      case "scan":
-        return reply(
-            "done", List.of(inspector.scan(request.text("destination"), request.number("after"))));
-      case "facts":
+        return done();
+      case Fetch.VERB:
+        return done(fetch(request));
+      case Apply.VERB:
+        return apply(request);
+      case Depths.VERB:
+        return depths(new Scope(request.get(Depths.SCOPE)));
+      case Scan.VERB:
+        return done(
+            List.of(inspector.scan(request.get(Scan.DESTINATION), request.get(Scan.AFTER))));
+      case Describe.VERB:
         mirrors.compare();
-        return reply("done", inspector.facts(new Scope(request.text("scope"))));
-      case "canary":
-        site.putNote(Destinations.CANARY, 1, request.text("token").getBytes(UTF_8));
-        return reply("done", List.of());
-      case "release":
-        return reply(roles.release(request) ? RESTARTING : "done", List.of());
-      case "promote":
-        return reply(roles.promote(request) ? RESTARTING : "done", List.of());
-      case "stand-down":
-        return reply(roles.standDown(request) ? RESTARTING : "done", List.of());
-      case "rules":
+        return done(inspector.facts(new Scope(request.get(Describe.SCOPE))));
+      case Canary.VERB:
+        site.putInternalRecord(Destinations.CANARY, 1, request.get(Canary.TOKEN).getBytes(UTF_8));
+        return done();
+      case Promote.VERB:
+        return doneOrRestarting(roles.promote(request));
+      case StandBy.VERB:
+        return doneOrRestarting(roles.standBy(request));
+      case StandDown.VERB:
+        return doneOrRestarting(roles.standDown(request));
+      case Release.VERB:
+        return doneOrRestarting(roles.release(request));
+      case Vouch.VERB:
+        return doneOrRestarting(roles.openIfVouchedFor(request.get(Vouch.EPOCH)));
+      case OpenAlone.VERB:
+        return doneOrRestarting(roles.openAlone(request.get(OpenAlone.EPOCH)));
+      case Fence.VERB:
+        roles.fence(request.get(Fence.EPOCH), request.get(Fence.SEALED));
+        return done();
+      case Withdraw.VERB:
+        roles.withdraw(request.get(Withdraw.EPOCH));
+        return done();
+      case ChangeTerms.VERB:
         amend(
-            request,
+            request.find(ChangeTerms.EPOCH).orElse(null),
             state -> FailoverTerms.change(SafeguardRules.replace(state, request), request));
-        return reply("done", List.of());
-      case "peers":
-        amend(request, state -> FailoverTerms.withPeers(state, request));
-        return reply("done", List.of());
-      case "reach":
-        Peer peer =
-            new Peer(request.text("peer"), request.text("addresses"), request.text("token"));
-        return new Request("done", Map.of("trouble", requests.tryLink(peer)), List.of());
-      case "withdraw":
-        roles.withdraw(request.number("epoch"));
-        return reply("done", List.of());
-      case "pace":
-        throttle.pace(request.number("per_second"), request.number("millis"));
-        return reply("done", List.of());
-      case "purge":
+        return done();
+      case Introduce.VERB:
+        amend(request.get(Introduce.EPOCH), state -> FailoverTerms.withPeers(state, request));
+        return done();
+      case Reach.VERB:
+        return reach(request);
+      case Pace.VERB:
+        throttle.pace(request.get(Pace.PER_SECOND), request.get(Pace.MILLIS));
+        return done();
+      case Purge.VERB:
         site.purgeOutbox("an operator purged it");
-        return reply("done", List.of());
-      case "merged":
-        String through = Long.toString(merger.through(request.number("epoch")));
-        return new Request("done", Map.of("through", through), List.of());
-      case "merge":
-        return new Request("done", merger.take(request), List.of());
-      case "stand-by":
-        return reply(roles.standBy(request) ? RESTARTING : "done", List.of());
-      case "fence":
-        roles.fence(request.number("epoch"), request.flag("sealed"));
-        return reply("done", List.of());
-      case "vouch":
-        return reply(
-            roles.openIfVouchedFor(request.number("epoch")) ? RESTARTING : "done", List.of());
-      case "open-alone":
-        return reply(roles.openAlone(request.number("epoch")) ? RESTARTING : "done", List.of());
+        return done();
+      case Restore.VERB:
+        Restorer.restore(site, gate, request.get(Restore.QUEUE), request.records);
+        return done();
+      case RestorePiece.VERB:
+        restorer.restorePiece(site, gate, request);
+        return done();
+      case Merge.VERB:
+        return merger.take(request).withVerb(Outcome.DONE);
+      case Merged.VERB:
+        long through = merger.mergedThrough(request.get(Merged.EPOCH));
+        return new Fields().put(MergeProgress.THROUGH, through).withVerb(Outcome.DONE);
       default:
         throw new Refusal(
             "this plugin does not know the request '" + request.verb + "'; upgrade it");
     }
   }
 
-  /** Called when a reply has been sent. */
-  void after(Request reply) {
-    if (reply.verb.equals(RESTARTING)) {
+  /** Restarts the broker if the reply has announced that. Call once the reply has been sent. */
+  void afterReply(Request reply) {
+    if (reply.verb.equals(Outcome.RESTARTING)) {
       site.stopBroker(true);
     }
   }
 
+  /** The client decides whether it can speak this version. A greeting never waits for the store. */
+  private static Request greet(Request hello) throws Refusal {
+    LOG.debug("mqtwin: a client of control protocol {} has connected", hello.get(Hello.PROTOCOL));
+    return new Fields()
+        .put(Greeting.PROTOCOL, Protocol.VERSION)
+        .put(Greeting.PLUGIN_VERSION, Control.class.getPackage().getImplementationVersion())
+        .withVerb(Outcome.DONE);
+  }
+
   private void checkSite(Request request) throws Refusal {
-    if (!request.text("site").equals(site.name)) {
-      throw new Refusal(
-          "this broker is site '" + site.name + "', not '" + request.text("site") + "'");
+    String meant = request.get(Address.SITE);
+    if (!meant.equals(site.name)) {
+      throw new Refusal("this broker is site '" + site.name + "', not '" + meant + "'");
     }
   }
 
@@ -190,16 +234,15 @@ public final class Control {
     SiteState apply(SiteState state) throws Refusal;
   }
 
-  /** If the request names an epoch, the site must still be in it. */
-  private void amend(Request request, Amendment amendment) throws IOException {
+  /** Refuses unless the site is the primary of {@code epoch}. Null stands for any epoch. */
+  private void amend(Long epoch, Amendment amendment) throws IOException {
     Recorder recorder = site.recorder();
     site.committer()
-        .alone(
+        .runAlone(
             () -> {
               SiteState state = recorder.state();
-              if (request.fields.containsKey("epoch")
-                  && request.number("epoch") != recorder.terms().epoch) {
-                throw new Refusal("it is not the primary of epoch " + request.number("epoch"));
+              if (epoch != null && epoch.longValue() != recorder.terms().epoch) {
+                throw new Refusal("it is not the primary of epoch " + epoch);
               }
               SiteState next = amendment.apply(state);
               if (!next.fields.equals(state.fields)) {
@@ -209,62 +252,81 @@ public final class Control {
   }
 
   private List<byte[]> fetch(Request request) throws IOException, InterruptedException {
+    long epoch = request.get(Fetch.EPOCH);
     Outbox outbox = site.recorder().outbox();
-    if (outbox == null || outbox.epoch != request.number("epoch")) {
+    if (outbox == null || outbox.epoch != epoch) {
       return List.of(); // the state in the reply says why
     }
-    outbox.confirm(request.number("confirmed"), request.text("bookmark"));
-    if (request.fields.containsKey("terms_logged") && site.recorder().role() == Role.PRIMARY) {
-      long version = request.number("terms_logged");
-      amend(request, state -> FailoverTerms.logged(state, version));
+    outbox.confirm(request.get(Fetch.CONFIRMED), request.get(Fetch.BOOKMARK));
+    Optional<Long> termsLogged = request.find(Fetch.TERMS_LOGGED);
+    if (termsLogged.isPresent() && site.recorder().role() == Role.PRIMARY) {
+      amend(epoch, state -> FailoverTerms.logged(state, termsLogged.get()));
     }
     // Another capture may have confirmed more than this one has seen.
-    long after = Math.max(request.number("after"), outbox.confirmed());
-    if (request.fields.containsKey("gather_ms")) {
-      outbox.gather(after, Math.min(request.number("gather_ms"), MAX_WAIT_MILLIS));
+    long after = Math.max(request.get(Fetch.AFTER), outbox.confirmed());
+    Optional<Long> gatherMillis = request.find(Fetch.GATHER_MILLIS);
+    if (gatherMillis.isPresent()) {
+      outbox.gather(after, Math.min(gatherMillis.get(), MAX_WAIT_MILLIS));
     }
     return outbox.fetch(
         after,
-        Math.min(request.number("max_bytes"), MAX_FETCH_BYTES),
-        Math.min(request.number("wait_ms"), MAX_WAIT_MILLIS));
+        Math.min(request.get(Fetch.MAX_BYTES), MAX_FETCH_BYTES),
+        Math.min(request.get(Fetch.WAIT_MILLIS), MAX_WAIT_MILLIS));
   }
 
-  private boolean apply(SegmentPart part) throws IOException {
+  private Request apply(Request request) throws IOException {
+    String shortage = metrics.shortageOfDisk();
+    if (shortage != null) {
+      return Fields.reason(shortage).withVerb(Outcome.FAILED);
+    }
+    SegmentPart part = new SegmentPart(request);
     AtomicBoolean applied = new AtomicBoolean();
-    site.committer().alone(() -> applied.set(Applier.apply(site.store, site.recorder(), part)));
-    return applied.get();
+    site.committer().runAlone(() -> applied.set(Applier.apply(site.store, site.recorder(), part)));
+    return briefState().withVerb(applied.get() ? Outcome.DONE : Outcome.STALE);
   }
 
-  /** Between two commits, so that the depths are those at the reply's position. */
+  /** Counts between two commits, so that the depths are those at the reply's position. */
   private Request depths(Scope scope) throws IOException {
-    long jobs = site.recorder().role() == Role.UNASSIGNED ? mirrors.jobs.count() : 0;
+    long scheduled = site.recorder().role() == Role.UNASSIGNED ? mirrors.scheduler.count() : 0;
     AtomicReference<Request> reply = new AtomicReference<>();
-    site.committer().alone(() -> reply.set(reply("done", List.of(inspector.depths(scope, jobs)))));
+    site.committer().runAlone(() -> reply.set(done(List.of(inspector.depths(scope, scheduled)))));
     return reply.get();
   }
 
-  private Request reply(String outcome, List<byte[]> records) throws IOException {
-    return new Request(outcome, fieldsOf(site.recorder().state()), records);
+  private Request reach(Request request) throws Refusal {
+    Peer peer =
+        new Peer(request.get(Reach.PEER), request.get(Reach.ADDRESSES), request.get(Reach.TOKEN));
+    return new Fields().put(LinkTrial.TROUBLE, requests.tryLink(peer)).withVerb(Outcome.DONE);
   }
 
-  /** The state, with every figure that `status` and a failover need. */
-  private Request report() throws IOException {
-    Map<String, String> fields =
-        fieldsOf(metrics.withLogMark(metrics.describe(site.recorder().state())));
+  private Request done() throws IOException {
+    return done(List.of());
+  }
+
+  private Request done(List<byte[]> records) throws IOException {
+    return briefState().withVerb(Outcome.DONE, records);
+  }
+
+  private Request doneOrRestarting(boolean mustRestart) throws IOException {
+    return briefState().withVerb(mustRestart ? Outcome.RESTARTING : Outcome.DONE);
+  }
+
+  /** The state, with every figure that {@code status} and a failover need. */
+  private Request fullState() throws IOException {
+    Fields fields = briefState();
+    metrics.describe(fields);
     requests.describe(fields);
-    return new Request("done", fields, List.of());
+    return fields.withVerb(Outcome.DONE);
   }
 
-  private Map<String, String> fieldsOf(SiteState state) throws IOException {
-    Map<String, String> fields = new HashMap<>(state.fields);
-    fields.keySet().removeIf(FailoverTerms::isSecret);
-    fields.put("clock", lease.clock());
-    fields.put("serving", Boolean.toString(gate.isServing()));
-    fields.put("loaded", Boolean.toString(gate.hasOpened()));
-    fields.put("alone", Boolean.toString(lease.isAlone()));
-    fields.put("promised", Boolean.toString(requests.areAnswered()));
-    fields.put("last_promise_ms", Long.toString(promises.millisSinceLast()));
-    fields.put("promised_epoch", Long.toString(promises.promisedEpoch()));
-    return fields;
+  private Fields briefState() throws IOException {
+    return StateReport.of(site.recorder().state())
+        .put(BriefState.CLOCK, lease.clock())
+        .put(BriefState.SERVING, gate.isServing())
+        .put(BriefState.LOADED, gate.hasOpened())
+        .put(BriefState.ALONE, lease.isAlone())
+        .put(BriefState.PROMISED, requests.areAnswered())
+        .put(BriefState.LAST_PROMISE_MILLIS, promises.millisSinceLast())
+        .put(BriefState.PROMISED_EPOCH, promises.promisedEpoch());
   }
 }

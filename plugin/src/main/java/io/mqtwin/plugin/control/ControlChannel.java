@@ -2,14 +2,15 @@ package io.mqtwin.plugin.control;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.mqtwin.plugin.format.Fields;
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.OpenWire;
+import io.mqtwin.plugin.format.Protocol.Outcome;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.site.Peer;
 import java.security.GeneralSecurityException;
 import java.security.MessageDigest;
-import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -34,8 +35,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * What a connection to the replication port sees in place of a broker. The replication user logs
- * in, subscribes once, and gets one message in reply to each that it sends. All else is an error.
+ * Stands in for the broker on the plugin's own port. The replication user logs in, subscribes once,
+ * and gets one message in reply to each that it sends. Every other broker operation is an error.
  * Another site's plugin logs in with a token, which allows only a request for a promise.
  */
 public final class ControlChannel extends ErrorBroker {
@@ -45,7 +46,10 @@ public final class ControlChannel extends ErrorBroker {
   private final Control control;
   private final byte[] credentials;
   private final byte[] peerCredentials;
+
+  /** The connections that logged in as the replication user, and so may make any request. */
   private final Set<ConnectionId> operators = ConcurrentHashMap.newKeySet();
+
   private final Map<ConnectionId, ConsumerInfo> subscriptions = new ConcurrentHashMap<>();
 
   public ControlChannel(Broker broker, Control control, String user, String password)
@@ -63,6 +67,7 @@ public final class ControlChannel extends ErrorBroker {
     if (MessageDigest.isEqual(credentials, given)) {
       operators.add(info.getConnectionId());
     } else if (!MessageDigest.isEqual(peerCredentials, given)) {
+      // The Python client recognises a refused login by the word "password".
       throw new SecurityException("wrong user or password for the mqtwin plugin");
     }
   }
@@ -96,7 +101,7 @@ public final class ControlChannel extends ErrorBroker {
     dispatch.setDestination(subscription.getDestination());
     dispatch.setMessage(body);
     context.getConnection().dispatchSync(dispatch);
-    control.after(reply);
+    control.afterReply(reply);
   }
 
   private Request answer(Message message, boolean isOperator) {
@@ -104,13 +109,14 @@ public final class ControlChannel extends ErrorBroker {
       Request request = Request.decode(OpenWire.bytesOf(message.getContent()));
       return isOperator ? control.answer(request) : control.answerPeer(request);
     } catch (Refusal refusal) {
-      return new Request("refused", Map.of("reason", refusal.getMessage()), List.of());
+      return Fields.reason(refusal.getMessage()).withVerb(Outcome.REFUSED);
     } catch (Exception failure) {
       LOG.error("mqtwin: a control request failed", failure);
-      return new Request("failed", Map.of("reason", failure.toString()), List.of());
+      return Fields.reason(failure.toString()).withVerb(Outcome.FAILED);
     }
   }
 
+  /** Digests have one length, so the time of a comparison reveals nothing of the password. */
   private static byte[] digest(String user, String password) {
     return Frame.sha256((user + '\0' + password).getBytes(UTF_8), 0);
   }

@@ -3,7 +3,9 @@ package io.mqtwin.plugin.control;
 import io.mqtwin.plugin.format.AvroWriter;
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.Fields;
 import io.mqtwin.plugin.format.Frame;
+import io.mqtwin.plugin.format.Protocol.Traits;
 import io.mqtwin.plugin.format.Scope;
 import io.mqtwin.plugin.internals.LoadedDestinations;
 import io.mqtwin.plugin.mirror.MirroredState;
@@ -51,23 +53,27 @@ public final class Inspector {
     this.mirrors = mirrors;
   }
 
-  /** Read from the store, as a standby's destinations are not loaded and have no JMX entry. */
-  byte[] depths(Scope scope, long unnotedJobs) throws IOException {
+  /**
+   * Counts each destination's messages in the store, as a standby's destinations are not loaded and
+   * have no JMX entry. {@code unrecordedSchedules} are scheduled messages that have no internal
+   * record yet, because the site is unassigned.
+   */
+  byte[] depths(Scope scope, long unrecordedSchedules) throws IOException {
     Map<String, String> depths = new TreeMap<>();
     for (String name : site.store.destinations()) {
       if (scope.covers(name)) {
         depths.put(name, Long.toString(site.store.count(name)));
       }
     }
-    if (unnotedJobs > 0) {
-      depths.put(Destinations.SCHEDULED, Long.toString(unnotedJobs));
+    if (unrecordedSchedules > 0) {
+      depths.put(Destinations.SCHEDULED, Long.toString(unrecordedSchedules));
     }
     return new AvroWriter(1024).map(depths).toBytes();
   }
 
   /**
-   * The key, the place and a digest of the messages after a place. From the start, a topic's
-   * subscriptions come first, with the place -1.
+   * Lists the key, the place and a digest of a page of the messages after a place. The first page
+   * of a topic begins with its subscriptions, which have the place -1.
    */
   byte[] scan(String destination, long after) throws IOException {
     AvroWriter rows = new AvroWriter(1 << 16);
@@ -77,10 +83,10 @@ public final class Inspector {
       count++;
     }
     long bytes = 0;
-    for (Store.Pending held : site.store.page(destination, after, MAX_PAGE)) {
-      Event stored = site.store.read(destination, held.key);
-      if (stored != null && !(stored.isOnTopic() && held.holders.isEmpty())) {
-        rows.text(held.key).number(held.order).number(digest(stored, held.holders));
+    for (Store.Pending pending : site.store.page(destination, after, MAX_PAGE)) {
+      Event stored = site.store.read(destination, pending.key);
+      if (stored != null && !(stored.isOnTopic() && pending.holders.isEmpty())) {
+        rows.text(pending.key).number(pending.order).number(digest(stored, pending.holders));
         count++;
         bytes += stored.body.length;
       }
@@ -92,31 +98,33 @@ public final class Inspector {
   }
 
   /**
-   * How the broker is set up; its XML's policies; where copies leave the scope; the group's
-   * policies; and what need not be the same on each site.
+   * The records that {@code Facts} in {@code schemas/control.py} describes: the broker's
+   * configuration, its XML's policies, the leaks, the group's policies, and the traits.
    */
   List<byte[]> facts(Scope scope) throws IOException {
-    Map<String, String> groups = mirrors.policies.groups();
-    Map<String, String> traits = new TreeMap<>();
-    traits.put("brokerName", service.getBrokerName());
-    traits.put("bridged", Boolean.toString(configuration.isBridged()));
-    traits.put("auditsBridges", Boolean.toString(configuration.auditsBridges()));
-    traits.put("xmlIsNewer", Boolean.toString(mirrors.policies.isNewerThan(groups)));
-    boolean isVolatile = service.isSchedulerSupport() && !mirrors.jobs.hasScheduler();
-    traits.put("jobsInMemory", Boolean.toString(isVolatile));
+    Map<String, String> groupPolicies = mirrors.policies.groupPolicies();
+    boolean schedulesInMemory = service.isSchedulerSupport() && !mirrors.scheduler.hasScheduler();
+    Fields traits =
+        new Fields()
+            .put(Traits.BROKER_NAME, service.getBrokerName())
+            .put(Traits.BRIDGED, configuration.isBridged())
+            .put(Traits.CHECKS_BRIDGE_DUPLICATES, configuration.checksBridgeDuplicates())
+            .put(Traits.XML_IS_NEWER, mirrors.policies.isXmlNewerThan(groupPolicies))
+            .put(Traits.SCHEDULES_IN_MEMORY, schedulesInMemory);
     List<byte[]> maps = new ArrayList<>();
     for (Map<String, String> map :
         List.of(
             configuration.describe(),
-            mirrors.policies.own,
+            mirrors.policies.xmlPolicies,
             leaks(scope),
-            groups == null ? Map.<String, String>of() : groups,
-            traits)) {
+            groupPolicies == null ? Map.<String, String>of() : groupPolicies,
+            traits.toMap())) {
       maps.add(new AvroWriter(1024).map(map).toBytes());
     }
     return maps;
   }
 
+  /** Each excluded destination that is fed from a replicated one, and what it gets. */
   private Map<String, String> leaks(Scope scope) {
     Map<String, String> leaks = new TreeMap<>();
     List<Destination> loaded = new LoadedDestinations(service).all();
@@ -127,7 +135,7 @@ public final class Inspector {
         ActiveMQMessage sample = new ActiveMQMessage();
         sample.setDestination(from);
         sample.setRegionDestination(destination);
-        note(leaks, scope, "dead letters", from, strategy.getDeadLetterQueueFor(sample, null));
+        addIfLeak(leaks, scope, "dead letters", from, strategy.getDeadLetterQueueFor(sample, null));
       }
     }
     for (DestinationInterceptor interceptor : service.getDestinationInterceptors()) {
@@ -135,7 +143,7 @@ public final class Inspector {
         for (VirtualDestination virtual :
             ((VirtualDestinationInterceptor) interceptor).getVirtualDestinations()) {
           for (ActiveMQDestination to : copiesOf(virtual, loaded)) {
-            note(leaks, scope, "virtual copies", virtual.getVirtualDestination(), to);
+            addIfLeak(leaks, scope, "virtual copies", virtual.getVirtualDestination(), to);
           }
         }
       } else if (interceptor instanceof MirroredQueue) {
@@ -143,7 +151,7 @@ public final class Inspector {
         for (Destination queue : loaded) {
           String name = mirror.getPrefix() + queue.getName() + mirror.getPostfix();
           if (queue.getActiveMQDestination().isQueue()) {
-            note(
+            addIfLeak(
                 leaks,
                 scope,
                 "mirrored copies",
@@ -180,7 +188,7 @@ public final class Inspector {
     return copies;
   }
 
-  private static void note(
+  private static void addIfLeak(
       Map<String, String> leaks,
       Scope scope,
       String what,

@@ -17,9 +17,9 @@ import org.slf4j.LoggerFactory;
 /**
  * Closes a primary that may have been replaced, and opens one that is known not to have been.
  *
- * <p>This thread drops the clients itself, and never waits for the store or the scheduler. What may
- * wait for them runs on a second thread. {@link ClientThrottle} holds clients from the moment of
- * the lapse, so nothing depends on how soon this thread runs.
+ * <p>This thread drops the clients itself, and never waits for the store or the scheduler. Work
+ * that may wait for either runs on a second thread. {@link ClientThrottle} holds client requests
+ * from the moment that the lease lapses, so nothing depends on how soon this thread runs.
  */
 public final class LeaseWatch implements Runnable {
   private static final Logger LOG = LoggerFactory.getLogger(LeaseWatch.class);
@@ -33,7 +33,10 @@ public final class LeaseWatch implements Runnable {
   private final Lease lease;
   private final PromiseRequests requests;
   private FailoverTerms terms;
+
+  /** A lapse closes the site only once a whole lease has passed since this reading of the clock. */
   private long graceFrom;
+
   private long remindAt;
   private Thread worker;
 
@@ -57,7 +60,7 @@ public final class LeaseWatch implements Runnable {
     try {
       while (!site.isStopping()) {
         try {
-          look();
+          check();
         } catch (Exception failure) {
           LOG.warn("mqtwin: could not check the lease: {}", failure.toString());
         }
@@ -68,7 +71,7 @@ public final class LeaseWatch implements Runnable {
     }
   }
 
-  private void look() throws Exception {
+  private void check() throws Exception {
     requests.follow();
     FailoverTerms now = site.recorder().terms();
     // A slow opening may outlast the lease, and new terms start without a renewal.
@@ -118,7 +121,7 @@ public final class LeaseWatch implements Runnable {
         "mqtwin: the lease of site {} has lapsed, as neither Kafka nor all standbys answer; it"
             + " restarts closed",
         site.name);
-    worker = null; // one that is still pausing must not hold the restart back
+    worker = null; // a worker that is still pausing must not delay the restart
     inBackground(this::restart);
   }
 
@@ -153,7 +156,7 @@ public final class LeaseWatch implements Runnable {
     }
   }
 
-  /** One task at a time. A task that is still needed is asked for again by a later look. */
+  /** Drops the task if another is running. A later check asks again if it is still needed. */
   private void inBackground(Callable<?> task) {
     if (worker != null && worker.isAlive()) {
       return;

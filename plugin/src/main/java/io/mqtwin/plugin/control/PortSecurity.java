@@ -24,13 +24,15 @@ import javax.net.ssl.KeyManagerFactory;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.TrustManagerFactory;
 
-/** What protects the plugin's port and its links to other sites. */
+/** TLS for the plugin's port and for its links to other sites. */
 public final class PortSecurity {
   private static final char[] NO_PASSWORD = {};
 
   private PortSecurity() {}
 
-  /** The password and every message's body cross this port. */
+  /**
+   * Refuses plain text beyond loopback, as the password and every message's body cross this port.
+   */
   public static void refusePlainText(URI listen) throws IOException {
     if (listen.getScheme().equals("stomp")
         && !InetAddress.getByName(listen.getHost()).isLoopbackAddress()) {
@@ -42,7 +44,7 @@ public final class PortSecurity {
   }
 
   /**
-   * From a PEM file with the site's key, its certificate, and last the authority that it trusts.
+   * Loads a PEM file with the site's key, its certificate, and last the authority that it trusts.
    */
   public static SSLContext load(String file) throws Refusal {
     try {

@@ -36,6 +36,7 @@ public final class ReplicationConnector extends TransportConnector {
     setBrokerService(service);
   }
 
+  /** Call before the connector starts. */
   public void leadTo(Broker controlChannel) {
     channel = controlChannel;
   }
@@ -59,7 +60,7 @@ public final class ReplicationConnector extends TransportConnector {
 
   @Override
   protected Connection createConnection(Transport transport) {
-    // Or the end of a reply waits 40 ms for the peer to acknowledge its start.
+    // With Nagle's algorithm, a reply's end waits 40 ms for the peer to acknowledge its start.
     transport.narrow(TcpTransport.class).setTcpNoDelay(true);
     // Without a task runner, a connection's start can deadlock with a prompt STOMP login.
     TaskRunnerFactory tasks = service.getTaskRunnerFactory();

@@ -2,6 +2,10 @@ package io.mqtwin.plugin.control;
 
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.Position;
+import io.mqtwin.plugin.format.Protocol.Promote;
+import io.mqtwin.plugin.format.Protocol.Release;
+import io.mqtwin.plugin.format.Protocol.StandBy;
+import io.mqtwin.plugin.format.Protocol.StandDown;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.format.Scope;
@@ -22,7 +26,10 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The changes of role that a site accepts. Each is durable before it shows, and can be repeated.
+ * The changes of role that a site accepts. Each is durable before a client or a reply can show it,
+ * and each can be repeated. In doubt a change is refused, which leaves the site's role as it was.
+ *
+ * <p>A method that returns a boolean returns true if the broker must restart to finish the change.
  */
 public final class RoleChanges {
   private static final Logger LOG = LoggerFactory.getLogger(RoleChanges.class);
@@ -50,62 +57,65 @@ public final class RoleChanges {
   }
 
   /**
-   * Makes the site the primary of an epoch, and returns when it takes clients. {@code at} is where
-   * the caller saw it, so that a standby which has moved since is not promoted on a stale plan.
+   * Makes the site the primary of an epoch, and returns when it takes clients. The request says
+   * where the caller saw the site, so a standby that has moved since is not promoted on a stale
+   * plan.
    */
   synchronized boolean promote(Request request) throws Exception {
-    long epoch = request.number("epoch");
-    Position at = request.position("at");
-    boolean seeded = request.flag("seeded");
-    Frame.Head anchor =
-        new Frame.Head(new Position(epoch, 0), Base64.getDecoder().decode(request.text("hash")), 0);
+    long epoch = request.get(Promote.EPOCH);
+    Position at = request.get(Promote.AT);
+    boolean seeded = request.get(Promote.SEEDED);
+    String scope = request.get(Promote.SCOPE);
+    SiteState primary = stateInGroup(request.get(Promote.GROUP), Role.PRIMARY);
+    Frame.Head anchor = new Frame.Head(new Position(epoch, 0), request.get(Promote.HASH), 0);
     SiteState next =
-        FailoverTerms.begin(SafeguardRules.replace(member(request, Role.PRIMARY), request), request)
-            .withIfGiven(SiteState.OWED_SEAL, request)
+        FailoverTerms.begin(SafeguardRules.replace(primary, request), request)
+            .withIfGiven(
+                SiteState.OWED_SEAL,
+                request.find(Promote.OWED_SEAL).map(Base64.getEncoder()::encodeToString))
             .with(anchor)
-            .with(SiteState.BOOKMARK, request.text("bookmark"))
-            .with(SiteState.SCOPE, request.text("scope"));
+            .with(SiteState.BOOKMARK, request.get(Promote.BOOKMARK))
+            .with(SiteState.SCOPE, scope);
     Recorder recorder = site.recorder();
     if (!mustBegin(recorder.state(), next, at, seeded)) {
       return openIfVouchedFor(epoch);
     }
     gate.refuseIfUnableToOpen();
     if (recorder.role() == Role.STANDBY) {
-      outlastPromises(epoch, request);
+      endPromises(epoch, request.find(Promote.OUTWAIT_MILLIS).orElse(0L));
     }
     if (seeded && gate.isServing()) {
-      mirrors.follow(new Scope(request.text("scope"))); // so that the seed has their notes
+      mirrors.follow(new Scope(scope)); // so that the seed has the mirrored state
     }
     site.committer()
-        .alone(
+        .runAlone(
             () -> {
               SiteState state = recorder.state();
               if (mustBegin(state, next, at, seeded)) {
-                recorder.restart(heirTo(state, next), seeded);
+                recorder.beginRole(inheritingSchedules(state, next), seeded);
               }
             });
     return open();
   }
 
   /** Makes no more promises, and refuses while the old primary may rely on the last one. */
-  private void outlastPromises(long epoch, Request promote) throws Refusal {
+  private void endPromises(long epoch, long outwaitMillis) throws Refusal {
     promises.learnOf(epoch);
-    long needed = promote.fields.containsKey("outwait_ms") ? promote.number("outwait_ms") : 0;
-    if (promises.millisSinceLast() < needed) {
+    if (promises.millisSinceLast() < outwaitMillis) {
       throw new Refusal("its last promise to the old primary has not run out");
     }
   }
 
-  /** Notes for good that an epoch has begun, so that the site supports no earlier one. */
+  /** Stores that an epoch has begun, so that the site never again supports an earlier one. */
   synchronized void withdraw(long epoch) throws IOException {
     if (site.recorder().role().takesClientWork()) {
       throw new Refusal(describe(site.recorder().state()) + ", and makes no promises");
     }
     promises.learnOf(epoch);
-    site.remember(state -> state.with(SiteState.NEWEST_EPOCH, promises.newestEpoch(state)));
+    site.updateState(state -> state.with(SiteState.NEWEST_EPOCH, promises.newestEpoch(state)));
   }
 
-  /** Returns true if the broker has been closed, and must restart first. */
+  /** Opens the broker to clients. A broker that has been closed can open only by a restart. */
   private boolean open() throws Exception {
     if (gate.hasOpened()) {
       gate.refuseIfUnableToOpen();
@@ -156,15 +166,17 @@ public final class RoleChanges {
   }
 
   /**
-   * Makes the site a standby that waits for a seed. Returns true if the broker must restart, which
+   * Makes the site a standby that waits for a seed. A broker that has opened must restart, as that
    * is the only way to unload its destinations.
    */
   synchronized boolean standBy(Request request) throws Exception {
-    // It may have refused to promise before it lost its store, and must not promise now.
-    SiteState next = member(request, Role.STANDBY).withIfGiven(SiteState.NEWEST_EPOCH, request);
+    // The site may have withdrawn its promises and then lost its store. It must not promise again.
+    SiteState next =
+        stateInGroup(request.get(StandBy.GROUP), Role.STANDBY)
+            .withIfGiven(SiteState.NEWEST_EPOCH, request.find(StandBy.NEWEST_EPOCH));
     Recorder recorder = site.recorder();
     site.committer()
-        .alone(
+        .runAlone(
             () -> {
               SiteState state = recorder.state();
               checkGroup(state, next);
@@ -172,7 +184,7 @@ public final class RoleChanges {
                 throw new Refusal(describe(state) + "; it must be fenced first");
               }
               if (state.role != Role.STANDBY) {
-                recorder.restart(next.keeping(state, SiteState.SCOPE), false);
+                recorder.beginRole(next.keeping(state, SiteState.SCOPE), false);
               }
             });
     gate.close();
@@ -180,21 +192,23 @@ public final class RoleChanges {
   }
 
   /**
-   * Makes the site an ordinary broker with the messages that it has, and returns when it takes
-   * clients. Returns true if it must restart first.
+   * Makes the site an ordinary broker with the messages that it stores, and returns when it takes
+   * clients.
    */
   synchronized boolean release(Request request) throws Exception {
+    boolean force = request.get(Release.FORCE);
     Recorder recorder = site.recorder();
     site.committer()
-        .alone(
+        .runAlone(
             () -> {
               SiteState state = recorder.state();
-              if (state.isDirty() && !request.flag("force")) {
+              if (state.isDirty() && !force) {
                 throw new Refusal(describe(state) + ", in the middle of a range");
               }
               if (state.role != Role.UNASSIGNED) {
-                recorder.restart(
-                    heirTo(state, SiteState.BLANK.keeping(state, SiteState.SCOPE)), false);
+                recorder.beginRole(
+                    inheritingSchedules(state, SiteState.BLANK.keeping(state, SiteState.SCOPE)),
+                    false);
               }
             });
     promises.forgetEpochs();
@@ -206,22 +220,23 @@ public final class RoleChanges {
     return false;
   }
 
-  private static SiteState heirTo(SiteState state, SiteState next) {
-    // A standby that has never had a seed holds only what was its own.
+  /** Marks the next state if the site must take over the primary's scheduled messages. */
+  private static SiteState inheritingSchedules(SiteState state, SiteState next) {
+    // A standby that has never had a seed stores only its own scheduled messages.
     if (state.role == Role.STANDBY && state.position(SiteState.POSITION).epoch > 0) {
-      return next.with(SiteState.INHERIT, true);
+      return next.with(SiteState.INHERIT_SCHEDULES, true);
     }
-    return next.keeping(state, SiteState.INHERIT);
+    return next.keeping(state, SiteState.INHERIT_SCHEDULES);
   }
 
   /** Ends the site's time as primary of an epoch. Its outbox stays, and can still be read. */
   synchronized void fence(long epoch, boolean sealed) throws Exception {
     Recorder recorder = site.recorder();
     checkEpoch(recorder.state(), epoch);
-    gate.close(); // first, so that what clients have begun ends well
-    noteMemory();
+    gate.close(); // first, so that the requests that clients have begun can still commit
+    recordMirroredState();
     site.committer()
-        .alone(
+        .runAlone(
             () -> {
               SiteState state = recorder.state();
               checkEpoch(state, epoch);
@@ -231,15 +246,16 @@ public final class RoleChanges {
   }
 
   /**
-   * Makes a fenced site a standby where it is: the log has all its commits. Returns true if the
-   * broker must restart.
+   * Makes a fenced site a standby at its own position, with no seed. The caller has checked that
+   * Kafka has all its commits.
    */
   synchronized boolean standDown(Request request) throws Exception {
-    Position at = request.position("at");
-    SiteState next = member(request, Role.STANDBY).with(SiteState.POSITION, at);
+    Position at = request.get(StandDown.AT);
+    SiteState next =
+        stateInGroup(request.get(StandDown.GROUP), Role.STANDBY).with(SiteState.POSITION, at);
     Recorder recorder = site.recorder();
     site.committer()
-        .alone(
+        .runAlone(
             () -> {
               SiteState state = recorder.state();
               checkGroup(state, next);
@@ -252,14 +268,15 @@ public final class RoleChanges {
                   || !state.position(SiteState.POSITION).isAt(at)) {
                 throw new Refusal(describe(state) + ", not fenced and whole at " + at);
               }
-              recorder.restart(next.keeping(state, SiteState.SCOPE, SiteState.NEWEST_EPOCH), false);
+              recorder.beginRole(
+                  next.keeping(state, SiteState.SCOPE, SiteState.NEWEST_EPOCH), false);
             });
     return gate.hasOpened();
   }
 
   /**
    * Opens a primary that has started closed, if its lease has been renewed or an operator has
-   * suspended it. Returns true if the broker must restart first.
+   * suspended the lease.
    */
   synchronized boolean openIfVouchedFor(long epoch) throws Exception {
     checkEpoch(site.recorder().state(), epoch);
@@ -269,23 +286,23 @@ public final class RoleChanges {
     return site.recorder().role() == Role.PRIMARY && lease.isVouchedFor() && open();
   }
 
-  /** Opens a primary on an operator's word that no other site was promoted. */
+  /** Opens a primary because an operator asserts that no other site was promoted. */
   synchronized boolean openAlone(long epoch) throws Exception {
     checkEpoch(site.recorder().state(), epoch);
     lease.suspend();
     return openIfVouchedFor(epoch);
   }
 
-  private SiteState member(Request request, Role role) throws Refusal {
+  private SiteState stateInGroup(String group, Role role) {
     return SiteState.BLANK
         .with(SiteState.ROLE, role.word)
-        .with(SiteState.GROUP, request.text("group"))
+        .with(SiteState.GROUP, group)
         .with(SiteState.SITE, site.name)
-        .with(SiteState.XML_POLICIES, mirrors.policies.ownHash());
+        .with(SiteState.XML_POLICIES, mirrors.policies.xmlHash());
   }
 
-  /** Nothing may keep a site from being fenced. */
-  private void noteMemory() {
+  /** A failure is only logged, as nothing may keep a site from being fenced. */
+  private void recordMirroredState() {
     try {
       mirrors.compare();
     } catch (IOException | RuntimeException failure) {

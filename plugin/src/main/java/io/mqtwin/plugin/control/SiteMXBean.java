@@ -13,7 +13,7 @@ public interface SiteMXBean {
   /** What a primary has committed, or a standby has applied. */
   long getSequence() throws IOException;
 
-  /** Why the site must be reseeded; or empty. */
+  /** Why the site must be reseeded. Empty while replication is whole. */
   String getBroken() throws IOException;
 
   /** Events that Kafka has not confirmed. */
@@ -28,13 +28,14 @@ public interface SiteMXBean {
   /** The age of the oldest frame that Kafka has not confirmed. */
   long getOutboxMillis() throws IOException;
 
-  /** From a timeout on a synchronous destination until Kafka has caught up. */
+  /** True from a timeout on a synchronous destination until Kafka has caught up. */
   boolean isSynchronousStalled() throws IOException;
 
   long getSynchronousTimeouts();
 
-  /** Since the job's last request, or else since the broker's start. */
+  /** The time since capture's last contact, or else since the broker's start. */
   long getCaptureSilentMillis();
 
+  /** The time since replay's last contact, or else since the broker's start. */
   long getReplaySilentMillis();
 }

@@ -1,5 +1,12 @@
 package io.mqtwin.plugin.control;
 
+import io.mqtwin.plugin.format.Fields;
+import io.mqtwin.plugin.format.Protocol.Address;
+import io.mqtwin.plugin.format.Protocol.Fetch;
+import io.mqtwin.plugin.format.Protocol.Job;
+import io.mqtwin.plugin.format.Protocol.State;
+import io.mqtwin.plugin.format.Protocol.Vitals;
+import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.gate.BridgeAnswers;
 import io.mqtwin.plugin.gate.ClientThrottle;
@@ -46,7 +53,7 @@ public final class SiteMetrics implements SiteMXBean {
     this.gate = gate;
   }
 
-  /** The broker takes the bean away again when it stops. */
+  /** Registers this MBean, if JMX is on. The broker unregisters it when it stops. */
   public void register(BrokerService service) throws Exception {
     if (service.isUseJmx()) {
       ObjectName name = new ObjectName("io.mqtwin:type=Site,name=" + ObjectName.quote(site.name));
@@ -54,50 +61,53 @@ public final class SiteMetrics implements SiteMXBean {
     }
   }
 
-  synchronized void heard(Request request) {
-    String job = request.fields.get("job");
-    String mark = request.fields.getOrDefault("log_mark", logMark);
+  /** Records which job has made a request, and what the request says of Kafka. */
+  synchronized void recordContact(Request request) throws Refusal {
+    String mark = request.find(State.LOG_MARK).orElse(logMark);
     if (!mark.equals(logMark)) {
       logMark = mark;
       logMarkedAt = System.nanoTime();
     }
-    if (request.flag("reads_log")) {
+    if (request.find(Fetch.READS_LOG).orElse(false)) {
       logHeardAt = System.nanoTime();
     }
-    if ("capture".equals(job)) {
+    String job = request.find(Address.JOB).orElse(null);
+    if (Job.CAPTURE.equals(job)) {
       captureHeardAt = System.nanoTime();
-    } else if ("replay".equals(job)) {
+    } else if (Job.REPLAY.equals(job)) {
       replayHeardAt = System.nanoTime();
     }
   }
 
-  SiteState describe(SiteState state) throws IOException {
-    return state
-        .with("capture_silent_ms", getCaptureSilentMillis())
-        .with("replay_silent_ms", getReplaySilentMillis())
-        .with("outbox_bytes", getOutboxBytes())
-        .with("outbox_max_bytes", getOutboxMaxBytes())
-        .with("free_bytes", site.store.freeBytes())
-        .with("outbox_ms", getOutboxMillis())
-        .with("paced", throttle.isPacing())
-        .with("blocking", throttle.isBlocking())
-        .with("stalled", isSynchronousStalled())
-        .with("bridge_wait_ms", bridges.waitMillis())
-        .with("policy_trouble", policies.trouble())
-        .with("shortage", shortageOfDisk())
-        .with("obstacle", gate.obstacle())
-        .with("log_silent_ms", millisSince(logHeardAt));
+  /** Adds every key of {@link Vitals} to a reply. */
+  void describe(Fields fields) throws IOException {
+    fields
+        .put(Vitals.CAPTURE_SILENT_MILLIS, getCaptureSilentMillis())
+        .put(Vitals.REPLAY_SILENT_MILLIS, getReplaySilentMillis())
+        .put(Vitals.LOG_SILENT_MILLIS, millisSince(logHeardAt))
+        .put(Vitals.OUTBOX_MILLIS, getOutboxMillis())
+        .put(Vitals.OUTBOX_BYTES, getOutboxBytes())
+        .put(Vitals.OUTBOX_MAX_BYTES, getOutboxMaxBytes())
+        .put(Vitals.FREE_BYTES, site.store.freeBytes())
+        .put(Vitals.PACED, throttle.isPacing())
+        .put(Vitals.BLOCKING, throttle.isBlocking())
+        .put(Vitals.STALLED, isSynchronousStalled())
+        .put(Vitals.BRIDGE_WAIT_MILLIS, bridges.waitMillis())
+        .put(Vitals.SHORTAGE, shortageOfDisk())
+        .put(Vitals.OBSTACLE, gate.obstacle())
+        .put(Vitals.POLICY_TROUBLE, policies.trouble());
+    synchronized (this) { // a failover deducts this age from its wait, so it must be this mark's
+      fields.put(Vitals.LOG_MARK, logMark).put(Vitals.LOG_MARK_MILLIS, millisSince(logMarkedAt));
+    }
   }
 
-  /** With the log offset that replay has reported last, and for how long that has stood. */
-  synchronized SiteState withLogMark(SiteState state) {
-    return state.with("log_mark", logMark).with("log_mark_ms", millisSince(logMarkedAt));
-  }
-
-  /** A standby stops short of a full disk, on which its broker would stop. Empty if it has room. */
+  /**
+   * Why a standby must apply nothing more, or null if it has room. A standby stops short of a full
+   * disk, on which its broker would stop.
+   */
   String shortageOfDisk() {
     long free = site.store.freeBytes();
-    return free < minFreeBytes ? "the disk of its store has less than minFreeBytes left" : "";
+    return free < minFreeBytes ? "the disk of its store has less than minFreeBytes left" : null;
   }
 
   @Override

@@ -2,10 +2,15 @@ package io.mqtwin.plugin.format;
 
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
+import java.util.stream.Collectors;
 
-/** A control request or its reply, as in {@code schemas/control.avsc}. */
+/**
+ * The envelope of a control request or of its reply, as in {@code schemas/control.avsc}. Read its
+ * fields with the keys of {@link Protocol}, and write them with {@link Fields}.
+ */
 public final class Request {
-  /** What is asked; in a reply, how it went. */
+  /** What is asked; in a reply, one of {@link Protocol.Outcome}. */
   public final String verb;
 
   public final Map<String, String> fields;
@@ -30,31 +35,29 @@ public final class Request {
     return out.number(0).toBytes();
   }
 
-  public String text(String name) throws Refusal {
-    String value = fields.get(name);
-    if (value == null) {
-      throw new Refusal("the request '" + verb + "' needs '" + name + "'");
+  /** Refuses if the key is missing or its value is malformed. */
+  public <T> T get(Key<T> key) throws Refusal {
+    if (!has(key)) {
+      throw new Refusal("the request '" + verb + "' needs '" + key.name + "'");
     }
-    return value;
+    return key.read(fields.get(key.name));
   }
 
-  public boolean flag(String name) {
-    return "true".equals(fields.get(name));
+  /** Refuses if the value is malformed. */
+  public <T> Optional<T> find(OptionalKey<T> optional) throws Refusal {
+    return has(optional.key) ? Optional.of(get(optional.key)) : Optional.empty();
   }
 
-  public long number(String name) throws Refusal {
-    try {
-      return Long.parseLong(text(name));
-    } catch (NumberFormatException notANumber) {
-      throw new Refusal("'" + name + "' must be a number");
-    }
+  public boolean has(Key<?> key) {
+    return fields.containsKey(key.name);
   }
 
-  public Position position(String name) throws Refusal {
-    try {
-      return Position.parse(text(name));
-    } catch (NumberFormatException | IndexOutOfBoundsException notAPosition) {
-      throw new Refusal("'" + name + "' must be epoch:sequence");
-    }
+  /** The sites for which this request has the key, as {@link Key#forSite} names it. */
+  public List<String> sitesWith(Key<?> key) {
+    String prefix = key.forSite("").name;
+    return fields.keySet().stream()
+        .filter(name -> name.startsWith(prefix))
+        .map(name -> name.substring(prefix.length()))
+        .collect(Collectors.toList());
   }
 }

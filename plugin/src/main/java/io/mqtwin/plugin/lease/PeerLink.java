@@ -3,6 +3,7 @@ package io.mqtwin.plugin.lease;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.mqtwin.plugin.format.FailureText;
+import io.mqtwin.plugin.format.Protocol;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.site.Peer;
 import java.io.BufferedInputStream;
@@ -24,16 +25,17 @@ import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.SslContext;
 
 /**
- * A connection to another site's plugin, made when it is needed. It is for one thread.
+ * A STOMP connection to another site's plugin, opened when first needed and reopened after a
+ * failure. Only one thread may use it.
  *
- * <p>It reads its few STOMP frames itself, as ActiveMQ's parser takes a broker's replies only in a
- * mode that older versions lack.
+ * <p>The class parses its few STOMP frames itself, because ActiveMQ's parser accepts a broker's
+ * replies only in a mode that older versions lack. It sends no greeting, because plugins of two
+ * releases must go on exchanging promises during a rolling upgrade.
  */
 final class PeerLink implements AutoCloseable {
   private static final int TIMEOUT_MILLIS = 4000;
   private static final int MAX_BYTES = 64 << 10;
   private static final String NOT_A_PLUGIN = "it does not answer as the mqtwin plugin does";
-  private static final String CHANNEL = "/queue/mqtwin.control";
 
   private final Peer peer;
   private final BrokerService service;
@@ -41,14 +43,19 @@ final class PeerLink implements AutoCloseable {
   private Socket socket;
   private DataInputStream in;
 
-  /** Where {@code tls} is null, the broker's own sslContext serves. */
+  /**
+   * If {@code tls} is null, TLS uses the broker's {@code <sslContext>}, or else the JVM's default.
+   */
   PeerLink(Peer peer, BrokerService service, SSLContext tls) {
     this.tls = tls;
     this.peer = peer;
     this.service = service;
   }
 
-  /** The peer's reply. The message of a failure names each address, and what went wrong there. */
+  /**
+   * Sends a request to the first of the peer's addresses that answers, and returns the reply. If
+   * none does, the exception's message names each address and its failure.
+   */
   Request ask(Request request) throws IOException {
     if (socket != null) {
       try {
@@ -83,7 +90,7 @@ final class PeerLink implements AutoCloseable {
   }
 
   private void logIn(URI address) throws IOException, GeneralSecurityException {
-    // URI.getHost() has no answer for a name with an underscore.
+    // URI.getHost() returns null for a host name with an underscore.
     String authority = address.getAuthority();
     int colon = authority.lastIndexOf(':');
     String host = authority.substring(0, colon).replaceAll("[\\[\\]]", "");
@@ -98,14 +105,16 @@ final class PeerLink implements AutoCloseable {
     in = new DataInputStream(new BufferedInputStream(socket.getInputStream()));
     write("CONNECT\nlogin:" + Peer.USER + "\npasscode:" + peer.token, new byte[0]);
     read("CONNECTED");
-    write("SUBSCRIBE\ndestination:" + CHANNEL, new byte[0]);
+    write("SUBSCRIBE\ndestination:" + Protocol.CHANNEL, new byte[0]);
   }
 
   private Socket secured(Socket plain, String host, int port)
       throws IOException, GeneralSecurityException {
-    SslContext own = service.getSslContext();
+    SslContext brokerContext = service.getSslContext();
     SSLContext context =
-        tls != null ? tls : own == null ? SSLContext.getDefault() : own.getSSLContext();
+        tls != null
+            ? tls
+            : brokerContext == null ? SSLContext.getDefault() : brokerContext.getSSLContext();
     SSLSocket secured =
         (SSLSocket) context.getSocketFactory().createSocket(plain, host, port, true);
     SSLParameters parameters = secured.getSSLParameters();
@@ -116,7 +125,7 @@ final class PeerLink implements AutoCloseable {
 
   private Request exchange(Request request) throws IOException {
     byte[] body = request.encoded();
-    write("SEND\ndestination:" + CHANNEL + "\ncontent-length:" + body.length, body);
+    write("SEND\ndestination:" + Protocol.CHANNEL + "\ncontent-length:" + body.length, body);
     return Request.decode(read("MESSAGE"));
   }
 
@@ -128,11 +137,11 @@ final class PeerLink implements AutoCloseable {
     frame.writeTo(socket.getOutputStream());
   }
 
-  /** The body of the next frame, which must be of that kind. */
+  /** The body of the next STOMP frame, whose command must be {@code expected}. */
   private byte[] read(String expected) throws IOException {
     String command = readLine();
     while (command.isBlank()) {
-      command = readLine(); // what ends the frame before
+      command = readLine(); // skip the previous frame's terminator
     }
     Map<String, String> headers = new HashMap<>();
     for (String line = readLine(); !line.isEmpty(); line = readLine()) {

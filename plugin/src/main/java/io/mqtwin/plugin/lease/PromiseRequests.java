@@ -1,5 +1,13 @@
 package io.mqtwin.plugin.lease;
 
+import io.mqtwin.plugin.format.Fields;
+import io.mqtwin.plugin.format.Protocol;
+import io.mqtwin.plugin.format.Protocol.Address;
+import io.mqtwin.plugin.format.Protocol.Failure;
+import io.mqtwin.plugin.format.Protocol.Outcome;
+import io.mqtwin.plugin.format.Protocol.Promise;
+import io.mqtwin.plugin.format.Protocol.PromiseAnswer;
+import io.mqtwin.plugin.format.Protocol.TrialPromise;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.site.FailoverTerms;
@@ -7,9 +15,7 @@ import io.mqtwin.plugin.site.Peer;
 import io.mqtwin.plugin.site.Recorder;
 import io.mqtwin.plugin.site.Role;
 import io.mqtwin.plugin.site.Site;
-import io.mqtwin.plugin.site.SiteState;
 import java.io.IOException;
-import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
@@ -20,8 +26,9 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A primary's requests for promises. Each other site is asked again and again by a thread of its
- * own, so one that is silent delays no other.
+ * The primary's side of promises: asks each other site, every second or sooner, to promise that it
+ * will not be promoted, and passes the answers to the {@link Lease}. Each site is asked by its own
+ * thread, so a silent site delays no other.
  */
 public final class PromiseRequests {
   private static final Logger LOG = LoggerFactory.getLogger(PromiseRequests.class);
@@ -44,7 +51,9 @@ public final class PromiseRequests {
     this.service = service;
   }
 
-  /** Starts and ends threads, so that a primary asks the peers of its terms and no other does. */
+  /**
+   * Starts and ends threads so that a primary has one for each peer, and any other site has none.
+   */
   public synchronized void follow() throws IOException {
     Recorder recorder = site.recorder();
     Map<String, Peer> peers = recorder.role() == Role.PRIMARY ? recorder.terms().peers : Map.of();
@@ -60,36 +69,39 @@ public final class PromiseRequests {
     }
   }
 
-  /** Gives each peer a moment to tell of a later epoch, which the log may have lost. */
+  /**
+   * Waits briefly for each peer's first answer, before a primary opens. A peer may know of a later
+   * epoch whose seal Kafka has lost.
+   */
   public void awaitFirstAnswers() throws IOException, InterruptedException {
     follow();
     for (Asker asker : askers.values()) {
-      long left = FIRST_ANSWER_MILLIS - millisSince(asker.startedAt);
-      asker.tried.await(left, TimeUnit.MILLISECONDS);
+      long remainingMillis = FIRST_ANSWER_MILLIS - millisSince(asker.startedNanos);
+      asker.firstAttempt.await(remainingMillis, TimeUnit.MILLISECONDS);
     }
   }
 
-  /** True while promises come so steadily that the lease needs no record in the log. */
+  /** True while promises arrive so steadily that the lease needs no renewal through Kafka. */
   public boolean areAnswered() throws IOException {
     return lease.isPromisedWithin(3 * periodMillis());
   }
 
-  /** Adds, for each peer, how long it has not promised, why not, and its role when it did. */
-  public void describe(Map<String, String> fields) throws IOException {
-    follow(); // or a site that has just been removed would still show as a standby
+  /** Reports for each peer the time since its last promise, why it gives none, and its role. */
+  public void describe(Fields fields) throws IOException {
+    follow(); // so that a site which was just removed does not show as a standby
     askers.forEach(
         (name, asker) -> {
-          fields.put("peer_silent_ms." + name, Long.toString(millisSince(asker.promisedAt)));
-          fields.put("peer_trouble." + name, asker.trouble);
-          fields.put("peer_role." + name, asker.role);
+          fields.put(Protocol.Peer.SILENT_MILLIS.forSite(name), millisSince(asker.promisedNanos));
+          fields.put(Protocol.Peer.TROUBLE.forSite(name), asker.trouble);
+          fields.put(Protocol.Peer.ROLE.forSite(name), asker.role);
         });
   }
 
-  /** Tries the link to a peer, in any role. Returns what is wrong with it, or nothing. */
+  /** Tests the connection to a peer, in any role. Returns the failure, or the empty string. */
   public String tryLink(Peer peer) {
     try (PeerLink link = new PeerLink(peer, service, tls)) {
-      Map<String, String> fields = Map.of("site", peer.name, "trial", "true");
-      check(link.ask(new Request("promise", fields, List.of())));
+      Fields trial = new Fields().put(Address.SITE, peer.name).put(TrialPromise.TRIAL, true);
+      check(link.ask(trial.withVerb(TrialPromise.VERB)));
       return "";
     } catch (IOException failure) {
       return failure.getMessage();
@@ -97,8 +109,8 @@ public final class PromiseRequests {
   }
 
   private static void check(Request reply) throws Refusal {
-    if (!reply.verb.equals("done")) {
-      throw new Refusal(reply.text("reason"));
+    if (!reply.verb.equals(Outcome.DONE)) {
+      throw new Refusal(reply.get(Failure.REASON));
     }
   }
 
@@ -107,15 +119,16 @@ public final class PromiseRequests {
     return millis == 0 ? MAX_PERIOD_MILLIS : Math.min(millis / 10, MAX_PERIOD_MILLIS);
   }
 
-  private long millisSince(long reading) {
-    return TimeUnit.NANOSECONDS.toMillis(lease.now() - reading);
+  private long millisSince(long readingNanos) {
+    return TimeUnit.NANOSECONDS.toMillis(lease.now() - readingNanos);
   }
 
+  /** The thread that asks one peer. It ends when it is no longer in {@code askers}. */
   private final class Asker implements Runnable {
     final Peer peer;
-    final long startedAt = lease.now();
-    final CountDownLatch tried = new CountDownLatch(1);
-    volatile long promisedAt = startedAt;
+    final long startedNanos = lease.now();
+    final CountDownLatch firstAttempt = new CountDownLatch(1);
+    volatile long promisedNanos = startedNanos;
     volatile String trouble = "";
     volatile String role = "";
 
@@ -128,7 +141,7 @@ public final class PromiseRequests {
       try (PeerLink link = new PeerLink(peer, service, tls)) {
         while (askers.get(peer.name) == this && !site.isStopping()) {
           report(ask(link));
-          tried.countDown();
+          firstAttempt.countDown();
           Thread.sleep(periodMillis());
         }
       } catch (IOException | InterruptedException stopping) {
@@ -136,21 +149,25 @@ public final class PromiseRequests {
       }
     }
 
-    /** Returns why the peer did not promise, or nothing. */
+    /** Asks once. Returns why the peer did not promise, or the empty string if it did. */
     private String ask(PeerLink link) throws IOException {
       FailoverTerms terms = site.recorder().terms();
-      Map<String, String> fields =
-          Map.of("site", peer.name, "group", terms.group, "epoch", Long.toString(terms.epoch));
-      long askedAt = lease.now();
+      Fields fields =
+          new Fields()
+              .put(Address.SITE, peer.name)
+              .put(Promise.GROUP, terms.group)
+              .put(Promise.EPOCH, terms.epoch);
+      long askedNanos = lease.now();
       try {
-        Request reply = link.ask(new Request("promise", fields, List.of()));
-        if (reply.fields.containsKey(SiteState.NEWEST_EPOCH)) {
-          promises.learnOf(reply.number(SiteState.NEWEST_EPOCH));
+        Request reply = link.ask(fields.withVerb(Promise.VERB));
+        // A peer that is not in the group yet refuses with a reason alone.
+        if (reply.verb.equals(Outcome.DONE) || reply.has(PromiseAnswer.NEWEST_EPOCH)) {
+          promises.learnOf(reply.get(PromiseAnswer.NEWEST_EPOCH));
         }
         check(reply);
-        lease.recordPromise(peer.name, askedAt);
-        promisedAt = askedAt;
-        role = reply.text(SiteState.ROLE);
+        lease.recordPromise(peer.name, askedNanos);
+        promisedNanos = askedNanos;
+        role = reply.get(PromiseAnswer.ROLE);
         return "";
       } catch (IOException failure) {
         role = "";
@@ -158,6 +175,7 @@ public final class PromiseRequests {
       }
     }
 
+    /** Logs when the peer stops or resumes promising. */
     private void report(String now) {
       if (now.isEmpty() && !trouble.isEmpty()) {
         LOG.info("mqtwin: site {} promises again not to be promoted", peer.name);

@@ -5,9 +5,13 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.EventPieces;
+import io.mqtwin.plugin.format.Fields;
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.OpenWire;
 import io.mqtwin.plugin.format.Position;
+import io.mqtwin.plugin.format.Protocol.Merge;
+import io.mqtwin.plugin.format.Protocol.MergeOutcome;
+import io.mqtwin.plugin.format.Protocol.MergeResult;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.gate.Gate;
@@ -19,24 +23,31 @@ import io.mqtwin.plugin.store.InternalRecords;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
 import java.util.stream.Collectors;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ActiveMQMessage;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageId;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Makes one stranded commit of an old primary on this one, or parks it.
+ * The primary's side of {@code mqtwin rejoin}. A stranded commit is one that an old primary made
+ * after the point at which the failover ended its epoch. This class merges such a commit, by making
+ * its changes on this broker. If the commit conflicts with what has happened here since, it is
+ * parked instead: its messages go to the queue {@code mqtwin.parked} for an operator to judge.
  *
- * <p>Either is one transaction, which also moves a replicated note of how far the epoch has been
- * dealt with. So each commit is dealt with once, over any crash, rerun or failover.
+ * <p>Either outcome is one transaction, which also advances a replicated record of how far that
+ * epoch has been handled. So each commit is handled once, despite any crash, rerun or failover.
  */
 public final class Merger {
+  private static final Logger LOG = LoggerFactory.getLogger(Merger.class);
   private static final ActiveMQDestination PARKED = Destinations.parse(Destinations.PARKED);
-  private static final int MAX_NAMED = 100;
 
-  /** Rolls a merge back. */
+  /** How many of a commit's other events a parked message lists in {@code mqtwinAlso}. */
+  private static final int MAX_LISTED_EVENTS = 100;
+
+  /** A conflict that rolls the merge back, so that the commit is parked. */
   private static final class Obstacle extends Exception {
     private static final long serialVersionUID = 1;
 
@@ -49,9 +60,12 @@ public final class Merger {
   private final Gate gate;
   private final Transactions transactions;
   private final PausedQueues paused;
+
+  /** The events received so far of a commit that arrives in several requests. */
   private final List<Event> staged = new ArrayList<>();
+
   private final List<Event> pieces = new ArrayList<>();
-  private String stagedFor = "";
+  private String stagedToken = "";
   private long stagedParts;
 
   public Merger(Site site, Gate gate, Transactions transactions, PausedQueues paused) {
@@ -61,47 +75,58 @@ public final class Merger {
     this.transactions = transactions;
   }
 
-  /** The last sequence of an epoch that has been merged or parked. */
-  public long through(long epoch) throws IOException {
-    byte[] note = InternalRecords.read(site.store, Destinations.MERGED, epoch);
-    return note == null ? 0 : Long.parseLong(new String(note, UTF_8));
+  /** The last sequence of that epoch that has been merged or parked, or 0. */
+  public long mergedThrough(long epoch) throws IOException {
+    byte[] progress = InternalRecords.read(site.store, Destinations.MERGED, epoch);
+    return progress == null ? 0 : Long.parseLong(new String(progress, UTF_8));
   }
 
-  /** A big commit comes in parts. The answer to the last says how it went. */
-  public synchronized Map<String, String> take(Request request) throws Exception {
-    Position end = request.position("end");
+  /**
+   * Handles one request. A large commit arrives in several, and the reply to the last one says
+   * whether the commit was merged, parked, or handled earlier.
+   */
+  public synchronized Fields take(Request request) throws Exception {
+    Position end = request.get(Merge.END);
     stage(request);
-    if (request.flag("more")) {
-      return Map.of("outcome", "staged");
+    if (request.get(Merge.MORE)) {
+      return result(MergeOutcome.STAGED, null);
     }
     List<Event> events = List.copyOf(staged);
     staged.clear();
-    if (end.sequence <= through(end.epoch)) {
-      return Map.of("outcome", "earlier");
+    if (end.sequence <= mergedThrough(end.epoch)) {
+      LOG.debug("mqtwin: skipping the stranded commit {}, which was handled earlier", end);
+      return result(MergeOutcome.EARLIER, null);
     }
-    String reason = request.text("park");
+    String reason = request.get(Merge.PARK);
     if (reason.isEmpty()) {
       try {
-        synchronized (paused) { // a merge pauses queues for a moment, which must not be recorded
+        // A merge pauses queues briefly. This lock keeps those pauses from being replicated.
+        synchronized (paused) {
           merge(events, end);
         }
-        return Map.of("outcome", "merged");
+        LOG.debug("mqtwin: merged the stranded commit {} of {} events", end, events.size());
+        return result(MergeOutcome.MERGED, null);
       } catch (Obstacle obstacle) {
         reason = obstacle.getMessage();
       }
     }
     park(events, end, reason);
-    return Map.of("outcome", "parked", "reason", reason);
+    LOG.debug("mqtwin: parked the stranded commit {}, as {}", end, reason);
+    return result(MergeOutcome.PARKED, reason);
+  }
+
+  private static Fields result(String outcome, String reason) {
+    return new Fields().put(MergeResult.OUTCOME, outcome).put(MergeResult.REASON, reason);
   }
 
   private void stage(Request request) throws Refusal {
-    if (request.number("part") == 0) {
+    if (request.get(Merge.PART) == 0) {
       staged.clear();
       pieces.clear();
-      stagedFor = request.text("token");
+      stagedToken = request.get(Merge.TOKEN);
       stagedParts = 0;
     }
-    if (!stagedFor.equals(request.text("token")) || request.number("part") != stagedParts++) {
+    if (!stagedToken.equals(request.get(Merge.TOKEN)) || request.get(Merge.PART) != stagedParts++) {
       throw new Refusal("another rejoin is under way; let it end");
     }
     for (byte[] record : request.records) {
@@ -129,9 +154,9 @@ public final class Merger {
               }
             }
             for (Event event : events) {
-              make(event, transaction);
+              applyEvent(event, transaction);
             }
-            note(transaction, end);
+            recordProgress(transaction, end);
           });
       merged = true;
     } finally {
@@ -139,6 +164,7 @@ public final class Merger {
     }
   }
 
+  /** Returns why the event cannot be merged, or null. Claims the message of a remove. */
   private String obstacleTo(Event event, PluginTransaction transaction, ClaimedMessages claims)
       throws Exception {
     if (event.kind == Event.Kind.REMOVE) {
@@ -157,7 +183,7 @@ public final class Merger {
     return subscribed.containsAll(event.holders) ? null : "a subscription that it fed is gone";
   }
 
-  private void make(Event event, PluginTransaction transaction) throws Exception {
+  private void applyEvent(Event event, PluginTransaction transaction) throws Exception {
     ActiveMQDestination destination = Destinations.parse(event.destination);
     if (event.kind == Event.Kind.ADD) {
       transaction.send(destination, OpenWire.unmarshal(event.body, Message.class));
@@ -170,12 +196,15 @@ public final class Merger {
     }
   }
 
-  /** Each message that the commit added, under a new id; or one empty message if it added none. */
+  /**
+   * Sends each message that the commit added to the parking queue, under a new id and with
+   * properties that say why. A commit that added none is represented by one empty message.
+   */
   private void park(List<Event> events, Position end, String reason) throws Exception {
-    String others =
+    String otherEvents =
         events.stream()
             .filter(event -> event.kind != Event.Kind.ADD)
-            .limit(MAX_NAMED)
+            .limit(MAX_LISTED_EVENTS)
             .map(e -> String.join(" ", e.kind.word, e.destination, e.key, e.subscription).strip())
             .collect(Collectors.joining("\n"));
     List<Event> adds = new ArrayList<>(events);
@@ -192,27 +221,28 @@ public final class Merger {
             }
             message.setProperty("mqtwinReason", reason);
             message.setProperty("mqtwinCommit", end.toString());
-            message.setProperty("mqtwinAlso", others);
+            message.setProperty("mqtwinAlso", otherEvents);
             long number = add == null ? end.sequence : add.sequence;
             message.setMessageId(new MessageId("ID:mqtwin-parked:" + end.epoch + ":1:" + number));
             message.setProducerId(message.getMessageId().getProducerId());
             message.setPersistent(true);
             transaction.divert(PARKED, message);
           }
-          note(transaction, end);
+          recordProgress(transaction, end);
         });
   }
 
   private static Message messageOf(Event add) throws IOException {
-    boolean isJob = add.destination.equals(Destinations.SCHEDULED);
-    byte[] stored = isJob ? ScheduleRecords.jobOf(add).payload.read() : add.body;
+    boolean isScheduled = add.destination.equals(Destinations.SCHEDULED);
+    byte[] stored = isScheduled ? ScheduleRecords.scheduleOf(add).payload.read() : add.body;
     return OpenWire.unmarshal(stored, Message.class);
   }
 
-  private void note(PluginTransaction transaction, Position end) throws IOException {
+  /** Advances the record of how far the epoch has been handled, within the transaction. */
+  private void recordProgress(PluginTransaction transaction, Position end) throws IOException {
     byte[] content = Long.toString(end.sequence).getBytes(UTF_8);
     transactions.remove(transaction.id, InternalRecords.remove(Destinations.MERGED, end.epoch));
-    transactions.addNote(
+    transactions.addInternalRecord(
         transaction.id, InternalRecords.add(Destinations.MERGED, end.epoch, content));
   }
 }

@@ -2,6 +2,7 @@ package io.mqtwin.plugin.merge;
 
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.OpenWire;
+import io.mqtwin.plugin.format.Protocol.RestorePiece;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.gate.Gate;
@@ -12,35 +13,35 @@ import org.apache.activemq.broker.region.Queue;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.Message;
 
-/** Sends messages out of the history to a queue. */
+/** The primary's side of {@code mqtwin restore}: sends messages from the history to a queue. */
 public final class Restorer {
-  /** A message that is too big for one request, while its pieces arrive. */
-  private byte[] gathered;
+  /** Collects a message that is too large for one request, while its pieces arrive. */
+  private byte[] buffer;
 
-  private String gatheredFor = "";
-  private int filled;
+  private String bufferToken = "";
+  private int filledBytes;
 
-  /** A piece of one message. After the last, that is restored. */
+  /** Takes one piece of a large message, and restores the message after its last piece. */
   public synchronized void restorePiece(Site site, Gate gate, Request request) throws Exception {
-    String token = request.text("token");
-    if (request.number("offset") == 0) {
-      gathered = null; // before the next is made
-      gathered = new byte[Math.toIntExact(request.number("size"))];
-      gatheredFor = token;
-      filled = 0;
+    String token = request.get(RestorePiece.TOKEN);
+    if (request.get(RestorePiece.OFFSET) == 0) {
+      buffer = null; // free the old buffer before allocating the new one
+      buffer = new byte[Math.toIntExact(request.get(RestorePiece.SIZE))];
+      bufferToken = token;
+      filledBytes = 0;
     }
-    if (!token.equals(gatheredFor) || request.number("offset") != filled) {
+    if (!token.equals(bufferToken) || request.get(RestorePiece.OFFSET) != filledBytes) {
       throw new Refusal("another restore came in between; run this one again with --resume");
     }
     for (byte[] piece : request.records) {
-      System.arraycopy(piece, 0, gathered, filled, piece.length);
-      filled += piece.length;
+      System.arraycopy(piece, 0, buffer, filledBytes, piece.length);
+      filledBytes += piece.length;
     }
-    if (filled == gathered.length) {
-      Message message = OpenWire.unmarshal(gathered, Message.class);
-      gathered = null;
-      gatheredFor = "";
-      send(site, gate, request.text("queue"), List.of(message));
+    if (filledBytes == buffer.length) {
+      Message message = OpenWire.unmarshal(buffer, Message.class);
+      buffer = null;
+      bufferToken = "";
+      send(site, gate, request.get(RestorePiece.QUEUE), List.of(message));
     }
   }
 
@@ -53,7 +54,10 @@ public final class Restorer {
     send(site, gate, queue, messages);
   }
 
-  /** One transaction. A message that the queue holds is skipped, so a request can be repeated. */
+  /**
+   * Sends the messages in one transaction. A message that is already in the queue is skipped, so a
+   * request can be repeated.
+   */
   private static void send(Site site, Gate gate, String queue, List<Message> messages)
       throws Exception {
     ActiveMQDestination target = Destinations.parse(Destinations.QUEUE + queue);
@@ -66,7 +70,7 @@ public final class Restorer {
           for (Message message : messages) {
             String key = message.getMessageId().toProducerKey();
             if (site.store.find(Destinations.nameOf(target), key) == null) {
-              // If the queue has had this message before, it would take it for a duplicate.
+              // Clear the id from the queue's duplicate check, which may have seen it before.
               ((Queue) transaction.physical(target)).getMessages().rollback(message.getMessageId());
               transaction.divert(target, message);
             }

@@ -1,5 +1,10 @@
 package io.mqtwin.plugin.site;
 
+import io.mqtwin.plugin.format.Fields;
+import io.mqtwin.plugin.format.Protocol.BriefState;
+import io.mqtwin.plugin.format.Protocol.ChangeTerms;
+import io.mqtwin.plugin.format.Protocol.Login;
+import io.mqtwin.plugin.format.Protocol.NewTerms;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import java.util.Arrays;
@@ -10,12 +15,14 @@ import java.util.TreeSet;
 import java.util.stream.Collectors;
 
 /**
- * What a failover relies on in a primary: the length of its lease, and the members, which are the
- * sites that may be promoted. They are stored with the primary's state.
+ * The settings of a primary that a failover relies on to avoid split brain: the length of its
+ * lease, and the members, which are the sites that may be promoted. They are stored in the
+ * primary's state.
  *
- * <p>A failover learns the terms from the log, and capture writes a change there only after the
- * primary has stored it. Until capture reports that, the primary needs the promises of both the old
- * and the new members. So it always asks every site that the log would let be promoted.
+ * <p>A failover reads the terms from the Kafka log, and capture writes a change there only after
+ * the primary has stored it. Until capture reports that write, the primary needs the promises of
+ * both the old and the new members. So the primary always asks every site that a failover could
+ * promote.
  */
 public final class FailoverTerms {
   private static final String LEASE_MILLIS = "lease_ms";
@@ -28,63 +35,77 @@ public final class FailoverTerms {
 
   public final String group;
 
-  /** The epoch that the site leads; 0 if it leads none. */
+  /** The epoch in which this site is the primary; 0 if the site is not a primary. */
   public final long epoch;
 
-  /** 0 if there is no lease. */
+  /** The length of the lease; 0 if there is no lease. */
   public final long leaseMillis;
 
-  /** Whose promises renew the lease. Null while the log names no members, so any could be one. */
+  /**
+   * The sites that must all promise in order to renew the lease. Null while the Kafka log names no
+   * members: any site could then be promoted, so promises cannot renew the lease.
+   */
   public final Set<String> needed;
 
-  /** The other sites that the primary can reach, members or not. */
+  /**
+   * By name, the other sites whose addresses the primary knows, whether or not they are members.
+   */
   public final Map<String, Peer> peers = new TreeMap<>();
 
   FailoverTerms(SiteState state) {
-    boolean leads = state.role == Role.PRIMARY;
+    boolean isPrimary = state.role == Role.PRIMARY;
     group = state.text(SiteState.GROUP);
-    epoch = leads ? state.position(SiteState.POSITION).epoch : 0;
-    leaseMillis = leads ? state.number(LEASE_MILLIS) : 0;
+    epoch = isPrimary ? state.position(SiteState.POSITION).epoch : 0;
+    leaseMillis = isPrimary ? state.number(LEASE_MILLIS) : 0;
     needed = state.has(NEEDED) ? names(state.text(NEEDED)) : null;
     state.fields.forEach(
         (key, addresses) -> {
-          if (leads && key.startsWith(ADDRESSES)) {
+          if (isPrimary && key.startsWith(ADDRESSES)) {
             String name = key.substring(ADDRESSES.length());
             peers.put(name, new Peer(name, addresses, state.text(TOKEN + name)));
           }
         });
   }
 
-  /** False with no lease, and where no other site could be promoted. */
+  /** True if the primary needs a valid lease to serve: it has one, and could be replaced. */
   public boolean leaseApplies() {
     return leaseMillis > 0 && (needed == null || !needed.isEmpty());
   }
 
-  /** The state of a new primary, with the terms that its epoch's seal has put in the log. */
+  /** Adds to a new primary's state the terms that the seal before its epoch has put in Kafka. */
   public static SiteState begin(SiteState state, Request promote) throws Refusal {
-    SiteState next = withPeers(withLease(state, promote), promote).withIfGiven(MEMBERS, promote);
+    SiteState next =
+        withPeers(withLease(state, promote), promote)
+            .withIfGiven(MEMBERS, promote.find(NewTerms.MEMBERS));
     return next.has(MEMBERS) ? next.with(NEEDED, next.text(MEMBERS)) : next;
   }
 
-  /** The next version of the terms. It refuses a request that was made for another version. */
+  /**
+   * Returns the state with the next version of the terms. Refuses a request that was based on
+   * another version than the current one.
+   */
   public static SiteState change(SiteState state, Request request) throws Refusal {
-    if (request.fields.containsKey(VERSION) && request.number(VERSION) != state.number(VERSION)) {
+    long version = state.number(VERSION);
+    if (request.find(ChangeTerms.TERMS_VERSION).orElse(version) != version) {
       throw new Refusal("its terms were changed meanwhile; try again");
     }
-    // A failover may be counting on the length that the log has, so only a first lease is taken.
+    // A failover may rely on the lease length that is in Kafka, so a lease once set is not changed.
     SiteState next = state.number(LEASE_MILLIS) == 0 ? withLease(state, request) : state;
-    next = next.withIfGiven(MEMBERS, request).plus(VERSION, 1);
-    // While the log has a lease and no members, a failover counts on the log alone to renew it.
+    next = next.withIfGiven(MEMBERS, request.find(NewTerms.MEMBERS)).plus(VERSION, 1);
+    // While Kafka shows a lease and no members, a failover assumes that only Kafka renews it.
     boolean isLogOnly = !state.has(NEEDED) && state.number(LEASE_MILLIS) > 0;
     if (isLogOnly || !next.has(MEMBERS)) {
       return next;
     }
-    Set<String> both = names(next.text(NEEDED));
-    both.addAll(names(next.text(MEMBERS)));
-    return next.with(NEEDED, String.join(",", both));
+    Set<String> oldAndNewMembers = names(next.text(NEEDED));
+    oldAndNewMembers.addAll(names(next.text(MEMBERS)));
+    return next.with(NEEDED, String.join(",", oldAndNewMembers));
   }
 
-  /** The state once the log has a version of the terms, with no seal before it. */
+  /**
+   * Returns the state after capture has written that version of the terms to Kafka, and found no
+   * seal before it. Former members are then no longer asked. An outdated version changes nothing.
+   */
   public static SiteState logged(SiteState state, long version) {
     if (version != state.number(VERSION)) {
       return state;
@@ -98,25 +119,28 @@ public final class FailoverTerms {
     return next.has(MEMBERS) ? next.with(NEEDED, next.text(MEMBERS)) : next;
   }
 
-  /** With the addresses and the tokens of a request. Those of other sites stay. */
-  public static SiteState withPeers(SiteState state, Request request) {
+  /** Adds the request's peer addresses and tokens to the state. Those of other sites are kept. */
+  public static SiteState withPeers(SiteState state, Request request) throws Refusal {
     SiteState next = state;
-    for (String key : request.fields.keySet()) {
-      if (key.startsWith(ADDRESSES) || key.startsWith(TOKEN)) {
-        next = next.withIfGiven(key, request);
-      }
+    for (String name : request.sitesWith(Login.ADDRESSES)) {
+      next = next.with(ADDRESSES + name, request.get(Login.ADDRESSES.forSite(name)));
+      next = next.with(TOKEN + name, request.get(Login.TOKEN.forSite(name)));
     }
     return next;
   }
 
-  public static boolean isSecret(String key) {
-    return key.startsWith(TOKEN);
+  /** Adds the stored terms to a control reply, without the logins at other sites. */
+  static void describe(SiteState state, Fields fields) {
+    fields
+        .put(BriefState.LEASE_MS, state.number(LEASE_MILLIS))
+        .put(BriefState.MEMBERS, state.fields.get(MEMBERS))
+        .put(BriefState.NEEDED_PROMISES, state.fields.get(NEEDED))
+        .put(BriefState.TERMS_VERSION, state.number(VERSION))
+        .put(BriefState.TERMS_LOGGED, state.number(LOGGED));
   }
 
   private static SiteState withLease(SiteState state, Request request) throws Refusal {
-    return request.fields.containsKey(LEASE_MILLIS)
-        ? state.with(LEASE_MILLIS, request.number(LEASE_MILLIS))
-        : state;
+    return state.withIfGiven(LEASE_MILLIS, request.find(NewTerms.LEASE_MS));
   }
 
   private static Set<String> names(String list) {

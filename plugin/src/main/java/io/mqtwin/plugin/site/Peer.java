@@ -2,22 +2,24 @@ package io.mqtwin.plugin.site;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.mqtwin.plugin.format.Protocol;
 import java.security.GeneralSecurityException;
 import java.util.Base64;
 import java.util.Objects;
 import javax.crypto.Mac;
 import javax.crypto.spec.SecretKeySpec;
 
-/** Another site of the group, and how a primary logs in to its plugin. */
+/** Another site of the group, with what a primary needs to log in to that site's plugin. */
 public final class Peer {
-  /** The user that may ask for a promise, and for nothing else. */
-  public static final String USER = "mqtwin-peer";
+  /** The user that a primary logs in as. This user may only ask for a promise. */
+  public static final String USER = Protocol.PEER_USER;
 
   public final String name;
 
-  /** URIs with commas between them: one, or those of a master and its slave. */
+  /** Comma-separated URIs: one for a single broker, or those of a master and its slave. */
   public final String addresses;
 
+  /** The password of {@link #USER} at that site; see {@link #tokenFor}. */
   public final String token;
 
   public Peer(String name, String addresses, String token) {
@@ -26,7 +28,7 @@ public final class Peer {
     this.token = token;
   }
 
-  /** The password of {@link #USER} at a plugin. It does not reveal that plugin's own password. */
+  /** Derives the password of {@link #USER} from a plugin's own password, without revealing it. */
   public static String tokenFor(String password) throws GeneralSecurityException {
     Mac mac = Mac.getInstance("HmacSHA256");
     mac.init(new SecretKeySpec(password.getBytes(UTF_8), mac.getAlgorithm()));

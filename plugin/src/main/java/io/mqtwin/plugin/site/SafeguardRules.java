@@ -1,36 +1,45 @@
 package io.mqtwin.plugin.site;
 
 import io.mqtwin.plugin.format.Destinations;
+import io.mqtwin.plugin.format.Protocol;
+import io.mqtwin.plugin.format.Protocol.Rule;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.format.Scope;
 import java.util.Map;
 
-/** What the settings ask of a primary beyond its scope. They are stored with its state. */
+/**
+ * The safeguards that a primary enforces: which destinations are synchronous, and what happens when
+ * the outbox is full. They come from mqtwin's settings, and are stored in the primary's state.
+ */
 public final class SafeguardRules {
-  private static final String PREFIX = "rule.";
+  private static final String PREFIX = Protocol.RULE_PREFIX;
 
-  /** Null if no destination is synchronous. */
+  /** The destinations whose clients are answered only once Kafka has their commit; null if none. */
   private final Scope synchronous;
 
+  /** How long a synchronous request waits for Kafka before it times out. */
   public final long confirmMillis;
+
+  /** True if a synchronous request that times out fails. */
   public final boolean failsUnconfirmed;
 
-  /** 0 stands for half of the broker's store limit. */
+  /** The outbox's cap; 0 means half of the broker's store limit. */
   final long maxOutboxBytes;
 
+  /** True if producers wait when the outbox reaches its cap; false if the outbox is then purged. */
   public final boolean blocksWhenFull;
 
   SafeguardRules(SiteState state) {
-    String patterns = state.text(PREFIX + "synchronous");
+    String patterns = state.text(PREFIX + Rule.SYNCHRONOUS);
     synchronous = patterns.isEmpty() ? null : new Scope(patterns);
-    confirmMillis = state.number(PREFIX + "timeout_ms");
-    failsUnconfirmed = state.text(PREFIX + "on_timeout").equals("fail");
-    maxOutboxBytes = state.number(PREFIX + "max_outbox_bytes");
-    blocksWhenFull = state.text(PREFIX + "when_full").equals("block");
+    confirmMillis = state.number(PREFIX + Rule.TIMEOUT_MS);
+    failsUnconfirmed = state.text(PREFIX + Rule.ON_TIMEOUT).equals("fail");
+    maxOutboxBytes = state.number(PREFIX + Rule.MAX_OUTBOX_BYTES);
+    blocksWhenFull = state.text(PREFIX + Rule.WHEN_FULL).equals("block");
   }
 
-  /** A state with the rules of a request in the place of its own. */
+  /** Returns the state with the request's rules instead of its own. Refuses unreadable rules. */
   public static SiteState replace(SiteState state, Request request) throws Refusal {
     SiteState next = state;
     for (String key : state.fields.keySet()) {

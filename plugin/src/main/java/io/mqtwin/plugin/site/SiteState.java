@@ -6,7 +6,6 @@ import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.Position;
 import io.mqtwin.plugin.format.Refusal;
-import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.store.InternalRecords;
 import io.mqtwin.plugin.store.Store;
 import java.io.IOException;
@@ -14,38 +13,67 @@ import java.util.Base64;
 import java.util.Collections;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.TreeMap;
 
 /**
- * What a site remembers: one immutable map of text, stored as one note and replaced in the same
- * transaction as the changes that it describes.
+ * What a site keeps across restarts: its role, position, safeguards and more, as an immutable map
+ * of text. The map is stored as one internal record, which is replaced in the same transaction as
+ * the changes that it describes.
+ *
+ * <p>The constants are keys of that map. Their text is in brokers' stores, so it must not change.
  */
 public final class SiteState {
   public static final String ROLE = "role";
   public static final String GROUP = "group";
   public static final String SITE = "site";
+
+  /** The newest event that a primary has committed, or that a standby has applied. */
   public static final String POSITION = "position";
+
+  /** A Kafka offset before which the log contains no seal of the site's epoch. */
   public static final String BOOKMARK = "bookmark";
+
+  /** Why the store may have changed without events. Present until the site is reseeded. */
   public static final String BROKEN = "broken";
+
+  /** The position that a standby must reach before it may be promoted. */
   public static final String DIRTY_UNTIL = "dirty_until";
+
+  /** The sequence up to which Kafka has confirmed a primary's frames. */
   static final String CONFIRMED = "confirmed";
+
+  /** Present while a primary writes a seed: the destination that is being copied. */
   public static final String SEED_AT = "seed_at";
+
+  /** Present on a fenced site that knows that its epoch has been ended. */
   public static final String SEALED = "sealed";
+
+  /** The patterns of the replicated destinations. */
   public static final String SCOPE = "scope";
 
-  /** The site neither promises anything to the primary of an earlier epoch, nor begins one. */
+  /**
+   * The newest epoch that the site knows of. The site gives no promise to the primary of an earlier
+   * epoch, and cannot be promoted into one.
+   */
   public static final String NEWEST_EPOCH = "newest_epoch";
 
-  /** The seal that began the epoch, if it could not be written to the log. */
+  /** The seal that began this epoch, if the failover could not write it to Kafka. */
   public static final String OWED_SEAL = "owed_seal";
 
-  /** Set from a purge of the outbox until the next epoch: nothing is recorded. */
+  /** Present from a purge of the outbox until the next epoch. Nothing is recorded meanwhile. */
   static final String PURGED = "purged";
 
+  /** Present while a standby has applied the start of a seed, and not yet its end. */
   public static final String LOADING_SEED = "loading_seed";
+
+  /** How many commits changed both replicated and unreplicated destinations. */
+  public static final String APPLIED_EVENTS = "applied_events";
+
+  public static final String UNKNOWN_REMOVES = "unknown_removes";
   static final String MIXED_COMMITS = "mixed_commits";
 
-  /** Set from a standby's end until it has taken over the scheduled messages. */
+  /** Present on a former standby until it has loaded the replicated scheduled messages. */
   public static final String INHERIT_SCHEDULES = "inherit_jobs";
 
   /** A hash of the policies in the site's XML, as of its last start. */
@@ -54,7 +82,9 @@ public final class SiteState {
   /** A hash of the group's policies as they were when the site's XML was edited. */
   public static final String EDITED_OVER = "edited_over";
 
-  /** The last replicated destination that got a blob message. */
+  /**
+   * The last replicated destination that received a blob message, whose content is not replicated.
+   */
   public static final String BLOBS = "blobs";
 
   private static final String FORMAT = "format";
@@ -95,8 +125,8 @@ public final class SiteState {
     return new SiteState(changed);
   }
 
-  public SiteState withIfGiven(String key, Request request) {
-    return request.fields.containsKey(key) ? with(key, request.fields.get(key)) : this;
+  public SiteState withIfGiven(String key, Optional<?> value) {
+    return value.isPresent() ? with(key, value.get()) : this;
   }
 
   public SiteState without(String key) {
@@ -105,7 +135,7 @@ public final class SiteState {
     return new SiteState(changed);
   }
 
-  /** With some keys as another state has them. */
+  /** A copy that takes these keys from another state, where that state has them. */
   public SiteState keeping(SiteState other, String... keys) {
     SiteState kept = this;
     for (String key : keys) {
@@ -128,7 +158,9 @@ public final class SiteState {
     return new Frame.Head(position(POSITION), Base64.getDecoder().decode(text(HASH)), number(TIME));
   }
 
-  /** True in the middle of a range, where a standby has a state that no primary had. */
+  /**
+   * True while a standby is inside a range, where its store may be in a state that no primary had.
+   */
   public boolean isDirty() {
     return position(POSITION).isBefore(position(DIRTY_UNTIL));
   }
