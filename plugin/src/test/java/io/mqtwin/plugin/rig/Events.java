@@ -40,6 +40,14 @@ public final class Events {
     return message(Event.Kind.UPDATE, destination, key, contentBytes, DEFAULT_PRIORITY);
   }
 
+  /** An update that keeps a stored message's priority, as the broker's updates do. */
+  public static Event update(Event stored, int contentBytes) throws IOException {
+    Event update =
+        message(Event.Kind.UPDATE, stored.destination, stored.key, contentBytes, stored.priority);
+    update.prioritized = stored.prioritized;
+    return update;
+  }
+
   public static Event remove(String queue, int number) {
     return remove(queue, key(number), "");
   }

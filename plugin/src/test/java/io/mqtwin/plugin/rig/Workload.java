@@ -2,6 +2,7 @@ package io.mqtwin.plugin.rig;
 
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.store.Store;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -106,6 +107,18 @@ public final class Workload {
     return this;
   }
 
+  /** Adds a commit that takes the oldest message of each destination, as consumers do. */
+  public Workload thenConsume() throws IOException {
+    List<Event> acks = new ArrayList<>();
+    for (String destination : DESTINATIONS) {
+      for (Store.Pending oldest : model.page(destination, -1, 1)) {
+        String holder = oldest.holders.isEmpty() ? "" : pick(oldest.holders);
+        acks.add(Events.remove(destination, oldest.key, holder));
+      }
+    }
+    return acks.isEmpty() ? this : then(acks.toArray(new Event[0]));
+  }
+
   /** Adds a commit and an update that each span frames, and the commit that removes the message. */
   public Workload thenLargeMessage() throws IOException {
     int large = ++newestNumber;
@@ -140,13 +153,11 @@ public final class Workload {
       return Events.unsubscribe(PRICES, pick(SUBSCRIPTIONS));
     }
     String key = randomKey(destination);
-    Event update = Events.update(destination, key, 17 + random.nextInt(50));
+    int contentBytes = 17 + random.nextInt(50);
     Event stored = model.read(destination, key);
-    if (stored != null) {
-      update.prioritized = stored.prioritized;
-      update.priority = stored.priority;
-    }
-    return update;
+    return stored == null
+        ? Events.update(destination, key, contentBytes)
+        : Events.update(stored, contentBytes);
   }
 
   /** Mostly the key of a stored message; sometimes the newest key, wherever that message is. */

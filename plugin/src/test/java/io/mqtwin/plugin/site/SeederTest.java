@@ -8,6 +8,7 @@ import static io.mqtwin.plugin.rig.Events.remove;
 import static io.mqtwin.plugin.rig.Events.write;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertIterableEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.mqtwin.plugin.format.Event;
@@ -40,7 +41,10 @@ final class SeederTest {
 
   @RandomizedTest
   void aStandbyEqualsThePrimaryAfterACrashAtAnyWriteOfTheSeed(long randomSeed) throws IOException {
-    Workload workload = new Workload(randomSeed, BACKLOG).thenRandom(3 * STEPS_BETWEEN_PAGES);
+    Workload workload = new Workload(randomSeed, BACKLOG);
+    for (int page = 0; page < 3; page++) {
+      workload.thenRandom(STEPS_BETWEEN_PAGES - 1).thenConsume();
+    }
     MemoryStore begun = Primary.seeding(workload.initialStore(), "").store;
 
     CrashPoint.forEach(
@@ -74,7 +78,7 @@ final class SeederTest {
             .collect(Collectors.toList());
     assertEquals(List.of("REMOVE " + lastCopied, "AUDIT " + firstUncopied), recorded);
     primary.finishSeed(kafka);
-    assertEquals(Contents.of(primary.store), Contents.of(standbyOf(kafka).store));
+    assertIterableEquals(Contents.of(primary.store), Contents.of(standbyOf(kafka).store));
   }
 
   @Test
@@ -89,7 +93,7 @@ final class SeederTest {
 
     Standby standby = standbyOf(kafka);
     assertEquals(List.of(key(1001)), Contents.keys(standby.store, INVOICES));
-    assertEquals(Contents.of(primary.store), Contents.of(standby.store));
+    assertIterableEquals(Contents.of(primary.store), Contents.of(standby.store));
   }
 
   @Test
@@ -108,7 +112,7 @@ final class SeederTest {
       primary.seedPage(kafka);
     }
 
-    assertEquals(Contents.of(primary.store), Contents.of(standbyOf(kafka).store));
+    assertIterableEquals(Contents.of(primary.store), Contents.of(standbyOf(kafka).store));
   }
 
   @Test
@@ -133,10 +137,14 @@ final class SeederTest {
     CapturedFrames kafka = new CapturedFrames();
     Primary primary = new Primary(store);
     int done = 0;
+    int nextPageAt = 0;
     while (done < workload.steps.size() || primary.recorder.isSeeding()) {
       try {
-        primary.seedPage(kafka);
-        for (int end = Math.min(done + stepsBetweenPages, workload.steps.size()); done < end; ) {
+        if (done >= nextPageAt || done == workload.steps.size()) {
+          // Set first, so that after a crash clients come before the seed has resumed.
+          nextPageAt = done + stepsBetweenPages;
+          primary.seedPage(kafka);
+        } else {
           primary.perform(workload.steps.get(done));
           done++;
         }
@@ -145,13 +153,13 @@ final class SeederTest {
         primary = new Primary(primary.store.reopen());
         List<String> contents = Contents.of(primary.store);
         done += contents.equals(workload.contentsAfter(done)) ? 0 : 1;
-        assertEquals(workload.contentsAfter(done), contents);
+        assertIterableEquals(workload.contentsAfter(done), contents);
       }
     }
     kafka.fetchFrom(primary.recorder.outbox());
 
     Standby standby = standbyOf(kafka);
-    assertEquals(workload.finalContents(), Contents.of(standby.store));
+    assertIterableEquals(workload.finalContents(), Contents.of(standby.store));
     assertFalse(standby.recorder.state().has(SiteState.LOADING_SEED));
     assertEquals(0, standby.recorder.state().number("unknown_removes"));
     assertNoFrameIsWholeBeforeTheSeedEnds(kafka);
