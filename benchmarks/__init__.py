@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios measured in one run. docs/benchmarks.md gives the method."""
+"""Speed and memory, as ratios measured in one run. docs/performance.md gives the method."""

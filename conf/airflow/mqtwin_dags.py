@@ -1,4 +1,4 @@
-"""mqtwin's DAGs, for Airflow 3 with its Spark provider. docs/airflow.md describes each.
+"""mqtwin's DAGs, for Airflow 3 with its Spark provider. docs/spark.md describes each.
 
 They run mqtwin's command and never import it, as the provider replaces PySpark in Airflow's own
 environment. The workers need MQTWIN_CONFIG, and MQTWIN_COMMAND if `mqtwin` is not on their PATH.

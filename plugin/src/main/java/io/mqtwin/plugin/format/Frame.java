@@ -11,7 +11,7 @@ import java.util.Map;
  * unchanged, and replay sends compacted events to a standby in the same format.
  *
  * <p>Each frame of a primary contains the hash of the one before it, so readers of the Kafka log
- * can detect a missing or conflicting frame. {@code docs/formats.md} describes the envelope, and
+ * can detect a missing or conflicting frame. {@code docs/internals.md} describes the envelope, and
  * {@code schemas/record.avsc} the content.
  */
 public final class Frame {

@@ -2,7 +2,7 @@ package io.mqtwin.plugin.format;
 
 import java.io.IOException;
 
-/** The fields of a frame that only the Python jobs read, decoded as docs/formats.md says. */
+/** The fields of a frame that only the Python jobs read, decoded as docs/internals.md says. */
 public final class FrameHeader {
   private static final int PAYLOAD_AT = 37;
 
