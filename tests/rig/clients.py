@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -25,8 +24,11 @@ class Jms:
     def __init__(self, *more_jar_sets):
         jar = build_jar("jms-driver", Path(__file__).parent / "jms", 17, JAR_SETS)
         self._scratch = tempfile.TemporaryDirectory()
-        self.agent = shutil.copy(jar, self._scratch.name)
-        with zipfile.ZipFile(self.agent, "a") as archive:
+        self.agent = str(Path(self._scratch.name, jar.name))
+        with zipfile.ZipFile(jar) as built, zipfile.ZipFile(self.agent, "w") as archive:
+            for name in built.namelist():
+                if name.endswith(".class"):  # the JVM would read the built jar's manifest first
+                    archive.writestr(name, built.read(name))
             manifest = "Agent-Class: Administrator\nPremain-Class: OwnPolicies\n"
             archive.writestr("META-INF/MANIFEST.MF", manifest)
         options = ["-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
