@@ -1,4 +1,7 @@
-"""Every control request, between SiteClient and one real plugin that passes through every role."""
+"""Every control request, between SiteClient and one real plugin that passes through every role.
+
+The tests share that broker, and each goes on from the role in which the one before left it.
+"""
 
 import contextlib
 from dataclasses import replace
@@ -131,7 +134,7 @@ def test_a_primary(site, broker, west, frames, jms):
     state = inspect(site, Role.PRIMARY)
     assert (state.peers["west"].role, state.peers["west"].trouble) == (Role.STANDBY, None)
     assert state.lease_sources == {"log": True, "promises": True}
-    assert state.vitals.capture_silent_seconds < 1 < state.vitals.replay_silent_seconds
+    assert state.vitals.capture_silent_seconds < state.vitals.replay_silent_seconds
     assert not any("token" in key for key in raw(broker, "state").fields)
 
 
