@@ -10,6 +10,8 @@ from tests.rig.model import event
 from tests.rig.pair import mqtwin
 from tests.rig.written import WrittenTable
 
+pytestmark = pytest.mark.slow
+
 QUEUE = "queue://<script>'"
 
 

@@ -27,6 +27,8 @@ from tests.rig.jvm import live_objects
 from tests.rig.model import Store, event, history, state_after
 from tests.rig.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(1, 151)
 BATCHES = 3
 HISTORIES = {seed: history(seed) for seed in SEEDS}

@@ -46,6 +46,7 @@ def check_every_world(start):
     assert promoted == {each.to for each in start.operators}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("story", STORIES)
 def test_two_sites_never_serve_at_once(story):
     check_every_world(STORIES[story])

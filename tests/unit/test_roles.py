@@ -57,6 +57,7 @@ def check(world):
     check_that_a_rerun_ends(world.sites, world.log)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crashes", [1, pytest.param(2, marks=pytest.mark.campaign)])
 @pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 def test_each_epoch_has_one_open_primary_and_a_switchover_loses_nothing(pair, crashes):
