@@ -23,7 +23,7 @@ from mqtwin.monitor.survey import ANSWER_SECONDS, Survey, survey
 from mqtwin.protocol.failover_steps import Intent, check_promotable, check_rivals, known_loss
 from mqtwin.protocol.rivals import View
 from mqtwin.runtime.logs import log
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.control import ProtocolError, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds, describe_time
 from mqtwin.schemas.errors import (
     IntegrityError,
@@ -101,7 +101,8 @@ def status(
     is_chosen = max_lag_seconds is not None or "objective" in settings.model_fields_set
     _check_jobs(observed, report, max(max_seconds if is_chosen else 0, _DEAD_SECONDS))
     _check_bound(report, max_seconds)
-    if observed.primary in observed.silent:
+    silence = observed.errors.get(observed.primary or "")
+    if silence and not isinstance(silence, ProtocolError):  # such a primary is alive
         _advise_failover(observed, report)
     log.debug("group %s is %s; next step: %s", group, report.verdict, report.next_step)
     return report

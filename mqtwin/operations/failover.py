@@ -130,9 +130,19 @@ def _primary_before(chosen: Plan) -> str | None:
 
 def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) -> Failover:
     ledger, new = view.ledger, view.ledger.epoch
-    # Report the site that really served, not one that a seal named and that was never promoted.
     replaced = failover_steps.replaced_epochs(ledger)
-    if not replaced or replaced[-1].site not in settings.groups[ledger.group].sites:
+
+    def has_begun(epoch: Epoch) -> bool:
+        """An epoch of which Kafka has no event may still have had clients, and their commits."""
+        known = handover.last_states.get(epoch.site)
+        if known is not None and known.has_led(epoch.number):
+            return True
+        is_readable = not chosen.observed.storage_error
+        return is_readable and gaps.last_exposure(settings, ledger.group, epoch) is not None
+
+    # Report the site that really served, not one that a seal named and that was never promoted.
+    old = next(filter(has_begun, replaced[:-1]), replaced[-1]) if replaced else None
+    if old is None or old.site not in settings.groups[ledger.group].sites:
         return Failover(
             new.site,
             new.number,
@@ -142,7 +152,6 @@ def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) ->
             stranded_events=None,
             given_up=None,
         )
-    old = replaced[-1]
     whole = [each for each in ledger.epochs if each.number <= old.number and not each.is_seeding]
     inherited = whole[-1] if whole else old
     last, stranded = handover.last_states.get(old.site), None

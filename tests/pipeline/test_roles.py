@@ -38,6 +38,12 @@ def open_sites(pair):
     return [site for site in SITES if pair.state(site).serving]
 
 
+def await_last_seen(pair):
+    """Until replay has stored the primary's present position."""
+    last_seen = pair.layout.folder / "delta" / GROUP / "sites" / f"{pair.primary}.json"
+    eventually(lambda: f'"{pair.state(pair.primary).position}"' in last_seen.read_text())
+
+
 def test_there_and_back_under_traffic_every_confirmed_send_is_consumed_once(pair, jms, queue):
     def produce():
         while not switched.is_set():
@@ -108,6 +114,20 @@ def test_what_was_prepared_before_a_switchover_ends_after_it_on_both_sites(pair,
     assert jms.drain(pair.url(), queue) == made
 
 
+def test_a_failover_reports_the_exposure_of_an_epoch_of_which_kafka_has_no_event(pair, jms, queue):
+    jms.send(pair.url(), queue, 1)
+    pair.switch_over()
+    epoch = pair.switch_over().epoch
+    pair.kill("capture")
+    jms.send(pair.url(), queue, 7)
+    await_last_seen(pair)
+    pair.kill(pair.primary)
+
+    done = pair.fail_over()
+
+    assert (done.cut, done.last_exposure.events) == (f"{epoch}:0", 7)
+
+
 def test_a_switchover_that_is_killed_at_each_step_finishes_or_goes_back(pair, jms, queue):
     def one_step(to):
         taken = []
@@ -171,8 +191,7 @@ def test_a_failover_shows_its_plan_takes_the_sites_name_and_refuses_a_stale_inte
     pair.wait()
     pair.kill("capture")
     jms.send(pair.url(), queue, 29)
-    sighting = pair.layout.folder / "delta" / GROUP / "sites" / f"{pair.primary}.json"
-    eventually(lambda: f'"{pair.state(pair.primary).position}"' in sighting.read_text())
+    await_last_seen(pair)
     pair.kill(pair.primary)
 
     dry = pair.cli("failover", "--to", pair.standby, "--dry-run")

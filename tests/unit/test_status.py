@@ -9,9 +9,12 @@ from mqtwin.monitor.status_report import GroupStatus, Health
 from mqtwin.monitor.survey import Survey
 from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Epoch, Ledger
+from mqtwin.schemas.control import ProtocolError, Role
 from mqtwin.schemas.errors import Problem, UnavailableError
+from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
+from tests.rig.states import site_state
 
 SITE = {"endpoints": "localhost:1", "password": "secret"}
 SETTINGS = Settings(
@@ -25,9 +28,8 @@ SILENCE = UnavailableError("cannot reach the site; it refused", next_step="start
 @pytest.fixture
 def status_of(monkeypatch):
     def judge(**found):
-        observed = Survey(
-            "g", SimpleNamespace(floor=Moment()), errors={"east": SILENCE, "west": SILENCE}, **found
-        )
+        found.setdefault("errors", {"east": SILENCE, "west": SILENCE})
+        observed = Survey("g", SimpleNamespace(floor=Moment()), **found)
         monkeypatch.setattr(status, "survey", lambda *_, **__: observed)
         return status.status(SETTINGS, "g")
 
@@ -85,6 +87,26 @@ def test_the_repair_of_a_fault_needs_no_kafka_when_kafka_is_silent_too(status_of
     report = status_of(stored=ledger, log_error=Problem("Kafka is silent"))
 
     assert report.next_step.endswith("--accept-data-loss --without-log`")
+
+
+@pytest.mark.parametrize(
+    ("error", "next_step"),
+    [
+        (SILENCE, "if site east is lost"),
+        (ProtocolError("its plugin is older", "upgrade it"), "upgrade it"),
+    ],
+)
+def test_a_failover_is_advised_only_from_a_primary_that_does_not_answer(
+    status_of, error, next_step
+):
+    report = status_of(
+        logged=Ledger("g", epochs=[Epoch(1, "east", False, "", 0)]),
+        errors={"east": error},
+        sites={"west": site_state(Role.STANDBY, position=Position(1, 0))},
+        storage_error=Problem("storage is silent"),
+    )
+
+    assert report.next_step.startswith(next_step)
 
 
 def test_combined_problems_read_as_one_sentence_and_keep_the_last_next_step():
