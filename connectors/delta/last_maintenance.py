@@ -46,10 +46,10 @@ def read_last_maintenance(folder: Folder) -> LastMaintenance:
         return LastMaintenance(
             time=stored["time"],
             trouble=_problem_in(stored, "trouble"),
-            troubled_since=stored["troubled_since"],
+            troubled_since=stored.get("troubled_since", 0),
             damage=_problem_in(stored, "damage"),
-            unreadable_file=stored["unreadable"] or None,
-            reseed_deadlines=stored["holds"],
+            unreadable_file=stored.get("unreadable") or None,
+            reseed_deadlines=stored.get("holds", {}),
         )
     except (ValueError, TypeError, KeyError):
         return LastMaintenance()
@@ -69,4 +69,4 @@ def _stored_problem(key: str, problem: Problem | None) -> dict[str, str | None]:
 
 
 def _problem_in(stored: dict[str, Any], key: str) -> Problem | None:
-    return Problem(stored[key], stored.get(f"{key}_next_step")) if stored[key] else None
+    return Problem(stored[key], stored.get(f"{key}_next_step")) if stored.get(key) else None

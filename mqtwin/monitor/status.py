@@ -258,6 +258,9 @@ def _measure_standby(observed: Survey, report: GroupStatus, name: str, state: Si
 def _judge_failover(observed: Survey, site: SiteStatus, name: str) -> None:
     """A failover counts as safe if `mqtwin failover` would carry it out with no extra flag."""
     obstacle: str | None = "Kafka does not answer"
+    if rival := observed.unreadable_rival:
+        site.failover_safe, site.failover_obstacle = False, rival.reason
+        return
     if observed.logged is not None:
         obstacle = _obstacle(observed.view(observed.logged), Intent(name, 0))
     if observed.unread and not (observed.fault or observed.sites[name].vitals.obstacle):

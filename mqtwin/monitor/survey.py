@@ -24,7 +24,7 @@ from mqtwin.protocol.rivals import View
 from mqtwin.runtime.background import in_background, within
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.control import ProtocolError, Role, SiteState
 from mqtwin.schemas.errors import MqtwinError, Problem, UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
@@ -88,6 +88,21 @@ class Survey:
     def two_masters(self) -> Problem | None:
         """The problem of the first site at which two brokers are master, if there is one."""
         return next(filter(None, (two_masters(*each) for each in self.sites.items())), None)
+
+    @property
+    def unreadable_rival(self) -> Problem | None:
+        """A site that answers in another protocol, and that may be serving as the primary.
+
+        It is alive, cannot be fenced, and may keep no lease, so it must not pass for a lost site.
+        """
+        for name, error in self.errors.items():
+            may_lead = self.logged is None or any(each.site == name for each in self.logged.epochs)
+            if isinstance(error, ProtocolError) and may_lead:
+                return Problem(
+                    f"{error.reason}. That broker runs, and may be taking clients",
+                    next_step=f"{error.next_step}, or stop that broker",
+                )
+        return None
 
     @property
     def fault(self) -> Fault | None:

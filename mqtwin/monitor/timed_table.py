@@ -26,7 +26,7 @@ class TimedTable(EventTable):
     def __init__(self, settings: Settings, group: str, timeout_seconds: float) -> None:
         super().__init__(settings, group)
         self._timeout_seconds = timeout_seconds
-        self._failure: Problem | None = None
+        self._first_failure: Problem | None = None
         self._refreshed_at = 0.0
 
     def refresh(self) -> Checkpoint:
@@ -52,12 +52,13 @@ class TimedTable(EventTable):
         try:
             return within(self._timeout_seconds, work)
         except UnavailableError as error:
-            self._failure = error.problem
+            self._first_failure = error.problem
             raise
         except Exception as failure:  # also a table that is damaged, or another group's
-            self._failure = Problem(f"cannot read {self.location} ({failure})", "check `storage`")
-            raise UnavailableError(self._failure.reason, self._failure.next_step) from failure
+            reason = f"cannot read {self.location} ({failure})"
+            self._first_failure = Problem(reason, "check `storage`")
+            raise UnavailableError(reason, self._first_failure.next_step) from failure
 
     def _refuse_after_failure(self) -> None:
-        if self._failure is not None:
-            raise UnavailableError(self._failure.reason, self._failure.next_step)
+        if self._first_failure is not None:
+            raise UnavailableError(self._first_failure.reason, self._first_failure.next_step)

@@ -136,14 +136,13 @@ def _scan(database: DuckDBPyConnection, name: str, site: SiteClient, scope: str)
 def _pages(site: SiteClient, scope: str) -> Iterator[list[dict[str, Any]]]:
     position = site.state().position
     for destination, depth in site.depths(scope).items():
-        # An internal queue is created by its first record, which compaction may have dropped.
-        if not destination.startswith(INTERNAL):
-            yield [{"destination": destination, "key": "", "place": -2, "digest": 0}]
         after, is_first = -1, True
         # Messages that were there at the start come before all later ones, so this loop ends.
         while is_first or depth > 0:
             started = time.monotonic()
             page = site.scan(destination, after)
+            if is_first and _must_be_on_both_sites(destination, is_empty=not page):
+                yield [{"destination": destination, "key": "", "place": -2, "digest": 0}]
             yield [{**row, "destination": destination} for row in page]
             places = [row["place"] for row in page if row["place"] >= 0]
             if not places:
@@ -153,6 +152,16 @@ def _pages(site: SiteClient, scope: str) -> Iterator[list[dict[str, Any]]]:
             if state.serving and state.position != position:
                 position = state.position
                 time.sleep((time.monotonic() - started) * _REST_RATIO)
+
+
+def _must_be_on_both_sites(destination: str, *, is_empty: bool) -> bool:
+    """False for a destination that one store may have and the other lack, with nothing wrong.
+
+    An internal queue is created by its first record, which compaction may have dropped. KahaDB
+    deletes a topic with its last subscription, and creates the topic again at any later read.
+    """
+    is_bare_topic = is_empty and destination.startswith("topic://")
+    return not (destination.startswith(INTERNAL) or is_bare_topic)
 
 
 def _await_history(table: EventTable, end: Position, timeout_seconds: float) -> None:

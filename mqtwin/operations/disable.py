@@ -8,7 +8,7 @@ from mqtwin.jobs.shipping.membership import change_terms
 from mqtwin.monitor.survey import ANSWER_SECONDS, ask_sites
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.control import ProtocolError, Role, SiteState
 from mqtwin.schemas.errors import MqtwinError, RefusedError
 from mqtwin.schemas.settings import Settings
 
@@ -40,6 +40,10 @@ def _primary_with_member(settings: Settings, group: str, name: str) -> str | Non
     """The primary that has the site as a member. Refuses if that primary would have to close."""
     others = [each for each in settings.groups[group].sites if each != name]
     for primary, state in ask_sites(settings, group, others).items():
+        if isinstance(state, ProtocolError):  # it runs, and may depend on this site's promises
+            raise RefusedError(
+                f"{state.reason}. Nothing was changed", f"{state.next_step}, or stop that broker"
+            )
         if not isinstance(state, SiteState) or state.role != Role.PRIMARY:
             continue
         if name not in (state.terms.members or ()):

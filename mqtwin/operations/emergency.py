@@ -67,6 +67,8 @@ def _refuse_to_open(observed: Survey, name: str, state: SiteState) -> None:
             raise RefusedError(
                 f"site {other} takes clients as the primary", next_step="see `mqtwin status`"
             )
+    if rival := observed.unreadable_rival:
+        raise RefusedError(rival.reason, rival.next_step)
     if state.vitals.obstacle:
         raise RefusedError(
             f"site {name} cannot open to clients: {state.vitals.obstacle}",

@@ -1,8 +1,8 @@
 """The loop of a change of primary: read the state, ask `failover_steps` for a step, take the step.
 
-Only Kafka and the target site can stop a failover. Any other site that fails counts as silent from
-then on, which errs towards waiting for that site's lease. Every step may be repeated, and the state
-is read again after each one, so the loop also copes with a second operator who acts meanwhile.
+Once a failover has begun, only Kafka and the target site can stop it. Any other site that fails
+counts as silent, which errs towards waiting for that site's lease. Every step may be repeated, and
+the state is read again after each one, so the loop also copes with a second operator.
 """
 
 import contextlib
@@ -44,11 +44,13 @@ _STORAGE_WAIT_SECONDS = 300.0
 
 
 def survey_for_change(settings: Settings, group: str, to: str, *, planned: bool) -> Survey:
-    """A survey in which only Kafka and the target can stand in a failover's way."""
+    """A survey in which a site that is lost or damaged does not stand in a failover's way."""
     observed = survey(settings, group, storage_seconds=STORAGE_SECONDS)
     if to in observed.errors:
         error = observed.errors[to]
         raise type(error)(f"{error.reason}. Nothing was changed", error.next_step) from error
+    if rival := observed.unreadable_rival:
+        raise RefusedError(f"{rival.reason}. Nothing was changed", rival.next_step)
     for name, state in list(observed.sites.items()):
         if name != to and not planned and (fork := failover_steps.two_masters(name, state)):
             # Only one of the site's two masters could be fenced, so wait for the lease instead.

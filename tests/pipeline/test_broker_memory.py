@@ -136,6 +136,7 @@ def test_each_topic_keeps_its_last_retained_message(pair, jms, name):
     with jms.connect(pair.url(), client_id=name) as other:
         other.call("unsubscribe", subscription=name)  # KahaDB forgets the other topics at this
     yield
+    assert pair.cli("verify").returncode == 0  # only the old primary has that topic again
     with mqtt_session(pair, name) as (client, inbox):
         client.subscribe(f"{name}/+", qos=0)
         found = {inbox.get(timeout=30) for _ in range(4)}

@@ -35,6 +35,7 @@ def has(found, level, text):
 
 
 @pytest.mark.parametrize("count", [15_000, pytest.param(200_000, marks=pytest.mark.campaign)])
+@pytest.mark.breaks_the_group
 def test_enabled_on_a_full_broker_under_traffic_with_kills_it_is_equal(
     pair, jms, queue, tmp_path, count
 ):
@@ -141,6 +142,7 @@ def test_disable_keeps_the_messages_and_enable_overwrites_none_unasked(pair, jms
     assert pair.state(pair.primary).position.epoch == epoch
 
 
+@pytest.mark.breaks_the_group
 def test_an_empty_site_does_not_overwrite_a_fenced_one_unasked(pair, jms, queue):
     jms.send(pair.url(), queue, 10)
     pair.fail_over()

@@ -67,10 +67,10 @@ public final class SiteState {
   /** Present while a standby has applied the start of a seed, and not yet its end. */
   public static final String LOADING_SEED = "loading_seed";
 
-  /** How many commits changed both replicated and unreplicated destinations. */
   public static final String APPLIED_EVENTS = "applied_events";
-
   public static final String UNKNOWN_REMOVES = "unknown_removes";
+
+  /** How many commits changed both replicated and unreplicated destinations. */
   static final String MIXED_COMMITS = "mixed_commits";
 
   /** Present on a former standby until it has loaded the replicated scheduled messages. */
