@@ -4,8 +4,10 @@
 -- compacted, and `lane`, which is equal for equal keys. Every window begins with the lane, so
 -- Spark needs one shuffle only. Read it from the inside out: Spark is slow to plan a `with`.
 --
--- 3. Of each producer's dropped ids the highest is marked `audit`: the standby must learn it, to
---    suppress that producer's resend.
+-- 3. A standby never gets a dropped message, so after a failover it would take a resend of that
+--    message for a new one. To prevent that, `audit` marks each producer's dropped message with
+--    the highest serial number. Replay sends its id, without the body, to the standby's duplicate
+--    check, which ActiveMQ calls the producer audit. The mark is unrelated to the audit job.
 select
     *,
     coalesce(

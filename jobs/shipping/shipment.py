@@ -200,7 +200,10 @@ class Shipment:
                 self._bookmark = Bookmark(self._bookmark.topic_id, start + len(offsets))
             elif len(delivered) < len(self._in_flight) and min(offsets) >= start:
                 self._look_for_seal(max(offsets) + 1)
-            else:  # offsets that are unknown, or of another topic, bound nothing
+            else:
+                # Wait for every batch, and search for a seal up to the log's end. Either no batch
+                # is still waiting, or the offsets cannot say where the search may stop: Kafka did
+                # not report them, or they lie before the bookmark, as in a re-created topic.
                 delivered = self._await_kafka(None)
                 self._look_for_seal()
         del self._in_flight[: len(delivered)]
