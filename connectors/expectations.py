@@ -3,8 +3,11 @@
 The library is slow to load, so it is imported only when needed. Its analytics are switched off.
 """
 
+import contextlib
+import importlib
 import logging
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
@@ -26,10 +29,24 @@ class Outcome:
     examples: list[dict[str, Any]]
 
 
-def validate(frames: Mapping[str, pd.DataFrame], parameters: Mapping[str, Any]) -> list[Outcome]:
-    """Validate each DataFrame against the suite of the same name in schemas/expectations.yaml."""
+def _load_library() -> None:
+    """The library imports Spark Connect, which can end this process with exit code 0.
+
+    It does so if `__main__` has no file, as in `python -c` or a worker of a process pool, because
+    it takes such a process for a run of its own doctests. So `__main__` has a file meanwhile.
+    """
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     logging.getLogger("great_expectations").setLevel(logging.ERROR)
+    with contextlib.ExitStack() as stack:
+        if "__file__" not in (main := vars(sys.modules["__main__"])):
+            main["__file__"] = __file__
+            stack.callback(main.pop, "__file__")
+        importlib.import_module("great_expectations")
+
+
+def validate(frames: Mapping[str, pd.DataFrame], parameters: Mapping[str, Any]) -> list[Outcome]:
+    """Validate each DataFrame against the suite of the same name in schemas/expectations.yaml."""
+    _load_library()
     import great_expectations as gx
     from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 

@@ -50,7 +50,7 @@ def failover_lines(done: Failover) -> list[str]:
     else:
         lines.append(f"Site {name} is closed to clients.")
     if done.stranded_events is None and done.old_role != Role.STANDBY:
-        lines.append("What it committed after that is unknown, and stays in its store.")
+        lines.append(f"Anything that site {name} committed after {done.cut} stays in its store.")
         lines.append(_last_exposure_line(done.last_exposure))
     elif done.stranded_events:
         lines.append(f"{done.stranded_events} events that it committed later stay in its store.")
@@ -65,9 +65,9 @@ def rejoin_lines(done: "Rejoined") -> list[str]:
     if not done.stranded_events:
         return [f"Site {done.site} had nothing stranded."]
     lines = [
-        f"Site {done.site} had {done.stranded_events:,} stranded events. Of their commits, "
-        f"{done.merged_commits:,} were merged, {done.parked_commits:,} parked, and "
-        f"{done.compacted_commits:,} had no lasting effect."
+        f"Site {done.site} had {done.stranded_events:,} events that never reached Kafka.",
+        f"Of the commits that made them, {done.merged_commits:,} were merged into the primary, "
+        f"{done.parked_commits:,} parked, and {done.compacted_commits:,} had no lasting effect.",
     ]
     lines += [f"  {count:,} parked: {reason}" for reason, count in done.reasons.items()]
     if done.reasons:

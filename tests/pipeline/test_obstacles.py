@@ -147,6 +147,7 @@ def test_a_variable_that_only_storage_needs_stops_no_failover(pair):
     assert (dry.returncode, "going on without `storage`" in dry.stderr) == (0, True), dry.stderr
 
 
+@pytest.mark.breaks_the_group
 def test_a_failover_goes_on_past_lost_files_dead_storage_and_an_extra_partition(
     pair, jms, queue, tmp_path, monkeypatch
 ):

@@ -77,6 +77,7 @@ def test_a_failover_whose_drain_fails_strands_nothing_unasked(pair, jms, queue):
     assert jms.drain(pair.url(), queue) == sent
 
 
+@pytest.mark.breaks_the_group
 def test_confirmed_frames_that_the_log_lacks_are_a_hole_while_the_primary_is_idle(pair, jms, queue):
     pair.kill("capture")
     jms.send(pair.url(), queue, 10)

@@ -306,6 +306,7 @@ def trio(pair):
             pair.primary, pair.standby = SITES
 
 
+@pytest.mark.breaks_the_group
 def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, jms, queue):
     pair, standbys = trio, [trio.standby, "north"]
     sent = jms.send(pair.url(), queue, 100)
@@ -324,6 +325,7 @@ def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, jms, queu
 
 
 @pytest.mark.campaign
+@pytest.mark.breaks_the_group
 def test_a_standby_is_added_left_behind_and_removed_and_the_other_is_undisturbed(trio, jms, queue):
     pair, settings = trio, trio.layout.settings_file
     sandbox = Sandbox(pair.layout.folder)

@@ -24,8 +24,8 @@ def pass_through(jms, broker, site):
     """Fills several files with what is then all consumed and confirmed."""
 
     def is_all_confirmed():
-        state, _ = site.fetch(site.barrier().position, confirm=Bookmark("topic", 1))
-        return not state.vitals.outbox_bytes
+        site.fetch(site.barrier().position, confirm=Bookmark("topic", 1))
+        return not site.state().vitals.outbox_bytes
 
     for _ in range(8):
         jms.send(broker.url, "passing", 10, size=30_000)

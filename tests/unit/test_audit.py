@@ -1,5 +1,8 @@
 """Each fault is planted in a real Delta table, and fails its own expectation."""
 
+import subprocess
+import sys
+
 import pytest
 import yaml
 
@@ -90,3 +93,13 @@ def test_a_standby_that_is_stuck_fails_the_objective(tmp_path, monkeypatch):
     monkeypatch.setattr(auditing, "_standbys", lambda *_: {"b": Position(1, 1)})
 
     assert failures(written, monkeypatch, 3, 1)[1] == ["lag within its objective"]
+
+
+def test_an_audit_does_not_end_a_program_that_has_no_file():
+    program = (
+        "import pandas; from mqtwin.connectors.expectations import validate;"
+        "frame = pandas.DataFrame({'destination': ['q'], 'pending': [1], 'on_broker': [2]});"
+        "print([each.passed for each in validate({'depths': frame}, {})])"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "[False]\n", done.stderr
