@@ -4,6 +4,7 @@ The trigger is 0, so batches follow each other at once, and each retention is a 
 """
 
 import json
+import os
 import sys
 import time
 import uuid
@@ -20,7 +21,7 @@ from benchmarks.load import batch_totals
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.records import now_ms
 from tests.rig.clients import Jms
-from tests.rig.jvm import jvms, live_bytes
+from tests.rig.jvm import committed_bytes, jvms, live_bytes
 from tests.rig.pair import Pair
 
 BATCHES = 20_000
@@ -72,7 +73,9 @@ def _restart_compact(pair: Pair, maintain: dict[str, str]) -> None:
     values["compact"]["trigger"] = "0s"
     pair.layout.settings_file.write_text(yaml.safe_dump(values | {"maintain": maintain}))
     pair.kill("compact")
+    os.environ["SPARK_SUBMIT_OPTS"] = "-XX:NativeMemoryTracking=summary"
     pair.start("compact")
+    del os.environ["SPARK_SUBMIT_OPTS"]
 
 
 def _stretch(pair: Pair, jms: Jms, batches: int, backlog: int = 15) -> dict[str, int]:
@@ -94,10 +97,15 @@ def _stretch(pair: Pair, jms: Jms, batches: int, backlog: int = 15) -> dict[str,
             writer.call("delete", destination=passing)
             peaks |= {name: max(value, peaks.get(name, 0)) for name, value in _figures(pair)}
     driver = next(jvms(pair.process("compact")))
+    committed = committed_bytes(driver.pid)
     return {
         "batch_ms": round((now[1] - seconds) / (now[0] - count) * 1000),
         **peaks,
         "compact_live_heap_mib": live_bytes(driver.pid) >> 20,
+        "compact_heap_mib": committed.pop("Java Heap") >> 20,
+        "compact_compiled_code_mib": committed.pop("Code") >> 20,
+        "compact_classes_mib": (committed.pop("Metaspace") + committed.pop("Class")) >> 20,
+        "compact_other_native_mib": sum(committed.values()) >> 20,
     }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -59,6 +60,13 @@ def live_objects(pid, prefix):
 def live_bytes(pid):
     """The least of three looks, since work in hand and what a cleaner has yet to drop count too."""
     return min(sum(int(row[2]) for row in _histogram(pid)) for _ in range(3))
+
+
+def committed_bytes(pid):
+    """What a JVM has taken from the system, by purpose. It needs -XX:NativeMemoryTracking."""
+    report = _ask(pid, "VM.native_memory", "summary")
+    found = re.findall(r"^-\s+([\w ]+) \(reserved=\d+KB, committed=(\d+)KB", report, re.M)
+    return {purpose: int(size) << 10 for purpose, size in found}
 
 
 def _histogram(pid):
