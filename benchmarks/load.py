@@ -2,7 +2,6 @@
 
 import time
 
-from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import Jms, confirmed
 from tests.rig.pair import Pair
 
@@ -27,6 +26,10 @@ def traffic(
 
 
 def batch_totals(pair: Pair) -> tuple[float, float]:
-    """How many micro-batches compact has run, and their seconds."""
-    found = pair.metrics("compact")
-    return found["mqtwin_batch_seconds_count", GROUP], found["mqtwin_batch_seconds_sum", GROUP]
+    """How many micro-batches compact has run for all groups, and their seconds."""
+    found = pair.metrics("compact").items()
+    count, seconds = (
+        sum(value for key, value in found if key[0] == f"mqtwin_batch_seconds_{total}")
+        for total in ("count", "sum")
+    )
+    return count, seconds

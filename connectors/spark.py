@@ -149,10 +149,22 @@ def start_session(overrides: Mapping[str, str], needs: Mapping[str, Sequence[str
         log4j.core.config.Configurator.setLevel(
             "org.apache.spark.rdd.MapPartitionsRDD", log4j.Level.ERROR
         )
-    # Load Hadoop's configuration now. Spark copies it many times in each batch, and each copy of
-    # one that is not loaded parses the XML files again.
-    spark.sparkContext._jsc.hadoopConfiguration().size()
+    _shrink_hadoop_configuration(jvm, spark.sparkContext._jsc.hadoopConfiguration())
     return spark
+
+
+def _shrink_hadoop_configuration(jvm: Any, hadoop: Any) -> None:
+    """Load it once, and drop the built-in defaults of MapReduce and YARN, which no task reads.
+
+    Spark copies the configuration many times in each batch, and would parse the XML files for each
+    copy of one that is not loaded. It also compresses each key separately to send it with a task.
+    """
+    jvm.org.apache.hadoop.mapred.JobConf()  # its first use makes every configuration load again
+    for key in list(hadoop.getPropsWithPrefix("").keySet()):
+        if key.startswith(("mapreduce.", "yarn.")) and all(
+            source.endswith("-default.xml") for source in hadoop.getPropertySources(key)
+        ):
+            hadoop.unset(key)
 
 
 def _for_master(master: str) -> dict[str, str]:

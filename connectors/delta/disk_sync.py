@@ -59,6 +59,11 @@ class LocalTransactionLog:
             os.write(handle, f"{version:020}".encode())
             os.close(handle)
 
+    def ends_at(self, version: int) -> bool:
+        """True if the log has this version and no next one. Old entries are deleted in order."""
+        this, following = (self._log / f"{each:020}.json" for each in (version, version + 1))
+        return not following.exists() and this.exists()
+
     def sync_checkpoints(self) -> None:
         """Call before older entries are deleted."""
         _sync([*self._named("checkpoint.parquet"), self._log / "_last_checkpoint", self._log])

@@ -102,6 +102,8 @@ class EventTable:
                     return self._checkpoint
             else:
                 version = self._table.version()
+                if self._checkpoint.batch and self._is_newest_on_disk(version):
+                    return self._checkpoint
                 self._table.update_incremental()
                 if self._table.version() == version and self._checkpoint.batch:
                     return self._checkpoint
@@ -109,6 +111,11 @@ class EventTable:
         newest = self._newest_since(self._checkpoint.batch) or self._newest_since(0)
         self._checkpoint = newest or Checkpoint(0, Ledger(self.group))
         return self._checkpoint
+
+    def _is_newest_on_disk(self, version: int) -> bool:
+        """Asking deltalake would list its whole transaction log, many times a second."""
+        local = self._folder.local
+        return local is not None and LocalTransactionLog(local).ends_at(version)
 
     def open_files(self, version: int | None = None) -> bool:
         """Move to a version, or the newest, and read no rows. False if there is no table."""
