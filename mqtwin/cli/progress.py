@@ -16,7 +16,6 @@ from mqtwin.runtime.background import in_background
 from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import UnavailableError
-from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 
 _LOG_SECONDS = 5.0
@@ -47,7 +46,7 @@ class _Counts:
         return "replay", self.in_delta + min(self.on_standbys.values(), default=0)
 
 
-def await_seed(settings: Settings, group: str, timeout_seconds: float) -> Position:
+def await_seed(settings: Settings, group: str, timeout_seconds: float) -> None:
     """Draws bars on a terminal, and otherwise logs the counts. Warns of a job that has stalled."""
     reached = in_background(lambda: wait(settings, group, timeout_seconds))
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.completed:,} events")
@@ -76,7 +75,7 @@ def await_seed(settings: Settings, group: str, timeout_seconds: float) -> Positi
                     moved_at = now
                     log.warning("no progress; does `mqtwin run %s` run?", counts.bottleneck()[0])
             futures.wait([reached], 1)
-    return reached.result()
+    reached.result()
 
 
 def _read_counts(settings: Settings, table: EventTable) -> _Counts:

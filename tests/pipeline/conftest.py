@@ -10,7 +10,7 @@ import pytest
 from mqtwin.sandbox.layout import SITES
 from mqtwin.sandbox.reaper import reaping
 from tests.rig.forks import forked_mqtwin
-from tests.rig.jvm import share_classes
+from tests.rig.jvm import share_classes, sharing_spark_classes
 from tests.rig.pair import Pair
 from tests.rig.stock import SHAPE
 
@@ -19,8 +19,10 @@ from tests.rig.stock import SHAPE
 def shared_pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a sandbox")
     pair = Pair(folder, forked_mqtwin)
+    archive = tmp_path_factory.mktemp("spark") / "classes.jsa"
     with reaping(folder, temporary=False):
-        pair.sandbox.up(shape=SHAPE)
+        with sharing_spark_classes(pair.process("compact"), archive):
+            pair.sandbox.up(shape=SHAPE)
         share_classes(pair.process(SITES[0]), [pair.layout.home_of(site) for site in SITES])
         yield pair
         pair.sandbox.down()

@@ -247,8 +247,9 @@ def test_with_kafka_gone_too_a_clean_standby_is_promoted_and_its_seal_follows(pa
         only_in_kafka = jms.send(pair.url(), queue, 5)
         epoch = pair.await_capture().epoch
         pair.kill(pair.primary, "kafka")
-        assert pair.cli(*command).returncode == 4
-        assert pair.cli(*forced[:-1]).returncode == 4
+        with ThreadPoolExecutor() as pool:  # each waits for Kafka first
+            refused = list(pool.map(lambda words: pair.cli(*words), [command, forced[:-1]]))
+        assert [each.returncode for each in refused] == [4, 4]
         done = pair.cli(*forced)
     finally:
         for process in compact:

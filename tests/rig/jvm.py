@@ -52,6 +52,17 @@ def share_classes(process, homes):
             print(f'"-XX:SharedArchiveFile={archive}"', file=options)
 
 
+@contextlib.contextmanager
+def sharing_spark_classes(compact, archive):
+    """Each later Spark starts a third faster, from the classes of the one that starts inside."""
+    options = os.environ["SPARK_SUBMIT_OPTS"]
+    os.environ["SPARK_SUBMIT_OPTS"] = f"{options} -XX:+RecordDynamicDumpInfo"
+    yield
+    _ask(next(jvms(compact)).pid, "VM.cds", "dynamic_dump", archive)
+    assert archive.exists()
+    os.environ["SPARK_SUBMIT_OPTS"] = f"{options} -XX:SharedArchiveFile={archive}"
+
+
 def live_objects(pid, prefix):
     """How many objects outlive a full collection, of the classes whose names begin so."""
     return sum(int(row[1]) for row in _histogram(pid) if row[3].startswith(prefix))

@@ -102,7 +102,8 @@ class Pair:
         return self._command(*arguments, "--config", config or self.layout.settings_file)
 
     def status(self, *arguments):
-        done = self.cli("status", "--json", "--timeout", "5s", *arguments)
+        timeout = "2s" if "kafka" in self._killed else "5s"  # a dead Kafka takes all of it
+        done = self.cli("status", "--json", "--timeout", timeout, *arguments)
         return done.returncode, json.loads(done.stdout)["groups"][GROUP]
 
     def kill(self, *parts):

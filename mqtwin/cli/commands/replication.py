@@ -110,7 +110,8 @@ def rejoin(
     done = rejoin_site(settings, name, site, min(seconds, _MAX_DELTA_WAIT_SECONDS))
     print(json.dumps(asdict(done)) if as_json else "\n".join(rejoin_lines(done)), flush=True)
     if not no_wait:
-        log.info("site %s is a standby at %s", site, await_seed(settings, name, seconds))
+        await_seed(settings, name, seconds)
+        log.info("site %s is a standby, and has caught up", site)
 
 
 def open_(
@@ -180,4 +181,5 @@ def _follow_seed(settings: Settings, group: str, seconds: float | None) -> None:
     if seconds is None:
         print("The seed has begun. `mqtwin wait` returns when the standbys have it.")
     else:
-        print(f"The standbys have the primary's state at {await_seed(settings, group, seconds)}.")
+        await_seed(settings, group, seconds)
+        print("The standbys have the primary's state.")
