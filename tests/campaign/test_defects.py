@@ -26,8 +26,8 @@ class Defect(NamedTuple):
 DEFECTS = {
     "capture confirms before Kafka has": Defect(
         "jobs/shipping/shipment.py",
-        "        self._in_flight.append(_InFlightBatch(delivery, end, size_bytes, self.state.clock))\n",
-        "        self.confirmed = end\n",
+        "self._in_flight.append(_InFlightBatch(delivery, end, size_bytes, self.state.clock))\n",
+        "self.confirmed = end\n",
         "disaster",
         "lost",
     ),

@@ -41,7 +41,7 @@ def surveyed(unreadable, kafka_answers=True):
 def test_no_site_is_opened_beside_one_that_may_be_the_primary(monkeypatch, observed):
     monkeypatch.setattr(handover, "survey", lambda *_, **__: observed)
 
-    with pytest.raises(RefusedError, match="may be taking clients. Nothing was changed") as refused:
+    with pytest.raises(RefusedError, match=r"taking clients\. Nothing was changed") as refused:
         handover.survey_for_change(SETTINGS, "g", "west", planned=False)
     assert refused.value.next_step == "upgrade it, or stop that broker"
     with pytest.raises(RefusedError, match="may be taking clients"):
