@@ -50,12 +50,18 @@ def load_authority(certificate: Path, key: Path) -> Issued:
     try:
         private = pem.load_pem_private_key(key.read_bytes(), None)
     except (OSError, ValueError, TypeError) as failure:
-        raise SettingsError(f"cannot read the authority's key {key}: {failure}") from failure
+        raise SettingsError(
+            f"cannot read the authority's key {key}: {failure}",
+            next_step="put back the key that `mqtwin init` made",
+        ) from failure
     (own, *_) = read_certificates(certificate)
     if not isinstance(private, ec.EllipticCurvePrivateKey) or (
         private.public_key() != own.public_key()
     ):
-        raise SettingsError(f"{key} is not the key that `mqtwin init` made for {certificate}")
+        raise SettingsError(
+            f"{key} is not the key that `mqtwin init` made for {certificate}",
+            next_step="put that key back",
+        )
     return Issued(private, own)
 
 
@@ -68,7 +74,9 @@ def read_certificates(path: Path) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(path.read_bytes())
     except (OSError, ValueError) as failure:
-        raise SettingsError(f"{path} has no PEM certificate ({failure})") from failure
+        raise SettingsError(
+            f"{path} has no PEM certificate ({failure})", next_step="name a PEM file that has one"
+        ) from failure
 
 
 def expiry_of(path: Path) -> datetime:

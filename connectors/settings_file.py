@@ -102,7 +102,8 @@ def password_of(name: str, site: Login, section: str = "sites") -> str:
         return Path(str(site.password_file)).read_text(encoding="utf-8").strip()
     except (OSError, UnicodeError) as unreadable:
         raise SettingsError(
-            f"{section}.{name}.password_file cannot be read: {unreadable}"
+            f"{section}.{name}.password_file cannot be read: {unreadable}",
+            next_step="correct the path, or the file's permissions",
         ) from unreadable
 
 

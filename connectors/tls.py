@@ -18,7 +18,10 @@ def client_context(tls: TlsSettings, key: str) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=tls.ca_file)
     except OSError as failure:
-        raise SettingsError(f"{key}.ca_file: {tls.ca_file} is no PEM file ({failure})") from failure
+        raise SettingsError(
+            f"{key}.ca_file: {tls.ca_file} is no PEM file ({failure})",
+            next_step="name the PEM file of the certificate authority",
+        ) from failure
     if tls.cert_file is not None:
         password = tls.key_password.get_secret_value() if tls.key_password else ""
         try:

@@ -29,7 +29,10 @@ def compact_group(spark: SparkSession, run: Run, group: str) -> None:
         except (PySparkException, Py4JError) as failure:
             if not engine.is_alive(spark):
                 raise
-            raise UnavailableError(f"the stream failed: {str(failure)[:1000]}") from failure
+            raise UnavailableError(
+                f"the stream failed: {str(failure)[:1000]}",
+                next_step="check Kafka, `storage` and Spark's log",
+            ) from failure
     if run.once and compactor.ledger.fault:
         raise IntegrityError(
             f"group {group}: {compactor.ledger.fault}", next_step="run `mqtwin reseed`"

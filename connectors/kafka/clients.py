@@ -151,4 +151,6 @@ def _refuse_bad_client_settings(error: KafkaError, failure: Exception) -> None:
             "librdkafka that has Cyrus SASL",
         ) from failure
     if error.code() == KafkaError._INVALID_ARG:
-        raise SettingsError(f"kafka.properties: {error.str()}") from failure
+        raise SettingsError(
+            f"kafka.properties: {error.str()}", next_step="correct that property"
+        ) from failure

@@ -106,7 +106,10 @@ def _census(
     with SiteClient(settings, table.group, name) as site:
         state, depths = site.census(site.state().scope)
     if state.broken:
-        raise CannotTellError(f"the history is not whole (site {name}: {state.broken})")
+        raise CannotTellError(
+            f"the history is not whole (site {name}: {state.broken})",
+            next_step="run `mqtwin reseed`",
+        )
     if state.role != Role.PRIMARY or state.seeding:
         raise CannotTellError(
             f"site {name} is not a primary, or is in a seed", next_step="try again"

@@ -77,7 +77,10 @@ def _read_properties(path: Path) -> dict[str, str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as unreadable:
-        raise SettingsError(f"--properties-file cannot be read: {unreadable}") from unreadable
+        raise SettingsError(
+            f"--properties-file cannot be read: {unreadable}",
+            next_step="correct the path, or save the file as UTF-8",
+        ) from unreadable
     pairs = (re.match(r"\s*([^\s=]+)[\s=]*(.*)", line) for line in lines)
     return {pair[1]: pair[2].strip() for pair in pairs if pair}
 

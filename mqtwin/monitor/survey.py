@@ -240,7 +240,10 @@ def ask_sites(
         except MqtwinError as error:
             return error
         except Exception as failure:
-            return UnavailableError(f"cannot ask site {name} at {endpoint} ({failure!r})")
+            return UnavailableError(
+                f"cannot ask site {name} at {endpoint} ({failure!r})",
+                next_step="check that site's settings",
+            )
 
     sites = settings.groups[group].sites
     asked = {

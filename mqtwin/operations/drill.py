@@ -69,7 +69,7 @@ def drill(settings: Settings, group: str, to: str, timeout_seconds: float) -> Dr
     def canary(primary: str, standby: str) -> str:
         found = send_canary(settings, group, primary, [standby], timeout_seconds)
         if found.level != Level.OK:
-            raise MqtwinError(found.text)
+            raise MqtwinError(found.text, next_step="`mqtwin status` shows why")
         return found.text
 
     stages: dict[str, Callable[[], str]] = {

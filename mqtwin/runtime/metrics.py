@@ -79,5 +79,7 @@ def serve(address: str) -> str:
         host, port = split_address(f"{address[:-1]}1" if is_any_port else address)
         server, _ = start_http_server(0 if is_any_port else port, host)
     except (ValueError, OSError) as wrong:
-        raise SettingsError(f"--metrics {address}: {wrong}") from wrong
+        raise SettingsError(
+            f"--metrics {address}: {wrong}", next_step="give a free HOST:PORT of this machine"
+        ) from wrong
     return f"http://{address.rpartition(':')[0]}:{server.server_port}/metrics"

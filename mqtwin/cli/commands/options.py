@@ -30,7 +30,10 @@ def write_report(path: Path, text: str) -> None:
     try:
         path.write_text(text, encoding="utf-8")
     except OSError as failure:
-        raise SettingsError(f"--report: cannot write {path}: {failure.strerror}") from failure
+        raise SettingsError(
+            f"--report: cannot write {path}: {failure.strerror}",
+            next_step="name a file in a folder that you can write to",
+        ) from failure
 
 
 def confirm_site(question: str, site: str, yes: bool) -> None:
