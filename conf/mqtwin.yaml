@@ -1,1 +1,1 @@
-../mqtwin/settings.yaml
+../mqtwin/install/settings.yaml

@@ -307,6 +307,8 @@ class Pair:
     def _damage(self):
         """What is wrong with the group once its parts run again, or None."""
         if self._has_old_primary():
+            with contextlib.suppress(AssertionError):  # one that restarted opens a moment later
+                eventually(lambda: self.state(self.primary).serving, 20)
             seen = survey(self.settings, GROUP)
             if seen.primary != self.primary or not self.state(self.primary).serving:
                 return f"site {self.primary} is not the serving primary"

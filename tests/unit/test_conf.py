@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -93,3 +94,7 @@ def test_systemd_accepts_the_units(tmp_path):
         text = unit.read_text().replace("/opt/mqtwin/bin", str(Path(sys.executable).parent))
         (tmp_path / unit.name.replace("@", "@east")).write_text(text)
     assert "mqtwin" not in run(program("systemd-analyze"), "verify", *tmp_path.iterdir())
+
+
+def test_the_example_settings_are_those_that_init_writes():
+    assert (CONF / "mqtwin.yaml").samefile(files("mqtwin.install") / "settings.yaml")
