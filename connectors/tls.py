@@ -1,16 +1,10 @@
-"""The client's side of TLS on every link, and a TLS socket that two threads can share."""
+"""The client's side of TLS on every link."""
 
-import select
-import socket
 import ssl
-import threading
 from pathlib import Path
-from typing import Any
 
 from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.settings import TlsSettings
-
-_WRITE_BYTES = 1 << 18
 
 
 def client_context(tls: TlsSettings, key: str) -> ssl.SSLContext:
@@ -54,63 +48,3 @@ def java_properties(tls: TlsSettings, key: str) -> dict[str, str]:
             encoding="utf-8"
         )
     return properties
-
-
-class SharedSocket:
-    """What stomp.py needs of a blocking socket, with one thread reading while another writes.
-
-    stomp.py's own TLS hides why a handshake failed, and spins when the peer closes.
-    """
-
-    def __init__(self, connected: ssl.SSLSocket) -> None:
-        connected.setblocking(False)
-        self._socket = connected
-        self._lock = threading.Lock()  # OpenSSL allows one call at a time
-        self.failure: OSError | None = None
-        """In TLS 1.3, a refused client certificate shows only at the first read."""
-
-    def recv(self, limit: int) -> bytes:
-        data = bytearray()
-        while len(data) < limit:
-            try:
-                with self._lock:
-                    chunk = self._socket.recv(min(limit - len(data), 1 << 14))
-            except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                if data:
-                    break
-                self._await(select.POLLIN)
-            except ssl.SSLError as failure:
-                self.failure = failure
-                raise
-            else:
-                if not chunk:
-                    break
-                data += chunk
-        return bytes(data)
-
-    def sendall(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            try:
-                with self._lock:
-                    rest = rest[self._socket.send(rest[:_WRITE_BYTES]) :]
-            except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                self._await(select.POLLOUT)
-
-    def getsockname(self) -> Any:
-        return self._socket.getsockname()
-
-    def shutdown(self, how: int) -> None:
-        socket.socket.shutdown(self._socket, how)  # SSLSocket's own would go on in plain text
-
-    def close(self) -> None:
-        with self._lock:
-            self._socket.close()
-
-    def _await(self, event: int) -> None:
-        number = self._socket.fileno()
-        if number < 0:
-            raise ConnectionError("it is closed")
-        poll = select.poll()
-        poll.register(number, event)
-        poll.poll(1000)

@@ -15,7 +15,6 @@ from datetime import datetime
 from typing import Any, Self, TypeVar
 
 from mqtwin.connectors.activemq.stomp_link import (
-    LINK_FAILURES,
     Link,
     LinkClosedError,
     LoginRefusedError,
@@ -367,7 +366,7 @@ class SiteClient:
         link = self._connect()
         try:
             answer = link.exchange(body, self._timeout_seconds + extra_seconds)
-        except LINK_FAILURES as failure:
+        except OSError as failure:
             self.close()
             raise self._unavailable({link.endpoint: failure}) from failure
         return self._accepted(request, answer)
@@ -416,7 +415,7 @@ class SiteClient:
                         f"site {self.name} refused the login",
                         next_step=f"correct the user and password in {self._settings_key}",
                     ) from refusal
-                except LINK_FAILURES as failure:
+                except OSError as failure:
                     log.debug("site %s does not answer at %s: %s", self.name, endpoint, failure)
                     failures[endpoint] = failure
                     continue

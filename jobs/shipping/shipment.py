@@ -43,7 +43,9 @@ from mqtwin.schemas.records import Header
 
 _WAIT_SECONDS = 0.25
 # Frames that arrive within this time share one round trip. The exposure grows by the same time.
-_GATHER_SECONDS = 0.004
+_GATHER_SECONDS = 0.001
+_NEAR_KAFKA_SECONDS = 0.004
+"""If Kafka takes longer to confirm a batch, capture fetches the next one meanwhile."""
 _HEARTBEATS_PER_LEASE = 4
 _OPEN_RETRY_SECONDS = 5.0
 
@@ -105,7 +107,7 @@ class Shipment:
         else:
             self._fetch_and_append(_WAIT_SECONDS, _GATHER_SECONDS)
         while self._in_flight and not self.is_over:
-            self._confirm_delivered(_GATHER_SECONDS)
+            self._confirm_delivered(_NEAR_KAFKA_SECONDS)
             in_flight_bytes = sum(batch.size_bytes for batch in self._in_flight)
             if self._window.has_room(in_flight_bytes, time.monotonic()):
                 return

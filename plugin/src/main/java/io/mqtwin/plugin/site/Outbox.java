@@ -140,6 +140,8 @@ public final class Outbox {
   /**
    * Waits up to {@code millis} for more frames, so that capture appends larger batches. Does not
    * wait if plenty are ready, or if a synchronous client waits for a sequence beyond {@code after}.
+   * Nor does it wait after a frame that such a client waited for, as that client's next request is
+   * likely to follow.
    */
   public void gather(long after, long millis) throws InterruptedException {
     synchronized (this) {
@@ -148,7 +150,7 @@ public final class Outbox {
       }
     }
     synchronized (gathering) {
-      if (awaitedSequence <= after) {
+      if (awaitedSequence < after || awaitedSequence == 0) {
         gathering.wait(millis);
       }
     }
