@@ -19,7 +19,9 @@ from tests.rig.clients import Jms
 from tests.rig.waiting import eventually
 
 MIRROR = "mirror"
-OPTIONS = ["-Xms1g", "-Xmx3g"]
+# Artemis's distribution turns its audit log off. Embedded, it would write lines for each message.
+OPTIONS = ["-Xms1g", "-Xmx3g", "-Dorg.slf4j.simpleLogger.log.org.apache.activemq.audit=off"]
+_MAX_LOG_BYTES = 1 << 20
 _CONNECTIONS = """
 <broker-connections>
   <amqp-connection uri="tcp://{address}" name="{name}" retry-interval="100">
@@ -55,6 +57,8 @@ class Artemis:
             eventually(lambda: "AMQ221007" in self.process.output())  # "Server is now active"
             with self._jms.connect(self.url) as self._manager:
                 yield self
+            if (self._home / "log").stat().st_size > _MAX_LOG_BYTES:
+                raise AssertionError(f"Artemis has spent its time on {self._home / 'log'}")
         finally:
             self.process.end()
 
@@ -79,7 +83,7 @@ class Artemis:
 
 @functools.cache
 def sync_seconds(folder: Path) -> float:
-    """The median time to write and sync a block."""
+    """The time to write and sync a block, as the quickest tenth of the tries take it."""
     times = []
     with (folder / "sync").open("wb", buffering=0) as file:
         file.write(bytes(4096 * 500))
@@ -89,4 +93,4 @@ def sync_seconds(folder: Path) -> float:
             file.write(bytes(4096))
             os.fdatasync(file.fileno())
             times.append(time.perf_counter() - started)
-    return statistics.median(times)
+    return statistics.quantiles(times, n=10)[0]

@@ -6,7 +6,8 @@
     <journal-type>NIO</journal-type>
     <journal-datasync>true</journal-datasync>
     <journal-buffer-timeout>$sync_nanoseconds</journal-buffer-timeout>
-    <max-disk-usage>100</max-disk-usage>
+    <journal-pool-files>10</journal-pool-files>
+    <max-disk-usage>-1</max-disk-usage>
     <acceptors>
       <acceptor name="all">tcp://127.0.0.1:$port?protocols=CORE,AMQP;tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576;amqpCredits=1000;amqpLowCredits=300</acceptor>
     </acceptors>
