@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     catch_up,
     destinations,
+    fleet,
     growth,
     history,
     idle,
@@ -19,12 +20,16 @@ from benchmarks import (
     synchronous,
     unanswered,
 )
-from benchmarks.versus import contest
+from benchmarks.versus import contest, noisy
 from mqtwin.sandbox.reaper import reaping
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
 
-AGAINST_ARTEMIS = {"artemis": contest.measure, "long-catch-up": contest.measure_long_catch_up}
+AGAINST_ARTEMIS = {
+    "artemis": contest.measure,
+    "long-catch-up": contest.measure_long_catch_up,
+    "noisy": noisy.measure,
+}
 BENCHMARKS = {
     **AGAINST_ARTEMIS,
     "bodies": growth.measure_bodies,
@@ -38,6 +43,7 @@ BENCHMARKS = {
     "journals": shapes.measure_journals,
     "standbys": shapes.measure_standbys,
     "groups": shapes.measure_groups,
+    "fleet": fleet.measure,
     "roles": roles.measure,
     "synchronous": synchronous.measure,
     "unanswered": unanswered.measure,

@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 from benchmarks.load import traffic
 from mqtwin.jobs.applying.catch_up import catch_up
-from mqtwin.jobs.applying.succession import Succession
-from mqtwin.jobs.replay import replay_site
+from mqtwin.jobs.replay import replay
 from mqtwin.runtime.lifecycle import Run
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import Jms
@@ -37,9 +36,7 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
             catch_up(site, log, None, ledger)
 
     def compacted() -> None:
-        replay_site(
-            Run(pair.settings, [GROUP], once=True), GROUP, pair.standby, {GROUP: Succession()}
-        )
+        replay(Run(pair.settings, [GROUP], pair.standby, once=True))
 
     def timed(work: Callable[[], None]) -> float:
         shutil.rmtree(store)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import psutil
 
@@ -20,6 +21,14 @@ def apart(near: Iterable[psutil.Process]) -> Iterator[None]:
         yield
     finally:
         _pin(_all(), cores)
+
+
+def give_way(leader: psutil.Process) -> None:
+    """Give a part a tenth of the others' weight, as compact's systemd unit does.
+
+    Linux shares the cores among sessions first, so `nice` on the process itself would do nothing.
+    """
+    Path(f"/proc/{leader.pid}/autogroup").write_text("10")
 
 
 def _all() -> list[psutil.Process]:

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 
 from benchmarks.load import batch_totals, traffic
-from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.sandbox.layout import GROUP
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
+from tests.rig.written import maintain_group
 
 EVENTS = (100_000, 1_000_000)
 ROUND = 25_000

@@ -20,7 +20,7 @@ import yaml
 from deltalake import DeltaTable
 
 from benchmarks.load import batch_totals
-from mqtwin.sandbox.layout import GROUP
+from mqtwin.connectors.delta.table import Table
 from mqtwin.sandbox.shape import Shape
 from mqtwin.schemas.records import now_ms
 from tests.rig.clients import Jms, confirmed
@@ -63,7 +63,7 @@ def measure_aged_table(pair: Pair, jms: Jms) -> dict[str, object]:
     _stretch(pair, jms, [pair.url()], 300)
     young = _stretch(pair, jms, [pair.url()], 300)
     pair.kill("compact", "replay")
-    _age(Path(pair.settings.table_of(GROUP)))
+    _age(Path(Table(pair.settings).location))
     started = time.monotonic()
     pair.start("compact", "replay")
     jms.send(pair.url(), "stuck", 1)
@@ -128,7 +128,7 @@ def _stretch(
 
 
 def _figures(pair: Pair) -> Iterator[tuple[str, int]]:
-    table = Path(pair.settings.table_of(GROUP))
+    table = Path(Table(pair.settings).location)
     yield "data_files", sum(1 for _ in table.glob("fate=*/*"))
     yield "log_files", sum(1 for _ in table.glob("_delta_log/*"))
     pointer = table / "_delta_log" / "_last_checkpoint"

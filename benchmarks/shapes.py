@@ -8,7 +8,6 @@ from benchmarks.load import traffic
 from benchmarks.peaks import cpu_seconds
 from benchmarks.versus.contenders import Twin
 from benchmarks.versus.rows import new_queue
-from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.monitor.wait import wait
 from mqtwin.sandbox.layout import GROUP
@@ -16,14 +15,13 @@ from mqtwin.sandbox.shape import Shape, Store
 from tests.rig.clients import Jms, confirmed
 from tests.rig.groups import more_groups
 from tests.rig.pair import Pair
-from tests.rig.waiting import eventually
 
 ROUNDS = 3
 MESSAGES = 48_000
 SINGLES = 8000
 GROUPS = 20
 RATE = 1000
-SECONDS = 30
+SECONDS = 20
 
 
 def measure_journals(pair: Pair, jms: Jms) -> dict[str, object]:
@@ -70,14 +68,11 @@ def measure_standbys(pair: Pair, jms: Jms) -> dict[str, object]:
 
 
 def measure_groups(pair: Pair, jms: Jms) -> dict[str, object]:
-    """A micro-batch's cost, with one total rate in one group and spread over all."""
+    """What compact and replay cost, with one total rate in one group and spread over all."""
     names, samples = [f"group-{number}" for number in range(1, GROUPS)], Samples()
     with more_groups(pair, dict.fromkeys(names, Shape())) as brokers:
-        pair.kill("replay", pair.standby)
-        for own in brokers.values():
-            own["west"].process.end()
         urls = {GROUP: pair.url(), **{name: brokers[name]["east"].url for name in names}}
-        for _ in range(2):
+        for _ in range(3):
             _batch_cost(pair, jms, urls)
         for _ in range(ROUNDS):
             many, one = (_batch_cost(pair, jms, each) for each in (urls, {GROUP: pair.url()}))
@@ -89,10 +84,8 @@ def measure_groups(pair: Pair, jms: Jms) -> dict[str, object]:
 
 def _batch_cost(pair: Pair, jms: Jms, urls: dict[str, str]) -> dict[str, float]:
     def totals() -> list[float]:
-        found = pair.metrics("compact")
-        figures = ("mqtwin_batch_seconds_count", "mqtwin_batch_seconds_sum")
-        batches = [sum(found[figure, group] for group in urls) for figure in figures]
-        return [*batches, cpu_seconds(pair.process("compact"))]
+        batch = EventTable(pair.settings, GROUP).refresh().batch
+        return [batch, *(cpu_seconds(pair.process(job)) for job in ("compact", "replay"))]
 
     clients = [jms.connect(url, transacted=True) for url in urls.values()]
     rate, before = RATE // len(urls), totals()
@@ -101,9 +94,12 @@ def _batch_cost(pair: Pair, jms: Jms, urls: dict[str, str]) -> dict[str, float]:
         confirmed(sending)
     for client in clients:
         client.call("close")
+    count, compact, replay = (now - then for now, then in zip(totals(), before, strict=True))
     for group in urls:
-        with SiteClient(pair.settings, group, "east") as site:
-            goal, table = site.barrier().position, EventTable(pair.settings, group)
-        eventually(lambda goal=goal, table=table: table.refresh().ledger.head >= goal, 240)
-    count, seconds, cpu = (now - then for now, then in zip(totals(), before, strict=True))
-    return {"seconds": seconds / count, "processor seconds": cpu / count}
+        wait(pair.settings, group, 240)
+    return {
+        "seconds between batches": SECONDS / count,
+        "compact's processor seconds a batch": compact / count,
+        "compact's processor seconds for 1,000 events": compact * 1000 / (RATE * SECONDS),
+        "replay's processor seconds for 1,000 events": replay * 1000 / (RATE * SECONDS),
+    }

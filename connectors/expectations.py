@@ -4,6 +4,7 @@ The library is slow to load, so it is imported only when needed. Its analytics a
 """
 
 import contextlib
+import functools
 import importlib
 import logging
 import os
@@ -29,6 +30,7 @@ class Outcome:
     examples: list[dict[str, Any]]
 
 
+@functools.cache
 def _load_library() -> None:
     """The library imports Spark Connect, which can end this process with exit code 0.
 

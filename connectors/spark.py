@@ -7,7 +7,6 @@ import re
 import shutil
 import socket
 import sys
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ import pyspark
 from delta.exceptions import DeltaConcurrentModificationException
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from mqtwin.connectors.delta.storage import local_path
@@ -22,13 +22,17 @@ from mqtwin.connectors.jvm.jars import find_jars
 from mqtwin.connectors.jvm.java import java_tool
 from mqtwin.connectors.kafka.security import for_java
 from mqtwin.connectors.spark_home import find_spark
-from mqtwin.schemas.errors import SettingsError
+from mqtwin.schemas.errors import SettingsError, UnavailableError
 from mqtwin.schemas.settings import Settings
 
 _SECRET = "(?i)secret|password|token|jaas|access[.]?key|(account|encryption|keystore)[.]key"
+_KAFKA_TIMEOUT_MS = "15000"  # a topic that hangs holds its whole batch up for so long
+SPARK_FAILURES = PySparkException, Py4JError
 REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # A file's statistics must have the whole name of a group.
+    "spark.databricks.io.skipping.stringPrefixLength": "256",
 }
 # What a short micro-batch needs. spark-submit and `compact.spark` override each of them.
 _TUNED = {
@@ -39,6 +43,12 @@ _TUNED = {
     # that a page of big ones fills the heap.
     "spark.hadoop.parquet.page.size.row.check.max": "64",
     "spark.hadoop.parquet.page.size.row.check.min": "8",
+    "spark.kafka.consumer.cache.capacity": "1024",  # each topic keeps its consumer
+    # The consumers of a stream that has ended keep their records until they are evicted.
+    "spark.kafka.consumer.cache.timeout": "1m",
+    "spark.kafka.consumer.cache.evictorThreadRunInterval": "10s",
+    "spark.kafka.consumer.fetchedData.cache.timeout": "10s",
+    "spark.kafka.consumer.fetchedData.cache.evictorThreadRunInterval": "5s",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.redaction.regex": _SECRET,
     "spark.sql.adaptive.enabled": "false",
@@ -47,6 +57,7 @@ _TUNED = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.streaming.minBatchesToRetain": "10",
     "spark.sql.streaming.pollingDelay": "25ms",
+    "spark.sql.streaming.stopTimeout": "10s",
     "spark.sql.ui.explainMode": "simple",
     "spark.sql.ui.retainedExecutions": "20",
     "spark.ui.retainedJobs": "20",
@@ -87,7 +98,7 @@ def jar_sets(settings: Settings) -> dict[str, list[str]]:
 
 def _uses_s3(settings: Settings) -> bool:
     places = (settings.storage, settings.compact.checkpoints or "")
-    return any(_for_hadoop(place).startswith("s3a://") for place in places)
+    return any(for_hadoop(place).startswith("s3a://") for place in places)
 
 
 def properties(settings: Settings) -> dict[str, str]:
@@ -160,11 +171,10 @@ def _shrink_hadoop_configuration(jvm: Any, hadoop: Any) -> None:
     copy of one that is not loaded. It also compresses each key separately to send it with a task.
     """
     jvm.org.apache.hadoop.mapred.JobConf()  # its first use makes every configuration load again
-    for key in list(hadoop.getPropsWithPrefix("").keySet()):
-        if key.startswith(("mapreduce.", "yarn.")) and all(
-            source.endswith("-default.xml") for source in hadoop.getPropertySources(key)
-        ):
-            hadoop.unset(key)
+    for prefix in ("mapreduce.", "yarn."):
+        for key in [prefix + rest for rest in hadoop.getPropsWithPrefix(prefix).keySet()]:
+            if all(source.endswith("-default.xml") for source in hadoop.getPropertySources(key)):
+                hadoop.unset(key)
 
 
 def _for_master(master: str) -> dict[str, str]:
@@ -190,31 +200,67 @@ def is_alive(spark: SparkSession) -> bool:
         return False
 
 
-def read_log(spark: SparkSession, settings: Settings, group: str, offset: int) -> DataFrame:
-    topic, sasl = settings.groups[group].topic, settings.kafka.sasl
+def check_login(settings: Settings) -> None:
+    sasl = settings.kafka.sasl
     if sasl and sasl.token_callback and "sasl.jaas.config" not in settings.compact.kafka:
         raise SettingsError(
             "Spark cannot call kafka.sasl.token_callback",
             next_step="name a Java login in compact.kafka",
         )
+
+
+def read_log(
+    spark: SparkSession, settings: Settings, offsets: Mapping[str, int], limit: int, tasks: int
+) -> DataFrame:
+    """Each topic from its offset, in batches of up to `limit` records in `tasks` or more parts."""
+    options = _kafka_options(settings, offsets) | {"maxOffsetsPerTrigger": str(limit)}
+    if tasks > 1:
+        options["minPartitions"] = str(tasks)
+    return spark.readStream.format("kafka").options(**options).load()
+
+
+def try_reading(spark: SparkSession, settings: Settings, topic: str, start: int, end: int) -> None:
+    """Raises UnavailableError unless Spark can read these offsets of a topic."""
+    options = _kafka_options(settings, {topic: start})
+    options["endingOffsets"] = json.dumps({topic: {"0": max(start, end)}})
+    with failing_as(spark, f"Spark cannot read topic {topic}"):
+        spark.read.format("kafka").options(**options).load().count()
+
+
+@contextlib.contextmanager
+def failing_as(spark: SparkSession, what: str) -> Iterator[None]:
+    """Turn a failure that Spark has survived into an error that may be retried."""
+    try:
+        yield
+    except SPARK_FAILURES as failure:
+        if not is_alive(spark):
+            raise
+        raise UnavailableError(
+            f"{what}: {str(failure)[:1000]}", next_step="check Kafka, `storage` and Spark's log"
+        ) from failure
+
+
+def _kafka_options(settings: Settings, offsets: Mapping[str, int]) -> dict[str, str]:
     client = {
         "fetch.max.wait.ms": "5",  # a prefetch that waits longer would delay the next batch
         "max.poll.records": "256",  # at most 128 MiB, however well the frames compress
         "max.partition.fetch.bytes": str(4 << 20),
+        "request.timeout.ms": _KAFKA_TIMEOUT_MS,
+        "default.api.timeout.ms": settings.compact.kafka.get(
+            "request.timeout.ms", _KAFKA_TIMEOUT_MS
+        ),
         **for_java(settings.kafka),
         **settings.compact.kafka,
         "allow.auto.create.topics": "false",
         "bootstrap.servers": ",".join(settings.kafka.bootstrap),
     }
-    return (
-        spark.readStream.format("kafka")
-        .options(**{f"kafka.{key}": value for key, value in client.items()})
-        .option("assign", json.dumps({topic: [0]}))
-        .option("startingOffsets", json.dumps({topic: {"0": offset}}))
-        .option("maxOffsetsPerTrigger", settings.compact.max_frames)
-        .option("failOnDataLoss", "true")
-        .load()
-    )
+    return {
+        **{f"kafka.{key}": value for key, value in client.items()},
+        "kafkaConsumer.pollTimeoutMs": client["default.api.timeout.ms"],
+        "assign": json.dumps({topic: [0] for topic in offsets}),
+        "startingOffsets": json.dumps({topic: {"0": at} for topic, at in offsets.items()}),
+        "failOnDataLoss": "true",
+    }
 
 
 @contextlib.contextmanager
@@ -228,7 +274,7 @@ def cached(batch: DataFrame) -> Iterator[DataFrame]:
 
 
 def append(rows: DataFrame, location: str) -> None:
-    rows.write.format("delta").mode("append").save(_for_hadoop(location))
+    rows.write.format("delta").mode("append").save(for_hadoop(location))
 
 
 def is_conflict(failure: Exception) -> bool:
@@ -240,13 +286,12 @@ def is_conflict(failure: Exception) -> bool:
     )
 
 
-def new_checkpoint(spark: SparkSession, folder: str) -> str:
-    """Delete a folder's checkpoints, and name one for the next stream."""
-    clear_folder(spark, folder)
-    return _for_hadoop(f"{folder}/{uuid.uuid4().hex}")
+def checkpoints_of(settings: Settings, first_group: str) -> str:
+    """The folder of a job's checkpoints. Two jobs never serve the same group."""
+    return f"{settings.compact.checkpoints or settings.storage}/_checkpoints/{first_group}"
 
 
-def _for_hadoop(location: str) -> str:
+def for_hadoop(location: str) -> str:
     """Without a scheme, Hadoop would look for a folder in its default file system, such as HDFS."""
     folder = local_path(location)
     return re.sub("^s3://", "s3a://", location) if folder is None else f"file://{folder}"
@@ -257,5 +302,5 @@ def clear_folder(spark: SparkSession, location: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         return
     jvm: Any = spark.sparkContext._jvm
-    path = jvm.org.apache.hadoop.fs.Path(_for_hadoop(location))
+    path = jvm.org.apache.hadoop.fs.Path(for_hadoop(location))
     path.getFileSystem(spark.sparkContext._jsc.hadoopConfiguration()).delete(path, True)

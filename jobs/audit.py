@@ -31,7 +31,9 @@ def _audit_repeatedly(run: Run, group: str) -> None:
 
 
 def audit(run: Run) -> None:
-    supervise("audit", run, {each: partial(_audit_repeatedly, run, each) for each in run.groups})
+    supervise(
+        "audit", run, lambda: {each: partial(_audit_repeatedly, run, each) for each in run.groups}
+    )
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def _read_state(site: SiteClient, membership: Membership) -> SiteState:
 def _capture_site(
     memberships: dict[tuple[str, str], Membership], run: Run, group: str, name: str
 ) -> None:
-    membership = memberships[group, name]
+    membership = memberships.setdefault((group, name), Membership(run.settings, group))
     with (
         SiteClient(run.settings, group, name, job="capture") as site,
         KafkaLog(run.settings, group) as kafka,
@@ -69,8 +69,7 @@ def _keep_shipping(run: Run, site: SiteClient, shipment: Shipment, membership: M
 
 
 def capture(run: Run) -> None:
-    memberships = {(group, name): Membership(run.settings, group) for group, name in run.sites}
-    serve_sites("capture", run, partial(_capture_site, memberships))
+    serve_sites("capture", run, partial(_capture_site, {}))
 
 
 if __name__ == "__main__":

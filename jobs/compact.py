@@ -1,49 +1,45 @@
-"""Compact: order, deduplicate and compact each group's Kafka log into its Delta table."""
+"""Compact: order, deduplicate and compact all groups' Kafka logs into the Delta table."""
 
+import contextlib
 from functools import partial
 
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from mqtwin.connectors import spark as engine
 from mqtwin.connectors.delta.last_alive import reporting_alive
+from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.delta.table_lock import TableLock
-from mqtwin.connectors.kafka.kafka_log import KafkaLog
-from mqtwin.jobs.compaction.compactor import Compactor, ReplacedError
+from mqtwin.jobs.compaction.batch_writer import GoneBackError, ReplacedError
+from mqtwin.jobs.compaction.compactor import Compactor
+from mqtwin.jobs.compaction.healing import Healer
 from mqtwin.jobs.upkeep.maintenance import maintaining
 from mqtwin.runtime.lifecycle import Run, run_script, supervise
-from mqtwin.schemas.errors import IntegrityError, MqtwinError, UnavailableError
+from mqtwin.runtime.logs import log
+from mqtwin.schemas.errors import MqtwinError
 
 
-def compact_group(spark: SparkSession, run: Run, group: str) -> None:
-    lock = TableLock(run.settings, group)
+def _serve(spark: SparkSession, run: Run, lock: TableLock, healer: Healer) -> None:
+    failures = None
     with (
-        KafkaLog(run.settings, group) as kafka,
-        reporting_alive(lock.folder),
-        maintaining(run, group, lock),
+        reporting_alive(lambda: [Folder(run.settings, group) for group in run.groups]),
+        engine.failing_as(spark, "the stream failed"),
     ):
-        try:
-            while (compactor := Compactor(spark, run, kafka, lock)).stream():
-                pass
-        except (PySparkException, Py4JError) as failure:
-            if not engine.is_alive(spark):
-                raise
-            raise UnavailableError(
-                f"the stream failed: {str(failure)[:1000]}",
-                next_step="check Kafka, `storage` and Spark's log",
-            ) from failure
-    if run.once and compactor.ledger.fault:
-        raise IntegrityError(
-            f"group {group}: {compactor.ledger.fault}", next_step="run `mqtwin reseed`"
-        )
+        while failures is None:
+            with contextlib.suppress(GoneBackError):
+                failures = Compactor(spark, run, lock, healer).serve()
+    for other in failures[1:]:
+        log.error("compact: %s", other)
+    if failures:
+        raise failures[0]
 
 
 def compact(run: Run) -> None:
     spark = engine.start_session(engine.properties(run.settings), engine.jar_sets(run.settings))
+    lock = TableLock(run.settings)
+    worker = partial(_serve, spark, run, lock, Healer(run, lock))
     try:
-        workers = {group: partial(compact_group, spark, run, group) for group in run.groups}
-        supervise("compact", run, workers)
+        with maintaining(run, lock):
+            supervise("compact", run, lambda: {"all groups": worker})
     except ReplacedError as replaced:
         raise MqtwinError(
             f"another compact job now writes {replaced}", next_step="run only one"

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from mqtwin.connectors.delta.event_table import EventTable, arrow_schema
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.table import arrow_schema
 from mqtwin.connectors.scratch import load, scratch_database
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.queries.arrivals import load_arrivals

@@ -4,6 +4,7 @@ import difflib
 import ipaddress
 import re
 from collections.abc import Mapping
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -322,9 +323,21 @@ class GroupSettings(Section):
 class CompactSettings(Section):
     trigger: Seconds = 0.5
     max_frames: Annotated[int, Field(ge=1, le=100_000)] = 20_000
+    max_bytes: Annotated[ByteSize, Field(ge=1 << 20)] = ByteSize(64 << 20)
     checkpoints: Location | None = None
     spark: Properties = Field(default={}, repr=False)
     kafka: Properties = Field(default={}, repr=False)
+
+
+class Follow(StrEnum):
+    """Where replay takes its events from while the standby is caught up."""
+
+    DELTA = "delta"
+    LOG = "log"
+
+
+class ReplaySettings(Section):
+    follow: Annotated[Follow, BeforeValidator(_lower)] = Follow.DELTA
 
 
 class MaintainSettings(Section):
@@ -345,6 +358,7 @@ class Settings(Section):
     storage: Location
     groups: Annotated[dict[Name, GroupSettings], Field(min_length=1)]
     compact: CompactSettings = CompactSettings()
+    replay: ReplaySettings = ReplaySettings()
     maintain: MaintainSettings = MaintainSettings()
     s3: S3Settings = S3Settings()
     objective: Seconds = 60.0
@@ -357,15 +371,6 @@ class Settings(Section):
             if owners.setdefault(group.topic, name) != name:
                 raise ValueError(f"groups.{name}.topic: each group needs a topic of its own")
         return self
-
-    def folder_of(self, group: str) -> str:
-        return f"{self.storage}/{group}"
-
-    def table_of(self, group: str) -> str:
-        return f"{self.folder_of(group)}/events"
-
-    def checkpoints_of(self, group: str) -> str:
-        return f"{self.compact.checkpoints or self.storage}/{group}/checkpoints"
 
     def choose_groups(self, group: str | None, site: str | None = None) -> list[str]:
         """The groups that fit a command's --group and site."""

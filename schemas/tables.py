@@ -1,10 +1,11 @@
-"""The history: the columns of a group's Delta table, and SQL conditions for reading it.
+"""The history: the columns of the Delta table, and SQL conditions for reading it.
 
-Each micro-batch is one commit of three partitions. `kept` is what a standby must apply, `dropped`
-is what compaction removed, and `aside` holds every other row, such as the batch's ledger.
+Each micro-batch is one commit for all groups, in three partitions. `kept` is what a standby must
+apply, `dropped` is what compaction removed, and `aside` holds every other row, such as a ledger.
 """
 
 import math
+from enum import StrEnum
 from importlib.resources import files
 from typing import NamedTuple, Self
 
@@ -25,8 +26,10 @@ EVENT_COLUMNS = {
     field["name"]: _SQL_TYPES[field["type"] if isinstance(field["type"], str) else "array"]
     for field in EVENT_FIELDS
 }
+GROUP = "group_name"
 COLUMNS = {
     "fate": "string",
+    GROUP: "string",
     "batch": "bigint",
     "writer": "string",
     "log_offset": "bigint",
@@ -42,7 +45,7 @@ PARTITION = "fate"
 FATES = ("kept", "dropped", "aside")
 PROPERTIES = {
     "delta.checkpointInterval": "100",
-    "delta.dataSkippingStatsColumns": "batch,epoch,sequence,time,born,died",
+    "delta.dataSkippingStatsColumns": f"{GROUP},writer,batch,epoch,sequence,time,born,died",
     "delta.minWriterVersion": "3",
 }
 
@@ -61,6 +64,18 @@ VIEWS = {
     "applied": "fate = 'aside' and kind = 'applied'",
 }
 FLOOR_PROPERTY = "mqtwin.floor"
+"""In the table of all groups, a dot and the group's name follow."""
+REWRITE_KEY = "mqtwin"
+"""The key in a commit's information under which a commit that is no micro-batch says what it is."""
+
+
+class Rewrite(StrEnum):
+    MERGE = "merge"
+    TRIM = "trim"
+    MOVE = "move"
+    """Rows come in from a group's own table."""
+    TAKE_BACK = "take back"
+    """A group's newest batches go, so a reader must not rely on what it has seen."""
 
 
 class Moment(NamedTuple):

@@ -71,6 +71,9 @@ class Artemis:
         if failure := self._ask("broker", arguments, _AMQ_OperationName=operation):
             raise AssertionError(f"Artemis did not {operation}: {failure}")
 
+    def purge(self, queue: str) -> None:
+        self._ask(f"queue.{queue}", [], _AMQ_OperationName="removeAllMessages")
+
     def _ask(self, resource: str, arguments: object, **properties: str) -> Any:
         (reply,) = self._manager.call(
             "ask",

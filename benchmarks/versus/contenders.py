@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.cores import give_way
 from benchmarks.versus.artemis import MIRROR, Artemis
 from mqtwin.sandbox.process import Process
 from tests.rig.clients import Jms
@@ -45,6 +46,7 @@ class Twin(Alone):
     def __init__(self, jms: Jms, pair: Pair) -> None:
         super().__init__(jms, pair.url(), pair.process())
         self.pair = pair
+        give_way(pair.process("compact").leader())
 
     def await_replica(self, queue: str, depth: int) -> None:
         self.pair.wait(_DEADLINE_SECONDS)
@@ -57,6 +59,9 @@ class Twin(Alone):
 
     def spark_paused(self) -> contextlib.AbstractContextManager[None]:
         return self.pair.suspended("compact")
+
+    def following_log(self) -> contextlib.AbstractContextManager[None]:
+        return self.pair.following("log")
 
     def stop_replicating(self) -> None:
         self.pair.kill("replay")
@@ -87,10 +92,14 @@ class Mirror(ArtemisAlone):
         self.target = target
 
     def await_replica(self, queue: str, depth: int | None) -> None:
-        _poll(lambda: not self.source.depth(f"$ACTIVEMQ_ARTEMIS_MIRROR_{MIRROR}"))
         _poll(lambda: self.target.depth(queue) == depth)
+        _poll(lambda: not self.source.depth(f"$ACTIVEMQ_ARTEMIS_MIRROR_{MIRROR}"))
+        _poll(lambda: self.target.depth(queue) == depth)  # a backlog passes that depth on its way
 
     def drop(self, queue: str) -> None:
+        """The target would log a warning for each message of a queue that is destroyed full."""
+        self.source.purge(queue)
+        self.await_replica(queue, 0)
         super().drop(queue)
         self.await_replica(queue, None)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.figures import Samples
 from benchmarks.versus import chart, delays, rows
 from benchmarks.versus.artemis import sync_seconds
+from benchmarks.versus.chart import FOLLOWING
 from benchmarks.versus.contenders import Alone, Field, Mirror, Twin, field, mirrored
 from benchmarks.versus.rows import Figures
 from tests.rig.clients import Jms
@@ -19,7 +20,7 @@ from tests.rig.distant import distant_kafka
 from tests.rig.pair import Pair
 from tests.rig.proxy import Proxy
 
-ROUNDS = 3
+ROUNDS = 2
 MESSAGES = 200_000
 BRIDGED_MESSAGES = 8000
 LONG_MESSAGES = 1_000_000
@@ -79,6 +80,13 @@ def _round(systems: Field, samples: Samples, backwards: bool) -> None:
     def sustained(system: Alone, count: int = MESSAGES) -> Callable[[], Figures]:
         return lambda: {"per second": rows.sustained(system, count)}
 
+    def following_log(row: Callable[[], Figures]) -> Callable[[], Figures]:
+        def run() -> Figures:
+            with twin.following_log():
+                return row()
+
+        return run
+
     twin, mirror = systems.mqtwin, systems.mirror
     rates = take(
         "primary",
@@ -102,6 +110,7 @@ def _round(systems: Field, samples: Samples, backwards: bool) -> None:
         "sustained",
         {
             "mqtwin": sustained(twin),
+            FOLLOWING: following_log(sustained(twin)),
             "Artemis": sustained(mirror),
             "bridge": sustained(systems.bridge, BRIDGED_MESSAGES),
         },
@@ -118,7 +127,7 @@ def _round(systems: Field, samples: Samples, backwards: bool) -> None:
         "delay",
         {
             "mqtwin": lambda: delays.of_twin(twin),
-            "mqtwin, Spark paused": lambda: delays.of_twin_without_spark(twin),
+            FOLLOWING: following_log(lambda: delays.of_twin(twin)),
             "Artemis": lambda: delays.of_mirror(mirror),
         },
     )

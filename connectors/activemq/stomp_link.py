@@ -133,7 +133,7 @@ class Link:
 
     def _read_head(self, deadline: float) -> tuple[bytes, dict[bytes, bytes]]:
         while True:
-            while self._received[:1] in (b"\r", b"\n"):  # allowed between frames
+            while self._received.startswith((b"\r", b"\n")):  # allowed between frames
                 del self._received[0]
             if (end := self._received.find(b"\n\n")) >= 0:
                 break

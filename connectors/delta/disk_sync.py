@@ -33,11 +33,17 @@ def version_in(name: str) -> int | None:
     return None if found is None else int(found[1])
 
 
+def entry_of(version: int) -> str:
+    """The path of a version's commit, from the folder that holds the table."""
+    return f"events/_delta_log/{version:020}.json"
+
+
 class LocalTransactionLog:
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._table = folder / "events"
         self._log = self._table / "_delta_log"
-        self._synced_file = folder / "synced"
+        self._synced_file = folder / "_synced"
         """Holds the newest synced version. It is written after the syncs, so it is never ahead."""
 
     def sync(self, version: int) -> None:
@@ -46,8 +52,8 @@ class LocalTransactionLog:
         if synced == version:
             return
         if 0 <= synced < version:
-            entries = [self._log / f"{each:020}.json" for each in range(synced + 1, version + 1)]
-        elif synced > version and (self._log / f"{synced:020}.json").exists():
+            entries = [self._folder / entry_of(each) for each in range(synced + 1, version + 1)]
+        elif synced > version and (self._folder / entry_of(synced)).exists():
             return
         else:
             entries = [each for each in self._named("json") if int(each.stem) <= version]
@@ -61,14 +67,16 @@ class LocalTransactionLog:
 
     def ends_at(self, version: int) -> bool:
         """True if the log has this version and no next one. Old entries are deleted in order."""
-        this, following = (self._log / f"{each:020}.json" for each in (version, version + 1))
+        this, following = (self._folder / entry_of(each) for each in (version, version + 1))
         return not following.exists() and this.exists()
 
     def sync_checkpoints(self) -> None:
         """Call before older entries are deleted."""
         _sync([*self._named("checkpoint.parquet"), self._log / "_last_checkpoint", self._log])
 
-    def repair(self, can_go_back_to: Callable[[int], bool]) -> list[str]:
+    def repair(
+        self, can_go_back_to: Callable[[int], bool], *, is_all_synced: bool = False
+    ) -> list[str]:
         """Delete what is torn, and every commit after it. Returns those names.
 
         A damaged commit that was synced was not torn by a power cut, and its records may have
@@ -89,13 +97,14 @@ class LocalTransactionLog:
         end = start + 1 if start else 0  # the first version whose entry is missing or damaged
         while end in entries and _is_json(entries[end]):
             end += 1
-        last, synced = max(entries, default=-1), self._synced_version()
+        last = max(entries, default=-1)
+        synced = last if is_all_synced else self._synced_version()
         if (end == 0 and last > 1) or (
             min(synced, last) >= end > 0 and not can_go_back_to(end - 1)
         ):
             raise DamagedTransactionLogError(f"_delta_log/{end:020}.json")
         if synced >= end:
-            self._synced_file.unlink()
+            self._synced_file.unlink(missing_ok=True)
         for path in list(self._log.glob("*")):
             version = version_in(path.name)
             if version is not None and version >= end:

@@ -5,7 +5,7 @@ import json
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 
 from mqtwin.connectors.delta.storage import Folder
@@ -35,18 +35,23 @@ def read_last_alive(folder: Folder) -> LastAlive | None:
 
 
 @contextlib.contextmanager
-def reporting_alive(folder: Folder) -> Iterator[None]:
-    """Write the last-alive time now, and keep it current. Only the first write can raise."""
+def reporting_alive(folders: Callable[[], Iterable[Folder]]) -> Iterator[None]:
+    """Write the groups' last-alive time now, and keep it current. Only the first write raises."""
     stopping = threading.Event()
+
+    def write() -> None:
+        for folder in folders():
+            alive = LastAlive(socket.gethostname(), now_ms())
+            folder.write(_FILE, json.dumps(asdict(alive)).encode(), is_durable=False)
 
     def keep_writing() -> None:
         while not stopping.wait(_WRITE_EVERY_SECONDS):
             try:
-                _write(folder)
+                write()
             except UnavailableError as error:
                 log.debug("compact's last-alive time is written again later: %s", error.reason)
 
-    _write(folder)
+    write()
     thread = threading.Thread(target=keep_writing, daemon=True)
     thread.start()
     try:
@@ -54,7 +59,3 @@ def reporting_alive(folder: Folder) -> Iterator[None]:
     finally:
         stopping.set()
         thread.join()
-
-
-def _write(folder: Folder) -> None:
-    folder.write(_FILE, json.dumps(asdict(LastAlive(socket.gethostname(), now_ms()))).encode())

@@ -22,8 +22,6 @@ class LastMaintenance:
     """The time of the first maintenance in the present run of failures."""
     damage: Problem | None = None
     """A file of the table that is damaged, and that compact cannot rebuild from Kafka."""
-    unreadable_file: str | None = None
-    """The last data file that could not be decoded, although its size and footer are right."""
     reseed_deadlines: dict[str, int] = field(default_factory=dict)
     """Each site that delays trimming, and the time after which trimming goes on without it."""
 
@@ -33,7 +31,6 @@ class LastMaintenance:
             **_stored_problem("trouble", self.trouble),
             "troubled_since": self.troubled_since,
             **_stored_problem("damage", self.damage),
-            "unreadable": self.unreadable_file,
             "holds": self.reseed_deadlines,
         }
         folder.write(_FILE, json.dumps(stored).encode())
@@ -48,7 +45,6 @@ def read_last_maintenance(folder: Folder) -> LastMaintenance:
             trouble=_problem_in(stored, "trouble"),
             troubled_since=stored.get("troubled_since", 0),
             damage=_problem_in(stored, "damage"),
-            unreadable_file=stored.get("unreadable") or None,
             reseed_deadlines=stored.get("holds", {}),
         )
     except (ValueError, TypeError, KeyError):

@@ -53,7 +53,7 @@ class LastSeenWriter:
             self._last, self._written_at = (role, position), time.monotonic()
             content = json.dumps([role, str(position), now_ms()]).encode()
             with contextlib.suppress(UnavailableError):  # replay may only be allowed to read
-                self._folder.write(_name_of(self._site), content)
+                self._folder.write(_name_of(self._site), content, is_durable=False)
 
 
 def _name_of(site: str) -> str:

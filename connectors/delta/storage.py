@@ -1,4 +1,4 @@
-"""A group's folder of `storage`, on a disk or in an object store."""
+"""`storage`, or a group's folder in it, on a disk or in an object store."""
 
 import contextlib
 import os
@@ -54,8 +54,8 @@ class Folder:
     atomic.
     """
 
-    def __init__(self, settings: Settings, group: str) -> None:
-        self.location = settings.folder_of(group)
+    def __init__(self, settings: Settings, group: str | None = None) -> None:
+        self.location = settings.storage if group is None else f"{settings.storage}/{group}"
         self.local = local_path(self.location)
         self._s3 = settings.s3
 
@@ -69,8 +69,9 @@ class Folder:
         with self._trying("read", name), self._files.open_input_file(name) as file:
             return bytes(file.read_at(size_bytes, max(file.size() - size_bytes, 0)))
 
-    def write(self, name: str, content: bytes) -> None:
-        with self._trying("write", name), self._writing(name) as file:
+    def write(self, name: str, content: bytes, *, is_durable: bool = True) -> None:
+        """A file that is written anew every few seconds need not wait for the disk."""
+        with self._trying("write", name), self._writing(name, is_durable) as file:
             file.write(content)
 
     def download(self, name: str, target: Path) -> None:
@@ -112,7 +113,7 @@ class Folder:
         return fs.SubTreeFileSystem(path, s3)
 
     @contextlib.contextmanager
-    def _writing(self, name: str) -> Iterator[Any]:
+    def _writing(self, name: str, is_durable: bool = True) -> Iterator[Any]:
         if self.local is None:
             with self._files.open_output_stream(name, compression=None) as stream:
                 yield stream
@@ -124,7 +125,8 @@ class Folder:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())  # what it replaces may be deleted next
+                if is_durable:
+                    os.fsync(file.fileno())  # what it replaces may be deleted next
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

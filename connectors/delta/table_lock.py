@@ -1,4 +1,4 @@
-"""The locks that let compact and maintain write the same Delta table.
+"""The locks that let compact and maintain write the Delta table.
 
 On a disk, Spark can overwrite a commit that another process makes at the same moment, so writers
 take a file lock. On S3 each commit is a conditional write, and S3 refuses the later of two. There
@@ -19,8 +19,10 @@ _LOCK_TIMEOUT_SECONDS = 300.0
 class TableLock:
     """The threads of one process must share one instance. Take `maintaining` first."""
 
-    def __init__(self, settings: Settings, group: str) -> None:
+    def __init__(self, settings: Settings, group: str | None = None) -> None:
+        """With `group`, the locks that an earlier release takes on that group's own table."""
         self.folder = Folder(settings, group)
+        self._prefix = "_" if group is None else ""  # no group's folder begins so
         self._committing = threading.Lock()
         self._maintaining = threading.Lock()
 
@@ -43,7 +45,7 @@ class TableLock:
             return
         from filelock import FileLock
 
-        lock = FileLock(self.folder.local / name)
+        lock = FileLock(self.folder.local / f"{self._prefix}{name}")
         try:
             self.folder.local.mkdir(parents=True, exist_ok=True)
             lock.acquire(_LOCK_TIMEOUT_SECONDS, poll_interval=0.005)

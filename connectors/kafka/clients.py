@@ -35,8 +35,15 @@ class KafkaClients:
     """Not for use by two threads at once."""
 
     def __init__(
-        self, kafka: KafkaSettings, topic: str, timeout_seconds: float, on_close: Callable[[], None]
+        self,
+        kafka: KafkaSettings,
+        topic: str,
+        timeout_seconds: float,
+        on_close: Callable[[], None],
+        *,
+        waits_at_end: bool = False,
     ) -> None:
+        self._waits_at_end = waits_at_end
         self._topic = topic
         self._bootstrap = ",".join(kafka.bootstrap)
         self._timeout_seconds = timeout_seconds
@@ -78,7 +85,7 @@ class KafkaClients:
         return Consumer(
             {
                 "group.id": "mqtwin",
-                "fetch.wait.max.ms": 20,
+                "fetch.wait.max.ms": 200 if self._waits_at_end else 20,
                 "fetch.queue.backoff.ms": 5,
                 "queued.max.messages.kbytes": 16 << 10,
                 **self._properties,
@@ -88,6 +95,11 @@ class KafkaClients:
                 "isolation.level": "read_uncommitted",
             }
         )
+
+    def stop_reading(self) -> None:
+        if "consumer" in vars(self):
+            with contextlib.suppress(KafkaException):
+                self.consumer.unassign()
 
     def close(self) -> None:
         """Records that Kafka has not confirmed yet are dropped."""

@@ -35,6 +35,7 @@ _BETWEEN_LEADERS = {
     KafkaError.OFFSET_NOT_AVAILABLE,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
 }
+_HARMLESS_IN_TAIL = {KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED}
 _CONFIG_REFUSED = {KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG}
 
 log = logging.getLogger("mqtwin")
@@ -82,7 +83,15 @@ class Delivery:
 class KafkaLog:
     """Not for use by two threads at once."""
 
-    def __init__(self, settings: Settings, group: str, timeout_seconds: float = 10) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        group: str,
+        timeout_seconds: float = 10,
+        *,
+        waits_at_end: bool = False,
+    ) -> None:
+        """With `waits_at_end`, an idle `tail` asks Kafka less often, and a `read` starts slower."""
         self.group = group
         self.topic = settings.groups[group].topic
         self.partitions = 1
@@ -93,7 +102,11 @@ class KafkaLog:
         self._verified_mark = ""
         """`Ledger.last_read` of the newest record that was read over the present connections."""
         self._clients = KafkaClients(
-            settings.kafka, self.topic, timeout_seconds, on_close=self._forget_verified_mark
+            settings.kafka,
+            self.topic,
+            timeout_seconds,
+            on_close=self._forget_verified_mark,
+            waits_at_end=waits_at_end,
         )
 
     def __enter__(self) -> Self:
@@ -277,6 +290,29 @@ class KafkaLog:
                     yield Entry(offset, record, read_header(record))
                 start = offset + 1
             self._clients.consumer.unassign()
+
+    def tail_from(self, offset: int) -> None:
+        with self._clients.trying("read"):
+            self._clients.consumer.assign([TopicPartition(self.topic, 0, offset)])
+
+    def tail(self, seconds: float, max_bytes: int) -> list[Entry]:
+        """The next records since `tail_from`: all that have arrived, after a wait for the first."""
+        entries: list[Entry] = []
+        consumer, size_bytes = self._clients.consumer, 0
+        with self._clients.trying("read"):
+            while size_bytes < max_bytes:
+                if (message := consumer.poll(0 if entries else seconds)) is None:
+                    break
+                if (error := message.error()) is None:
+                    record = message.value() or b""
+                    entries.append(Entry(message.offset() or 0, record, read_header(record)))
+                    size_bytes += len(record)
+                elif error.code() not in _HARMLESS_IN_TAIL:
+                    raise KafkaException(error)
+        return entries
+
+    def stop_tailing(self) -> None:
+        self._clients.stop_reading()
 
     def try_read(self) -> None:
         """Check the permission to read."""

@@ -16,6 +16,7 @@ from mqtwin.schemas.settings import Settings
 
 _EVERY_SECONDS = 5.0
 _MAX_UNSENT = 1000
+_MIN_STEP_MS = 50
 
 
 class Heartbeats:
@@ -23,6 +24,7 @@ class Heartbeats:
         self._kafka = KafkaLog(settings, group, timeout_seconds=2)
         self._site = site
         self._unsent: deque[tuple[Position, int]] = deque(maxlen=_MAX_UNSENT)
+        self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -35,7 +37,12 @@ class Heartbeats:
         self._thread.join()
 
     def add(self, applied: Position) -> None:
-        self._unsent.append((applied, records.now_ms()))
+        """A standby that follows the log moves too often to keep each position."""
+        with self._lock:
+            now_ms = records.now_ms()
+            if len(self._unsent) > 1 and now_ms - self._unsent[-2][1] < _MIN_STEP_MS:
+                self._unsent.pop()
+            self._unsent.append((applied, now_ms))
 
     def _run(self) -> None:
         with self._kafka:
@@ -44,7 +51,9 @@ class Heartbeats:
             self._send()
 
     def _send(self) -> None:
-        arrivals = [self._unsent.popleft() for _ in range(len(self._unsent))]
+        with self._lock:
+            arrivals = list(self._unsent)
+            self._unsent.clear()
         if arrivals:
             try:
                 self._kafka.append([records.heartbeat(self._kafka.group, self._site, arrivals)])

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mqtwin.connectors.delta.event_table import EventTable, arrow_schema
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.table import arrow_schema
 from mqtwin.connectors.scratch import load, scratch_database, scratch_failures
 from mqtwin.protocol.route import refuse_below
 from mqtwin.runtime.logs import log
@@ -99,19 +100,10 @@ class Planner:
         )
         after = epoch_range.after
         for chosen, is_last in self._choices(table, epoch_range):
-            events = _read(table, epoch_range, chosen)
             last = epoch_range.until if is_last else chosen["sequence"][-1].as_py()
-            counts = pc.value_counts(events["destination"]).to_pylist()
-            header = Header("segment", table.group, "", epoch_range.epoch, after + 1, last)
-            segments = [columns.encode(header, events)] if after < last else []
-            log.debug(
-                "group %s: the part from %d to %d has %d events after compaction",
-                table.group,
-                after + 1,
-                last,
-                len(events),
-            )
-            yield Part(last, segments, Counter({each["values"]: each["counts"] for each in counts}))
+            events = _read(table, epoch_range, chosen)
+            span = EpochRange(epoch_range.epoch, after, last)
+            yield part_of(table.group, span, events, chosen["audit"])
             after = last
 
     def _choices(
@@ -144,10 +136,23 @@ class Planner:
         yield unsent, True
 
 
+def part_of(group: str, span: EpochRange, events: pa.Table, id_only: pa.ChunkedArray) -> Part:
+    """One segment of events, in order. Of those that `id_only` marks, it has only the ids."""
+    if pc.any(id_only).as_py():
+        for name, value in _ID_ONLY_EVENT.items():
+            changed = pc.if_else(id_only, pa.scalar(value, events[name].type), events[name])
+            events = events.set_column(events.schema.get_field_index(name), name, changed)
+    log.debug("group %s: the part %s has %d events after compaction", group, span, len(events))
+    header = Header("segment", group, "", span.epoch, span.after + 1, span.until)
+    segments = [columns.encode(header, events)] if span.after < span.until else []
+    counts = pc.value_counts(events["destination"]).to_pylist()
+    return Part(span.until, segments, Counter({each["values"]: each["counts"] for each in counts}))
+
+
 def _read(table: EventTable, epoch_range: EpochRange, chosen: pa.Table) -> pa.Table:
     if not len(chosen):
         return _EVENTS.empty_table()
-    wanted, id_only = chosen["sequence"].combine_chunks(), chosen["audit"]
+    wanted = chosen["sequence"].combine_chunks()
     owed = tables.owed(
         epoch_range.epoch, epoch_range.after, wanted[0].as_py() - 1, wanted[-1].as_py()
     )
@@ -158,10 +163,6 @@ def _read(table: EventTable, epoch_range: EpochRange, chosen: pa.Table) -> pa.Ta
     is_whole = not any(column.null_count for column in events.columns)
     if not (is_whole and events["sequence"].combine_chunks().equals(wanted)):
         raise table.tampered(epoch_range)
-    if pc.any(id_only).as_py():
-        for name, value in _ID_ONLY_EVENT.items():
-            changed = pc.if_else(id_only, pa.scalar(value, events[name].type), events[name])
-            events = events.set_column(_EVENTS.get_field_index(name), name, changed)
     return events
 
 

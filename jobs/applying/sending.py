@@ -30,6 +30,8 @@ def send(
             log.debug("site %s is no longer at %s, so it ignored a part", site.name, start)
         return is_applied
 
+    if isinstance(parts, list) and len(parts) == 1:  # which needs no second thread
+        return Position(epoch_range.epoch, parts[0].last) if apply(applied, parts[0]) else None
     with ThreadPoolExecutor(1) as pool:
         sending: Future[bool] | None = None
         for part in parts:

@@ -6,10 +6,11 @@ even if the old primary's capture is down, or cannot reach Kafka.
 
 import contextlib
 import time
+from collections.abc import Callable
 
 from mqtwin.connectors.activemq.site_client import SiteClient
-from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.protocol.failover_steps import was_replaced
+from mqtwin.protocol.ledger import Ledger
 from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.errors import MqtwinError, RefusedError
@@ -26,19 +27,21 @@ class Succession:
         self._epochs: dict[str, tuple[int, float]] = {}
         self._history_read_at: dict[str, float] = {}
 
-    def check(self, site: SiteClient, state: SiteState, table: EventTable) -> None:
+    def check(self, site: SiteClient, state: SiteState, stored: Callable[[], Ledger]) -> None:
         now, epoch = time.monotonic(), state.position.epoch
         self._epochs[site.name] = max(epoch, state.newest_epoch), now
         if state.role != Role.PRIMARY:
             return
         reported = list(self._epochs.values())
         is_overtaken = any(other > epoch and now - at < _FRESH_SECONDS for other, at in reported)
-        if is_overtaken or self._history_shows_replaced(site.name, state, table):
+        if is_overtaken or self._history_shows_replaced(site.name, state, stored):
             with contextlib.suppress(RefusedError):  # the site has begun the later epoch itself
                 site.fence(epoch, sealed=True)
                 log.warning("site %s is fenced, as a later epoch has begun", site.name)
 
-    def _history_shows_replaced(self, name: str, state: SiteState, table: EventTable) -> bool:
+    def _history_shows_replaced(
+        self, name: str, state: SiteState, stored: Callable[[], Ledger]
+    ) -> bool:
         if (
             time.monotonic() - self._history_read_at.get(name, -_READ_HISTORY_EVERY_SECONDS)
             < _READ_HISTORY_EVERY_SECONDS
@@ -46,8 +49,7 @@ class Succession:
             return False
         self._history_read_at[name] = time.monotonic()
         try:
-            table.reopen_if_replaced()
-            ledger = table.refresh().ledger
+            ledger = stored()
         except MqtwinError:
             return False  # a standby's worker reports that
         is_same_topic = ledger.topic_id == state.bookmark.topic_id

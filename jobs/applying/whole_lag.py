@@ -3,11 +3,12 @@
 import contextlib
 import math
 import threading
-from typing import Self
+from typing import Self, TypeGuard
 
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.protocol.ledger import Ledger, Verdict
 from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header, age_of
 from mqtwin.schemas.settings import Settings
 
@@ -18,10 +19,10 @@ class WholeLag:
     def __init__(self, settings: Settings, group: str) -> None:
         self._kafka = KafkaLog(settings, group, timeout_seconds=2)
         self._reading = threading.Lock()
-        self._in_delta: tuple[Ledger, int | None] | None = None
-        """Delta's ledger, and the time of the oldest event there that the standby lacks."""
-        self._ahead: tuple[int, Ledger, int | None] | None = None
-        """Delta's offset, a ledger that has read Kafka beyond it, and the first frame's time."""
+        self._in_delta: tuple[Ledger, Position, int | None] | None = None
+        """Delta's ledger, the standby's position, and its next event's time if Delta has it."""
+        self._ahead: tuple[int, Ledger, Header | None] | None = None
+        """Delta's offset, a ledger that has read Kafka beyond it, and the frame where it is."""
 
     def __enter__(self) -> Self:
         return self
@@ -31,28 +32,30 @@ class WholeLag:
             self._in_delta = None
             self._kafka.close()
 
-    def update(self, stored: Ledger, oldest_in_delta_ms: int | None) -> None:
-        self._in_delta = stored, oldest_in_delta_ms
+    def update(self, stored: Ledger, applied: Position, oldest_in_delta_ms: int | None) -> None:
+        self._in_delta = stored, applied, oldest_in_delta_ms
 
     def seconds(self) -> float:
         """NaN if the lag is unknown: Kafka does not answer, or a fault or a seed hides it."""
         with self._reading, contextlib.suppress(MqtwinError):
             if self._in_delta is not None:
-                stored, oldest = self._in_delta
-                logged, oldest = (stored, oldest) if oldest else self._read_beyond(stored)
+                stored, applied, oldest = self._in_delta
+                logged, oldest = (stored, oldest) if oldest else self._read_beyond(stored, applied)
                 if oldest is None and (logged.fault or stored.epoch.is_seeding):
                     return math.nan
                 return age_of(oldest) if oldest else 0
         return math.nan
 
-    def _read_beyond(self, stored: Ledger) -> tuple[Ledger, int | None]:
+    def _read_beyond(self, stored: Ledger, applied: Position) -> tuple[Ledger, int | None]:
+        def is_lacking(frame: object) -> TypeGuard[Header]:
+            return isinstance(frame, Header) and Position(frame.epoch, frame.last) > applied
+
         if self._ahead is None or self._ahead[0] != stored.offset:
             self._ahead = stored.offset, stored.copy(), None
-        _, ledger, oldest = self._ahead
-        if oldest is None:
+        _, ledger, first = self._ahead
+        if not is_lacking(first):
             with contextlib.closing(self._kafka.follow(ledger)) as tail:
                 frames = (entry.header for verdict, entry in tail if verdict == Verdict.ACCEPTED)
-                first = next(frames, None)
-            oldest = first.time if isinstance(first, Header) else None
-            self._ahead = stored.offset, ledger, oldest
-        return ledger, oldest
+                first = next(filter(is_lacking, frames), None)
+            self._ahead = stored.offset, ledger, first
+        return ledger, first.time if first else None

@@ -1,277 +1,309 @@
-"""One group's streaming query, from its Kafka topic to its Delta table.
+"""One streaming query from all groups' Kafka topics to the Delta table, and its supervision.
 
 For each micro-batch:
 
 1. the executors check each record's checksum, and decode it;
-2. the driver folds the records' headers into the ledger, which gives each record a verdict;
+2. the driver folds the records' headers into each group's ledger, which gives each a verdict;
 3. the executors compact the events of the accepted frames;
-4. the events and the new ledger go to Delta in one commit.
+4. the events and the new ledgers of all groups go to Delta in one commit.
 
-A stream always starts from the ledger in Delta, on a new Spark checkpoint. So a crash at any step,
-or the loss of a checkpoint, repeats work and changes no result.
+No group may hold up another. A halted group only gets its verdicts. A group whose topic fails, or
+must be read from another offset, leaves the query until it is admitted again. Groups that are far
+behind move to a query of their own, whose batches take turns with those of the first.
+
+A query always starts from the ledgers, on a new Spark checkpoint. So a crash at any step, or the
+loss of a checkpoint, repeats work and changes no result.
 """
 
+import contextlib
+import itertools
 import threading
 import time
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, Row, SparkSession
 
 from mqtwin.connectors import spark as engine
-from mqtwin.connectors.delta.event_table import EventTable
-from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
-from mqtwin.connectors.kafka.kafka_log import KafkaLog, log_verdict
+from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.connectors.kafka.topics import Described, Topics
 from mqtwin.jobs.compaction import transforms
-from mqtwin.jobs.compaction.healing import heal, skip_repeats
-from mqtwin.jobs.compaction.transforms import AsideRow, Span
-from mqtwin.protocol.ledger import Ledger, Verdict
+from mqtwin.jobs.compaction.admission import Admission
+from mqtwin.jobs.compaction.backlog import FAR_BYTES, TIERS, is_misfit, record_limit
+from mqtwin.jobs.compaction.batch_writer import BatchWriter, GoneBackError
+from mqtwin.jobs.compaction.healing import Healer
+from mqtwin.jobs.compaction.member import Member, Step
+from mqtwin.jobs.compaction.stream import Stream
+from mqtwin.protocol.ledger import Verdict
 from mqtwin.runtime import metrics
 from mqtwin.runtime.lifecycle import Run
-from mqtwin.runtime.logs import Reminder, log
-from mqtwin.schemas import records
-from mqtwin.schemas.errors import Problem
-from mqtwin.schemas.records import Header
+from mqtwin.runtime.logs import log
+from mqtwin.schemas.errors import IntegrityError, MqtwinError
 
-# A batch gets one more task for each 32 MiB, up to the number of cores. For a small batch, a
-# shuffle costs more than it saves.
-_LANE_BYTES = 32 << 20
+_TASK_BYTES = 8 << 20  # for a smaller batch, a second task costs more than it saves
 _CHECK_EVERY_SECONDS = 1.0
-_CHECK_FILES_EVERY_SECONDS = 15.0
-_MAX_COMMIT_ATTEMPTS = 5
-
-
-class ReplacedError(Exception):
-    """Another compact job has claimed the table. This job exits, or the two would take turns."""
+_SAME_FAILURE_SECONDS = 60.0
+_LEADERLESS_SECONDS = 5.0  # Kafka usually has a new leader sooner
 
 
 class Compactor:
-    """One streaming query, from the ledger in Delta until it must start from somewhere else."""
+    """Serves a job's groups under one claim. GoneBackError asks for a new Compactor."""
 
-    def __init__(self, spark: SparkSession, run: Run, kafka: KafkaLog, lock: TableLock) -> None:
-        self._lock = lock
+    def __init__(self, spark: SparkSession, run: Run, lock: TableLock, healer: Healer) -> None:
         self._spark = spark
         self._run = run
-        self._kafka = kafka
-        self._table = EventTable(run.settings, kafka.group)
-        self._faults = Reminder(f"group {kafka.group} is halted")
+        self._cores = spark.sparkContext.defaultParallelism
+        self._topics = Topics(run.settings.kafka)
+        self._healer = healer
+        self._writer = BatchWriter(run.settings, lock)
+        self._wake = threading.Event()
+        self._admission = Admission(spark, run, lock, self._wake)
+        self._checkpoints = engine.checkpoints_of(run.settings, run.groups[0])
+        self._claimed: list[str] = []
         self._busy = threading.Lock()
-        self._timer = metrics.BATCHES.labels(kafka.group)
-        self._is_stale = False
-        """Set when this stream must end. No batch is committed after that."""
+        """Held for a batch, and for any change of the fields below."""
+        self._members: dict[str, Member] = {}
+        """By topic."""
+        self._streams: dict[int, Stream] = {}
+        """By the tier of their groups' backlogs."""
+        self._failed_at = 0.0
+        self._drained: list[Member] = []
         self._failure: Exception | None = None
-        kafka.extent()  # a job that cannot reach Kafka must not take the table
-        self._unhealed = heal(self._table, self._lock, kafka)
-        self._files_checked_at = time.monotonic()
-        with self._lock.committing():
-            self._writer, checkpoint = self._table.claim()
-        self._batch = checkpoint.batch
-        self.ledger = checkpoint.ledger.copy()
-        kafka.align(self.ledger)
-        if self.ledger.lost:
-            skip_repeats(kafka, self.ledger)
-        if self.ledger.fault != checkpoint.ledger.fault:
-            aside = self._with_checkpoint([], self.ledger)
-            self._commit(transforms.aside_rows(spark, aside, self._writer), self.ledger)
 
-    def stream(self) -> bool:
-        """Run until stopped or drained. True if a new stream must start from Delta's ledger."""
-        settings, group = self._run.settings, self.ledger.group
-        log.info(
-            "compacting group %s from %s, offset %d", group, self.ledger.head, self.ledger.offset
-        )
-        checkpoint = engine.new_checkpoint(self._spark, settings.checkpoints_of(group))
-        interval = f"{round(settings.compact.trigger * 1000)} milliseconds"
-        trigger: Any = {"availableNow": True} if self._run.once else {"processingTime": interval}
-        query = (
-            transforms.decoded(engine.read_log(self._spark, settings, group, self.ledger.offset))
-            .writeStream.foreachBatch(self._on_batch)
-            .option("checkpointLocation", checkpoint)
-            .trigger(**trigger)
-            .start()
-        )
-        try:
-            while not (self._is_stale or self._run.stopping.is_set()):
-                if query.awaitTermination(_CHECK_EVERY_SECONDS):  # type: ignore[arg-type]
-                    break
-                with self._busy:
-                    self._check_topic()
-                    self._check_table()
-                    self._show_faults()
-                    self._show_backlog(self._kafka.extent().high - self.ledger.offset, None)
-                self._check_files()
-        except PySparkException:
-            with self._busy:
-                self._check_table()  # a job that claims the table deletes this checkpoint
-            raise
-        finally:
-            with self._busy:  # stopping in mid-batch is safe, but noisy
-                must_restart, self._is_stale = self._is_stale, True
-            query.stop()
-        if self._failure is not None:
-            raise self._failure
-        return must_restart
+    def serve(self) -> list[MqtwinError]:
+        """Run until stopped or drained. Returns what --once must report."""
+        with contextlib.closing(self._topics), contextlib.closing(self._admission):
+            try:
+                self._begin()
+                while not self._run.stopping.is_set():
+                    self._wake.clear()
+                    self._supervise()
+                    if self._run.once and not self._members and self._admission.is_empty:
+                        break
+                    self._wake.wait(_CHECK_EVERY_SECONDS)
+            finally:
+                with self._busy:  # stopping in mid-batch is safe, but noisy
+                    for stream in self._streams.values():
+                        stream.is_stale = True
+                for stream in self._streams.values():
+                    stream.stop()
+        return self._admission.failures + [
+            IntegrityError(f"group {each.group}: {each.ledger.fault}", "run `mqtwin reseed`")
+            for each in self._drained
+            if each.ledger.fault
+        ]
 
-    def _on_batch(self, batch: DataFrame, _: int) -> None:
+    def _begin(self) -> None:
+        settings, groups = self._run.settings, self._run.groups
+        engine.check_login(settings)
+        if not self._topics.describe([settings.groups[group].topic for group in groups]):
+            with KafkaLog(settings, groups[0]) as kafka:
+                kafka.extent()  # a job that cannot reach Kafka must not take the table
+        self._healer.heal_log()
+        self._claim_new_groups()
+        self._healer.heal_files()
+        engine.clear_folder(self._spark, self._checkpoints)
+
+    def _claim_new_groups(self) -> None:
+        groups = self._run.groups
+        if groups != self._claimed:
+            self._writer.claim(groups)
+            self._admission.add([group for group in groups if group not in self._claimed])
+            self._claimed = groups
+
+    def _supervise(self) -> None:
+        asked = list(self._members)
+        described = self._topics.describe(asked)
+        ends = self._topics.ends([name for name, each in described.items() if each.has_leader])
+        with self._busy:
+            if self._failure is not None:
+                raise self._failure
+            self._writer.check()
+            self._claim_new_groups()
+            self._dismiss_failed(asked, described)
+            self._notice_ended_streams()
+            joined = self._admission.take_ready()
+            self._join(joined)
+            self._measure(ends | self._topics.ends([member.topic for member in joined]))
+            for member in self._members.values():
+                member.show_backlog()
+                member.show_faults()
+            for tier, stream in self._streams.items():
+                stream.is_stale |= not self._fits(tier, stream)
+            stale = [tier for tier, stream in self._streams.items() if stream.is_stale]
+        for tier in stale:
+            self._streams[tier].stop()  # without the lock, for which its next batch may wait
+        with self._busy:
+            for tier in stale:
+                del self._streams[tier]
+            self._start_streams()
+        if self._healer.has_new_damage():
+            log.debug("starting again, as the set of damaged files has changed")
+            raise GoneBackError
+
+    def _join(self, members: Collection[Member]) -> None:
+        for member in members:
+            ledger = member.ledger
+            log.info(
+                "compacting group %s from %s, offset %d", member.group, ledger.head, ledger.offset
+            )
+            self._writer.rely_on(member.batch, member.group)
+            self._members[member.topic] = member
+        if unstored := {each: Step(each.ledger) for each in members if not each.is_stored}:
+            self._commit(None, unstored, [])
+
+    def _dismiss(self, member: Member, reason: str, trial_records: int = 0) -> None:
+        log.debug("group %s leaves its stream: %s", member.group, reason)
+        del self._members[member.topic]
+        self._admission.add([member.group], trial_records)
+        self._wake.set()
+
+    def _dismiss_failed(self, topics: Collection[str], described: Mapping[str, Described]) -> None:
+        """Spark does not notice a topic that was made again and filled past its offset."""
+        now = time.monotonic()
+        for member in filter(None, map(self._members.get, topics)):
+            found = described.get(member.topic)
+            if found is None or found.topic_id != member.ledger.topic_id:
+                self._dismiss(member, "its topic does not answer, or was made again")
+            elif found.has_leader:
+                member.leaderless_since = None
+            elif member.leaderless_since is None:
+                member.leaderless_since = now
+            elif now - member.leaderless_since > _LEADERLESS_SECONDS:
+                self._dismiss(member, "its topic has no leader")
+
+    def _notice_ended_streams(self) -> None:
+        for stream in self._streams.values():
+            if stream.is_stale or not (stream.has_ended or stream.failure):
+                continue
+            stream.is_stale, failure = True, stream.failure
+            members = [each for each in stream.members if self._members.get(each.topic) is each]
+            if failure is None:
+                self._drained += [self._members.pop(each.topic) for each in members]
+            elif len(members) == len(stream.members):  # or else the one that left was the cause
+                if time.monotonic() - self._failed_at < _SAME_FAILURE_SECONDS:
+                    raise failure  # each of its groups can be read, so the cause is none of them
+                self._failed_at = time.monotonic()
+                log.warning("a stream has failed, and starts again: %s", str(failure)[:1000])
+                for member in members:
+                    self._dismiss(member, "its stream has failed", stream.limit)
+
+    def _measure(self, ends: Mapping[str, int]) -> None:
+        max_records = self._run.settings.compact.max_frames
+        for topic in ends.keys() & self._members.keys():
+            offset, backlog = self._members[topic].ledger.offset, self._members[topic].backlog
+            backlog.records = max(ends[topic] - offset, 0)
+            if backlog.needs_sample:
+                size = self._topics.record_bytes(topic, offset, min(backlog.records, max_records))
+                backlog.sampled(size or backlog.record_bytes)
+            tier = backlog.tier
+            backlog.judge(time.monotonic(), max_records)
+            backlog.tier = max(backlog.tier, tier if self._run.once else 0)
+
+    def _wanted(self, tier: int) -> tuple[list[Member], int]:
+        """The groups that a stream should have now, and its limit on a batch's records."""
+        members = [each for each in self._members.values() if each.backlog.tier == tier]
+        wanted = self._run.settings.compact
+        takes_turns = tier > 0 and len(members) < len(self._members)
+        max_bytes = min(wanted.max_bytes, FAR_BYTES) if takes_turns else wanted.max_bytes
+        return members, record_limit(
+            [each.backlog for each in members], wanted.max_frames, max_bytes
+        )
+
+    def _fits(self, tier: int, stream: Stream) -> bool:
+        members, limit = self._wanted(tier)
+        backlogs = [each.backlog for each in members]
+        return set(members) == set(stream.members) and not is_misfit(stream.limit, limit, backlogs)
+
+    def _start_streams(self) -> None:
+        for tier in TIERS:
+            members, limit = self._wanted(tier)
+            others = {each for stream in self._streams.values() for each in stream.members}
+            if tier not in self._streams and members and others.isdisjoint(members):
+                self._cores = self._spark.sparkContext.defaultParallelism
+                log.debug(
+                    "a stream starts for %s, with up to %d records in a batch",
+                    ", ".join(each.group for each in members),
+                    limit,
+                )
+                stream = self._streams[tier] = Stream(members, limit, self._wake)
+                stream.start(
+                    self._spark,
+                    self._run,
+                    self._checkpoints,
+                    self._cores if tier else 1,
+                    partial(self._on_batch, tier, stream),
+                )
+
+    def _on_batch(self, tier: int, stream: Stream, batch: DataFrame) -> None:
         with self._busy:
             try:
-                if not self._is_stale:
-                    with engine.cached(batch) as events, self._timer.time():
-                        self._compact_batch(events)
+                if not (stream.is_stale or stream.failure or self._failure):
+                    self._compact_batch(tier, stream, batch)
             except Exception as failure:
-                self._failure, self._is_stale = failure, True
+                if isinstance(failure, engine.SPARK_FAILURES) and not self._writer.is_in_doubt:
+                    stream.failure = failure
+                else:
+                    self._failure = failure
+            if stream.is_stale or stream.failure or self._failure:
+                self._wake.set()
 
-    def _compact_batch(self, batch: DataFrame) -> None:
-        rows = sorted(transforms.headers(batch).collect(), key=lambda row: row.offset)
-        self._check_topic()
-        if self._is_stale or not rows:
+    def _compact_batch(self, tier: int, stream: Stream, batch: DataFrame) -> None:
+        started, topics = time.monotonic(), [each.topic for each in stream.members]
+        self._measure(self._topics.ends(topics))
+        if not self._fits(tier, stream):
+            stream.is_stale = True
             return
-        self._show_backlog(len(rows), rows[0].log_time)
-        ledger = self.ledger.copy()
-        spans, aside = self._judge(ledger, rows)
-        lanes = 0
-        if any(row.ends_lifetimes for row in rows):
-            lanes = 1 + sum(row.bytes for row in rows) // _LANE_BYTES
-            lanes = min(lanes, self._spark.sparkContext.defaultParallelism)
-        log.debug(
-            "group %s: batch %d has offsets %d to %d, reaches %s, and compacts in %d tasks",
-            ledger.group,
-            self._batch + 1,
-            rows[0].offset,
-            rows[-1].offset,
-            ledger.head,
-            lanes,
+        expected_bytes = sum(each.backlog.size_bytes for each in stream.members)
+        with engine.cached(batch.coalesce(self._tasks_for(expected_bytes))) as events:
+            rows = sorted(transforms.headers(events).collect(), key=lambda r: (r.topic, r.offset))
+            self._dismiss_failed(topics, self._topics.describe(topics))
+            read = {
+                self._members[topic]: list(own)
+                for topic, own in itertools.groupby(rows, lambda row: row.topic)
+                if topic in self._members
+            }
+            for member, own in read.items():
+                member.show_backlog(own[0].log_time)
+            steps = {member: member.judge(own) for member, own in read.items()}
+            if steps:
+                self._commit(events, steps, rows)
+        for member, own in read.items():
+            metrics.BATCHES.labels(member.group).observe(time.monotonic() - started)
+            member.backlog.compacted(len(own), sum(row.bytes for row in own))
+            if member.ledger.offset != own[-1].offset + 1:
+                self._dismiss(member, f"its ledger has gone back to offset {member.ledger.offset}")
+
+    def _tasks_for(self, size_bytes: float) -> int:
+        return min(1 + int(size_bytes // _TASK_BYTES), self._cores)
+
+    def _commit(
+        self, events: DataFrame | None, steps: Mapping[Member, Step], headers: Sequence[Row]
+    ) -> None:
+        aside = [row for step in steps.values() for row in step.rows_aside()]
+        spans = {(each.topic, each.group): step.spans for each, step in steps.items() if step.spans}
+        work = transforms.Work(
+            tasks=self._tasks_for(sum(row.bytes for row in headers)),
+            ends_lifetimes=any(row.ends_lifetimes for row in headers),
         )
-        aside = self._with_checkpoint(aside, ledger)
-        if spans:
-            self._commit(transforms.table_rows(batch, spans, aside, lanes, self._writer), ledger)
-        else:
-            self._commit(transforms.aside_rows(self._spark, aside, self._writer), ledger)
-        if rejects := [row for row in aside if row["kind"] == Verdict.REJECTED]:
-            log.error(
-                "group %s: %d records went to rejects, the first at offset %d: %s",
-                ledger.group,
-                len(rejects),
-                rejects[0]["log_offset"],
-                rejects[0]["note"],
-            )
-        if ledger.offset != rows[-1].offset + 1:
-            self._restart(f"the ledger has gone back to offset {ledger.offset}")
 
-    def _judge(self, ledger: Ledger, rows: list[Row]) -> tuple[list[Span], list[AsideRow]]:
-        spans: list[Span] = []
-        epochs = []
-        aside: list[AsideRow] = []
-        for row in rows:
-            header = transforms.header_of(row)
-            verdict = ledger.admit(row.offset, header)
-            log_verdict(ledger, row.offset, header, verdict)
-            common = {"kind": verdict, "log_offset": row.offset, "log_time": row.log_time}
-            if verdict == Verdict.REJECTED:
-                aside.append({**common, "size": row.bytes, "note": ledger.objection(header)})
-            elif verdict == Verdict.STRANDED and isinstance(header, Header):
-                aside.append({**common, "epoch": header.epoch, "sequence": header.first})
-            elif verdict == Verdict.NO_EVENTS and isinstance(header, Header):
-                aside += [
-                    {"kind": "applied", **at._asdict(), "time": when, "note": header.site}
-                    for at, when in records.applied_in(header)
-                ]
-            elif verdict == Verdict.ACCEPTED:
-                if not spans or spans[-1]["high"] != row.offset - 1:
-                    spans.append(Span(low=row.offset, high=0, cut=0, batch=self._batch + 1))
-                    epochs.append(ledger.epoch)
-                spans[-1]["high"] = row.offset
-            if ledger.offset <= row.offset:
-                break  # a hole was filled, so the deferred records are read again
-        for span, epoch in zip(spans, epochs, strict=True):
-            span["cut"] = epoch.cut
-        return spans, aside
+        def rows_of(batch: int) -> DataFrame:
+            stamp = transforms.Stamp(batch, self._writer.name)
+            if events is None or not spans:
+                return transforms.aside_rows(self._spark, aside, stamp)
+            return transforms.table_rows(events, spans, aside, work, stamp)
 
-    def _with_checkpoint(self, aside: list[AsideRow], ledger: Ledger) -> list[AsideRow]:
-        """Add the row that stores the ledger, and give every row the next batch's number."""
-        checkpoint = {
-            "kind": "batch",
-            "log_offset": ledger.offset,
-            **ledger.head._asdict(),
-            "time": records.now_ms(),
-            "note": ledger.to_json(),
-        }
-        return [{**row, "batch": self._batch + 1} for row in [*aside, checkpoint]]
-
-    def _commit(self, rows: DataFrame, ledger: Ledger) -> None:
-        """Append a batch. On S3 it can lose to another process's commit, and is then retried."""
-        with self._lock.committing():
-            for tries_left in reversed(range(_MAX_COMMIT_ATTEMPTS)):
-                if not self._check_table():
-                    return
-                if (
-                    tries_left < _MAX_COMMIT_ATTEMPTS - 1
-                    and self._table.refresh().batch > self._batch
-                ):
-                    break  # the last try did commit: S3 refused only its client's own retry
-                try:
-                    engine.append(rows, self._table.location)
-                    break
-                except (PySparkException, Py4JError) as failure:
-                    if not (tries_left and engine.is_conflict(failure)):
-                        self._check_table()
-                        raise
-                    log.debug("another commit to %s came first; retrying", self._table.location)
-        self._table.refresh()
-        self._table.make_durable()
-        self._batch, self.ledger = self._batch + 1, ledger
-        self._show_faults()
-
-    def _check_files(self) -> None:
-        """Restart if the set of damaged files has changed, because a new stream heals the table."""
-        if time.monotonic() - self._files_checked_at < _CHECK_FILES_EVERY_SECONDS:
-            return
-        table = EventTable(self._run.settings, self.ledger.group)
-        files = TableFiles(table, self._lock)
-        damaged = {file.path for file in files.damaged()} if table.open_files() else set()
-        # A file that was merged away meanwhile is missing too, so read the live files again.
-        if (
-            damaged != self._unhealed
-            and table.open_files()
-            and damaged <= {file.path for file in files.live()}
-        ):
-            self._restart("the set of damaged files has changed")
-        self._files_checked_at = time.monotonic()
-
-    def _check_topic(self) -> None:
-        """Spark does not notice a topic that was made again and filled past its offset."""
-        if self._kafka.topic_id() != self.ledger.topic_id:
-            self._restart("the topic was made again")
-
-    def _restart(self, reason: str) -> None:
-        log.debug("group %s needs a new stream: %s", self.ledger.group, reason)
-        self._is_stale = True
-
-    def _check_table(self) -> bool:
-        """False if the table has lost batches. A new stream then reads them from Kafka again."""
-        self._table.reopen_if_replaced()
-        if self._table.refresh().batch < self._batch:
-            self._table.reopen()
-            if self._table.refresh().batch < self._batch:
-                log.warning("%s has gone back to an older version", self._table.location)
-                self._is_stale = True
-                return False
-        if not self._table.is_claimed_by(self._writer):
-            raise ReplacedError(self._table.location)
-        return True
-
-    def _show_backlog(self, backlog: int, oldest_ms: int | None) -> None:
-        group = self.ledger.group
-        metrics.BACKLOG.labels(group).set(max(backlog, 0))
-        if oldest_ms is not None:
-            metrics.COMPACT_SECONDS.labels(group).set_function(lambda: records.age_of(oldest_ms))
-        elif backlog <= 0:
-            metrics.COMPACT_SECONDS.labels(group).set_function(lambda: 0)
-
-    def _show_faults(self) -> None:
-        metrics.HALTED.labels(self.ledger.group).set(bool(self.ledger.fault))
-        metrics.REJECTS.labels(self.ledger.group).set(self.ledger.rejected)
-        fault = self.ledger.fault
-        self._faults.report(Problem(str(fault), "run `mqtwin reseed`") if fault else None)
+        batch = self._writer.commit(next(iter(steps)).group, rows_of)
+        log.debug("batch %d has %d records of %d groups; %s", batch, len(headers), len(steps), work)
+        for member, step in steps.items():
+            member.ledger, member.batch, member.is_stored = step.ledger, batch, True
+            member.show_faults()
+            if rejects := [row for row in step.aside if row["kind"] == Verdict.REJECTED]:
+                log.error(
+                    "group %s: %d records went to rejects, the first at offset %d: %s",
+                    member.group,
+                    len(rejects),
+                    rejects[0]["log_offset"],
+                    rejects[0]["note"],
+                )

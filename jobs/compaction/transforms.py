@@ -6,7 +6,7 @@ so Spark compiles each plan once.
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from pyspark.sql import DataFrame, Row, SparkSession
 
@@ -23,6 +23,9 @@ _ALL_KEPT = """
     select *, cast(null as bigint) as born, cast(null as bigint) as died, false as audit
     from ({events})
 """
+_ROW = ", ".join(f"{name}: {kind}" for name, kind in tables.COLUMNS.items())
+# Spark gives lanes to tasks by their hash, so only many lanes give each task about the same share.
+_LANES_PER_TASK = 32
 
 AsideRow = Mapping[str, Any]
 """A row of the partition `aside`: a ledger, a reject, a stranded frame or a standby's progress.
@@ -37,7 +40,19 @@ class Span(TypedDict):
     low: int
     high: int
     cut: int
+
+
+class Stamp(NamedTuple):
+    """What every row of a batch has."""
+
     batch: int
+    writer: str
+
+
+class Work(NamedTuple):
+    tasks: int
+    ends_lifetimes: bool
+    """False for a batch that has nothing to drop, and so needs no shuffle and no window."""
 
 
 def decoded(log: DataFrame) -> DataFrame:
@@ -47,6 +62,7 @@ def decoded(log: DataFrame) -> DataFrame:
     checksum is right.
     """
     checked = log.selectExpr(
+        "topic",
         "offset",
         "value",
         "unix_millis(timestamp) as log_time",
@@ -57,6 +73,7 @@ def decoded(log: DataFrame) -> DataFrame:
     avro = f"from_avro({_PAYLOAD}, {_text(_schema_json())}, map('mode', 'PERMISSIVE'))"
     # A generator's result is computed once. A plain column would be decoded again at each use.
     opened = checked.selectExpr(
+        "topic",
         "offset",
         "log_time",
         "flaw",
@@ -66,6 +83,7 @@ def decoded(log: DataFrame) -> DataFrame:
     )
     fields = ", ".join(f"record.`{field['name']}`" for field in records.HEADER_SCHEMA["fields"])
     events = opened.selectExpr(
+        "topic",
         "offset",
         "log_time",
         "record.epoch",
@@ -76,13 +94,15 @@ def decoded(log: DataFrame) -> DataFrame:
         "posexplode_outer(record.events) as (place, event)",
     )
     return events.selectExpr(
-        "offset", "log_time", "epoch", "if(place > 0, null, envelope) as envelope", "event"
+        "topic", "offset", "log_time", "epoch", "if(place > 0, null, envelope) as envelope", "event"
     )
 
 
 def headers(events: DataFrame) -> DataFrame:
     """One row for each record, without bodies, so that the driver can collect them."""
-    return events.where("envelope is not null").selectExpr("offset", "log_time", "envelope.*")
+    return events.where("envelope is not null").selectExpr(
+        "topic", "offset", "log_time", "envelope.*"
+    )
 
 
 def header_of(row: Row) -> Header | Unreadable:
@@ -94,42 +114,54 @@ def header_of(row: Row) -> Header | Unreadable:
 
 
 def table_rows(
-    events: DataFrame, spans: Sequence[Span], aside: Sequence[AsideRow], lanes: int, writer: str
+    events: DataFrame,
+    spans: Mapping[tuple[str, str], Sequence[Span]],
+    aside: Sequence[AsideRow],
+    work: Work,
+    stamp: Stamp,
 ) -> DataFrame:
-    """A batch's rows, sorted so that a range of positions lies in few row groups.
+    """A batch's rows, sorted so that a group's range of positions lies in few row groups.
 
-    `lanes` is the number of tasks that compact. It is 0 for a batch that ends no message's
-    lifetime, and so has nothing to drop. The work is one SQL statement, because Spark analyses
-    the whole plan again at each DataFrame call.
+    `spans` is by topic and group. The work is one SQL statement, because Spark analyses the whole
+    plan again at each DataFrame call.
     """
     events.createOrReplaceTempView("decoded")  # each batch has a session of its own
-    judged = (tables.COMPACTION_SQL if lanes else _ALL_KEPT).format(
-        events=_accepted_events(spans, max(lanes, 1))
+    is_shuffled = work.tasks > 1 and work.ends_lifetimes
+    lanes = work.tasks * _LANES_PER_TASK if is_shuffled else 1
+    known = {
+        # A lane has the keys of one group only, as two groups can have equal keys and positions.
+        topic: [{**span, "batch": stamp.batch, "name": group, "lane": n * lanes} for span in own]
+        for n, ((topic, group), own) in enumerate(spans.items())
+    }
+    spread = f"repartition({work.tasks:d}, lane)" if is_shuffled else f"coalesce({work.tasks:d})"
+    judged = (tables.COMPACTION_SQL if work.ends_lifetimes else _ALL_KEPT).format(
+        events=_accepted_events(json.dumps(known), spread, lanes)
     )
     return events.sparkSession.sql(f"""
-        select {"" if lanes > 1 else "/*+ coalesce(1) */"} *
-        from ({_events_sql(judged, writer)} union all {_aside_sql(aside, writer)})
-        sort by {tables.PARTITION}, epoch, sequence
+        select {"" if work.tasks > 1 else "/*+ coalesce(1) */"} *
+        from ({_events_sql(judged, stamp.writer)} union all {_aside_sql(aside, stamp)})
+        sort by {tables.PARTITION}, {tables.GROUP}, epoch, sequence
     """)
 
 
-def aside_rows(spark: SparkSession, aside: Sequence[AsideRow], writer: str) -> DataFrame:
+def aside_rows(spark: SparkSession, aside: Sequence[AsideRow], stamp: Stamp) -> DataFrame:
     """The rows of a batch that has no events."""
-    return spark.sql(_aside_sql(aside, writer))
+    return spark.sql(_aside_sql(aside, stamp))
 
 
-def _accepted_events(spans: Sequence[Span], lanes: int) -> str:
+def _accepted_events(spans: str, spread: str, lanes: int) -> str:
     """The events of accepted frames. Only the keys are unpacked, to keep the windows narrow."""
-    fields = ", ".join(f"{name}: bigint" for name in Span.__annotations__)
-    known = f"from_json({_text(json.dumps(spans))}, 'array<struct<{fields}>>')"
+    numbers = "".join(f"{name}: bigint, " for name in (*Span.__annotations__, "batch", "lane"))
+    known = f"from_json({_text(spans)}, 'map<string, array<struct<{numbers}name: string>>>')"
+    own = f"try_element_at({known}, topic)"
     return f"""
-        select /*+ {f"repartition({lanes:d}, lane)" if lanes > 1 else "coalesce(1)"} */
-            epoch, span.cut, pmod(hash(event.key), {lanes:d}) as lane,
+        select /*+ {spread} */
+            epoch, span.cut, span.lane + pmod(hash(event.key), {lanes:d}) as lane,
             event.sequence, event.kind, event.destination, event.key,
             event.fresh, event.gone, event.piece,
-            event, struct(span.batch, offset, log_time) as source
+            event, struct(span.name, span.batch, offset, log_time) as source
         from (
-            select *, get(filter({known}, s -> offset between s.low and s.high), 0) as span
+            select *, get(filter({own}, s -> offset between s.low and s.high), 0) as span
             from decoded
         )
         where span is not null
@@ -139,6 +171,7 @@ def _accepted_events(spans: Sequence[Span], lanes: int) -> str:
 def _events_sql(judged: str, writer: str) -> str:
     columns = {
         "fate": "if(died is null or audit, 'kept', 'dropped')",
+        tables.GROUP: "source.name",
         "batch": "source.batch",
         "writer": _text(writer),
         "log_offset": "source.offset",
@@ -151,10 +184,9 @@ def _events_sql(judged: str, writer: str) -> str:
     return f"select {selected} from ({judged})"
 
 
-def _aside_sql(aside: Sequence[AsideRow], writer: str) -> str:
-    fields = ", ".join(f"{name}: {kind}" for name, kind in tables.COLUMNS.items())
-    rows = json.dumps([{**row, "fate": "aside", "writer": writer} for row in aside])
-    return f"select inline(from_json({_text(rows)}, 'array<struct<{fields}>>'))"
+def _aside_sql(aside: Sequence[AsideRow], stamp: Stamp) -> str:
+    rows = json.dumps([{**row, "fate": "aside", **stamp._asdict()} for row in aside])
+    return f"select inline(from_json({_text(rows)}, 'array<struct<{_ROW}>>'))"
 
 
 def _schema_json() -> str:

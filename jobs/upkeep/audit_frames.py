@@ -17,8 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
-from mqtwin.connectors.delta.event_table import EventTable, arrow_schema, quoted
+from mqtwin.connectors.delta.event_table import EventTable, quoted
 from mqtwin.connectors.delta.storage import Folder
+from mqtwin.connectors.delta.table import arrow_schema
 from mqtwin.connectors.scratch import load
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.route import next_range
@@ -51,7 +52,7 @@ class AuditData:
         self._folder = folder
         checkpoint = table.refresh()
         self._ledger: Ledger = checkpoint.ledger
-        self.end = Mark(str(table.version.metadata().id), checkpoint.batch, self._ledger.head)
+        self.end = Mark(str(table.stored.delta.metadata().id), checkpoint.batch, self._ledger.head)
         self.start = Mark()
         self.events = 0
 

@@ -1,16 +1,18 @@
-"""One round of maintenance of a group, and the thread that repeats it inside compact."""
+"""One round of maintenance of some groups, and the thread that repeats it inside compact."""
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.delta.last_maintenance import read_last_maintenance, reseed_warning
 from mqtwin.connectors.delta.storage import Folder
-from mqtwin.connectors.delta.table_files import DataFile, TableFiles
+from mqtwin.connectors.delta.table import DataFile, Table, is_unmoved
+from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.jobs.upkeep import trimming
+from mqtwin.jobs.upkeep.merging import merge
 from mqtwin.runtime import metrics
 from mqtwin.runtime.lifecycle import Run
 from mqtwin.runtime.logs import Reminder, log
@@ -20,8 +22,6 @@ from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.tables import Moment
 
 _RETRY_SECONDS = 30.0
-_SMALL_BYTES = 8 << 20
-_TARGET_BYTES = 32 << 20
 
 
 @dataclass
@@ -33,8 +33,9 @@ class Maintenance:
     floor: str | None = None
     merged_files: int = 0
     deleted_files: int = 0
+    """Of the whole table."""
     files: int = 0
-    """The number of data files that the table has now."""
+    """The number of data files that the group has now."""
     not_trimmed: str | None = None
     """Why the Kafka log or the history was not trimmed."""
     held_by: list[str] = field(default_factory=list)
@@ -54,48 +55,111 @@ class Maintenance:
 
 @dataclass
 class _Round:
-    """The outcome of a round: what the command prints, and what is stored for `status`."""
+    """A group's outcome: what the command prints, and what is stored for `status`."""
 
     done: Maintenance = field(default_factory=Maintenance)
     trouble: Problem | None = None
     reseed_deadlines: dict[str, int] = field(default_factory=dict)
+    failure: Exception | None = None
 
 
-def maintain_group(settings: Settings, group: str) -> Maintenance:
-    EventTable(settings, group).existing()
-    return _maintain(settings, group, TableLock(settings, group)).done
+def maintain_groups(settings: Settings, groups: Sequence[str]) -> dict[str, Maintenance]:
+    """Raises the first group's failure, if there is one, after the others have been maintained."""
+    if not (len(groups) > 1 and _has_table(settings)):
+        EventTable(settings, groups[0]).existing()
+    outcomes = _maintain(settings, groups, TableLock(settings))
+    for outcome in outcomes.values():
+        if outcome.failure is not None:
+            raise outcome.failure
+    return {group: outcome.done for group, outcome in outcomes.items()}
 
 
-def _maintain(settings: Settings, group: str, lock: TableLock) -> _Round:
-    """Run one round, and store its outcome for `status`, also after a failure."""
-    outcome = _Round(trouble=Problem("it was interrupted"))
+def _has_table(settings: Settings) -> bool:
+    with contextlib.suppress(UnavailableError):
+        return Table(settings).open()
+    return False
+
+
+def _maintain(
+    settings: Settings,
+    groups: Sequence[str],
+    lock: TableLock,
+    is_stopping: Callable[[], bool] = lambda: False,
+) -> dict[str, _Round]:
+    """Run one round, and store each group's outcome for `status`, also after a failure."""
+    outcomes = {group: _Round() for group in groups}
+    trouble: Problem | None = Problem("it was interrupted")
     try:
         with lock.maintaining():
-            outcome = _run_round(settings, EventTable(settings, group), lock)
+            _run_round(settings, outcomes, lock, is_stopping)
+        trouble = None
     except Exception as failure:
-        outcome.trouble = _problem_of(failure)
+        trouble = _problem_of(failure)
         raise
     finally:
-        _report(lock.folder, group, outcome)
-    metrics.FILES.labels(group).set(outcome.done.files)
-    return outcome
+        for group, outcome in outcomes.items():
+            outcome.trouble = trouble or outcome.trouble
+            _report(Folder(settings, group), group, outcome)
+    return outcomes
 
 
-def _run_round(settings: Settings, table: EventTable, lock: TableLock) -> _Round:
-    files, done = TableFiles(table, lock), Maintenance()
-    if not table.refresh().batch:
-        return _Round()
+def _run_round(
+    settings: Settings,
+    outcomes: dict[str, _Round],
+    lock: TableLock,
+    is_stopping: Callable[[], bool],
+) -> None:
+    table = Table(settings)
+    files, moved = TableFiles(table, lock), []
+    for group, outcome in outcomes.items():
+        with _failing_alone(outcome):
+            if is_unmoved(Table(settings, group)):
+                outcome.trouble = Problem("its history has yet to be moved", "run compact")
+                outcome.done.not_trimmed = str(outcome.trouble)
+            else:
+                moved.append(group)
+    if not table.open():
+        return
     damaged = files.damaged()
-    if bins := small_files([file for file in files.live() if file not in damaged]):
-        merged = [file for each in bins for file in each]
-        log.debug("group %s: merging %d small files into %d", table.group, len(merged), len(bins))
-        files.swap(merged, [add for each in bins for add in files.rewrite(each)], deletes=False)
-        done.merged_files = len(merged)
+    for group, merged in merge(table, files, moved, damaged).items():
+        if isinstance(merged, MqtwinError):
+            outcomes[group].failure, outcomes[group].trouble = merged, merged.problem
+        else:
+            outcomes[group].done.merged_files = merged
+    for group in (each for each in moved if outcomes[each].failure is None and not is_stopping()):
+        with _failing_alone(outcomes[group]):
+            own = [file for file in damaged if file.may_hold(group)]
+            _trim(settings, EventTable(settings, group, table), files, own, outcomes[group])
+    table.update()
+    deleted = files.vacuum()
+    live = table.files()
+    for group in moved:
+        done = outcomes[group].done
+        done.deleted_files, done.files = deleted, sum(file.may_hold(group) for file in live)
+        metrics.FILES.labels(group).set(done.files)
+
+
+@contextlib.contextmanager
+def _failing_alone(outcome: _Round) -> Iterator[None]:
+    try:
+        yield
+    except MqtwinError as error:
+        outcome.failure, outcome.trouble = error, error.problem
+
+
+def _trim(
+    settings: Settings,
+    table: EventTable,
+    files: TableFiles,
+    damaged: Sequence[DataFile],
+    outcome: _Round,
+) -> None:
+    done = outcome.done
     troubles, deadlines = [], {}
     if damaged:  # Kafka must keep the records from which compact heals the table
         reason = f"{table.location}/{damaged[0].path} is damaged"
         troubles.append(Problem(reason, next_step="see `mqtwin status`"))
-    elif trimming.is_due(settings, table):
+    elif table.refresh().batch and trimming.is_due(settings, table):
         limits = trimming.limits(settings, table)
         deadlines = limits.reseed_deadlines
         try:
@@ -108,14 +172,11 @@ def _run_round(settings: Settings, table: EventTable, lock: TableLock) -> _Round
             troubles.append(error.problem)
     else:
         log.debug("group %s: nothing is old enough to trim", table.group)
-    trouble = _joined(troubles)
-    done.not_trimmed = None if trouble is None else str(trouble)
+    outcome.trouble, outcome.reseed_deadlines = _joined(troubles), deadlines
+    done.not_trimmed = None if outcome.trouble is None else str(outcome.trouble)
     done.held_by = [str(reseed_warning(site, deadline)) for site, deadline in deadlines.items()]
-    table.refresh()
-    done.deleted_files = files.vacuum()
-    done.files = len(files.live())
+    table.stored.update()
     done.floor = None if table.floor == Moment() else str(table.floor.position)
-    return _Round(done, trouble, deadlines)
 
 
 def _joined(problems: Sequence[Problem]) -> Problem | None:
@@ -149,45 +210,34 @@ def _report(folder: Folder, group: str, outcome: _Round) -> None:
         ).save(folder)
 
 
-def small_files(files: Sequence[DataFile]) -> list[list[DataFile]]:
-    """Lists of small files that are worth merging. Each has neighbours of one partition."""
-    bins: list[list[DataFile]] = []
-    for fate in sorted({file.fate for file in files}):
-        bins.append([])
-        size_bytes = 0
-        for file in (
-            each for each in files if each.fate == fate and each.size_bytes < _SMALL_BYTES
-        ):
-            if size_bytes >= _TARGET_BYTES:
-                bins.append([])
-                size_bytes = 0
-            bins[-1].append(file)
-            size_bytes += file.size_bytes
-    return [each for each in bins if len(each) > 1]
-
-
 @contextlib.contextmanager
-def maintaining(run: Run, group: str, lock: TableLock) -> Iterator[None]:
-    """Maintain a group every `maintain.every`, beside the stream that writes its table."""
+def maintaining(run: Run, lock: TableLock) -> Iterator[None]:
+    """Maintain a job's groups every `maintain.every`, beside the stream that writes the table."""
     every_seconds, stopping = run.settings.maintain.every, threading.Event()
-    troubles = Reminder(f"maintenance of group {group}")
+    reminders: dict[str, Reminder] = {}
     # Count from the last round of any job, or a job that restarts often would never run one.
-    last = read_last_maintenance(lock.folder).time
+    last = 0
+    with contextlib.suppress(UnavailableError):
+        last = read_last_maintenance(Folder(run.settings, run.groups[0])).time
     due_in_seconds = max(every_seconds - age_of(last), 0) if last else every_seconds
 
     def succeeds() -> bool:
+        """One group's trouble does not make all of them start again early."""
+        groups = run.groups
         try:
-            trouble = _maintain(run.settings, group, lock).trouble
+            outcomes = _maintain(run.settings, groups, lock, stopping.is_set)
+            troubles = {group: outcome.trouble for group, outcome in outcomes.items()}
         except Exception as failure:  # the stream matters more, and goes on
-            trouble = _problem_of(failure)
-        troubles.report(trouble)
-        return trouble is None
+            troubles = dict.fromkeys(groups, _problem_of(failure))
+        for group, trouble in troubles.items():
+            reminders.setdefault(group, Reminder(f"maintenance of group {group}")).report(trouble)
+        return not all(troubles.values())
 
     def repeat() -> None:
         pause_seconds = max(due_in_seconds, min(every_seconds, _RETRY_SECONDS))
         while not stopping.wait(pause_seconds):
             pause_seconds = every_seconds if succeeds() else min(every_seconds, _RETRY_SECONDS)
-            log.debug("group %s: the next maintenance is in %g s", group, pause_seconds)
+            log.debug("the next maintenance is in %g s", pause_seconds)
 
     thread = threading.Thread(target=repeat, daemon=True)
     if every_seconds and not run.once:
@@ -198,5 +248,11 @@ def maintaining(run: Run, group: str, lock: TableLock) -> Iterator[None]:
         stopping.set()
         if thread.is_alive():
             thread.join()
-    if every_seconds and run.once and not (last and due_in_seconds) and not run.stopping.is_set():
-        succeeds()
+        if (
+            every_seconds
+            and run.once
+            and not (last and due_in_seconds)
+            and not run.stopping.is_set()
+        ):
+            stopping.clear()
+            succeeds()  # also if one of the groups is halted

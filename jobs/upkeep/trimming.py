@@ -9,6 +9,7 @@
 When in doubt, trimming keeps more.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -31,7 +32,7 @@ from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.positions import PLACE, Position
 from mqtwin.schemas.settings import Settings
-from mqtwin.schemas.tables import Moment
+from mqtwin.schemas.tables import Moment, Rewrite
 
 _HISTORY, _BATCHES = tables.VIEWS["history"], tables.VIEWS["batches"]
 _SITE_TIMEOUT_SECONDS = 5.0
@@ -173,7 +174,7 @@ def trim_history(
         return 0
     log.debug("group %s: trimming the history up to %s", table.group, floor.position)
     if floor > table.floor:
-        files.raise_floor(floor)
+        files.set_floor(table.group, floor)
     with scratch_database() as database:
         lifetimes.load_keys(
             database, "old", table, f"{_HISTORY} and {tables.up_to(floor.position)}"
@@ -188,7 +189,7 @@ def trim_history(
         ).fetchall()
         first_kept = _first_batch_to_keep(settings, table, floor)
         old, new = [], []
-        for file in files.live():
+        for file in (each for each in table.stored.files() if each.may_hold(table.group)):
             if file.first_batch > max(last_batch or -1, first_kept):
                 break
             if file.fate == "aside":
@@ -203,14 +204,20 @@ def trim_history(
             if keep is not None:
                 log.debug("group %s: rewriting %s without its trimmed rows", table.group, file.path)
                 old.append(file)
-                new += files.rewrite([file], keep)
+                new += files.rewrite([file], partial(_sparing_others, table.group, keep))
     if old:
-        files.swap(old, new, deletes=True)
+        files.swap(old, new, Rewrite.TRIM)
     return int(count)
 
 
-def _without(places: pa.Array, rows: pa.RecordBatch) -> pa.RecordBatch:
-    return rows.filter(pc.invert(pc.is_in(places_of(rows), places)))
+def _sparing_others(
+    group: str, keep: Callable[[pa.RecordBatch], pa.Array], rows: pa.RecordBatch
+) -> pa.RecordBatch:
+    return rows.filter(pc.or_kleene(pc.not_equal(rows[tables.GROUP], group), keep(rows)))
+
+
+def _without(places: pa.Array, rows: pa.RecordBatch) -> pa.Array:
+    return pc.invert(pc.is_in(places_of(rows), places))
 
 
 def _first_batch_to_keep(settings: Settings, table: EventTable, floor: Moment) -> int:
@@ -222,5 +229,5 @@ def _first_batch_to_keep(settings: Settings, table: EventTable, floor: Moment) -
     return _last_batch(table, f"time <= {before} and {tables.up_to(floor.position)}")
 
 
-def _from_batch(first: int, rows: pa.RecordBatch) -> pa.RecordBatch:
-    return rows.filter(pc.greater_equal(rows["batch"], first))
+def _from_batch(first: int, rows: pa.RecordBatch) -> pa.Array:
+    return pc.greater_equal(rows["batch"], first)

@@ -32,6 +32,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "submit-line": local.submit_line,
     "audit": history.audit,
     "maintain": history.maintain,
+    "discard-history": history.discard_history,
     "trace": history.trace,
     "restore": history.restore,
 }

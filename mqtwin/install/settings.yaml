@@ -8,7 +8,7 @@ kafka:
   tls: true
   # sasl: {user: mqtwin, password_file: kafka.password}
 
-# The folder, or s3:// URL, of the Delta tables. Compact and replay must both see it.
+# The folder, or s3:// URL, of the Delta table. Compact and replay must both see it.
 storage: delta
 
 groups:
@@ -38,6 +38,10 @@ groups:
 compact:
   # The time between Spark's micro-batches. A longer one compacts more, and adds lag.
   trigger: 500ms
+
+# With `log`, a standby takes events straight from Kafka while it keeps up, so its lag is
+# milliseconds instead of seconds. It then also stores the messages that Spark would have dropped.
+# replay: {follow: log}
 
 maintain:
   # How long a consumed message stays in the history.

@@ -94,7 +94,7 @@ def by_destination(observed: Survey, name: str, applied: Position) -> dict[str, 
     ranges = _ranges_with_events(observed.stored, name, applied)
     if sum(span.until - span.after for span in ranges) > _MAX_COUNTED_EVENTS:
         return None
-    found = dict(observed.tail)
+    found = dict(observed.tail.get(applied, {}))
     for span in ranges:
         counted = observed.table.query(
             "select destination, count(*) as total, min(time) as oldest from events "

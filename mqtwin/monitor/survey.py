@@ -60,8 +60,9 @@ class Survey:
     """How far Kafka had confirmed each site's events, before the Kafka log was read."""
     tail_times: dict[Position, int] = field(default_factory=dict)
     """When the event after a position was committed, for some events not yet in Delta."""
-    tail: dict[str, tuple[int, int]] | None = None
-    """In a quick survey: the count and oldest time of each destination's events not in Delta."""
+    tail: dict[Position, dict[str, tuple[int, int]]] | None = None
+    """In a quick survey, for each site's position: the count and oldest time of each destination's
+    later events that are not in Delta. A standby that follows the log is ahead of Delta."""
     unread: int = 0
     """Kafka records that a quick survey skipped unchecked, to answer in time."""
     compact_last_alive: LastAlive | None = None
@@ -300,7 +301,7 @@ def _read_tail(kafka: KafkaLog, observed: Survey, *, is_quick: bool) -> None:
         observed.logged = _skip_to_end(kafka, observed, Ledger(observed.group))
         return
     wanted = {ledger.head, *(state.position for state in observed.sites.values())}
-    observed.tail = {} if is_quick else None
+    observed.tail = {s.position: {} for s in observed.sites.values()} if is_quick else None
     started, epoch_read = None, 0
     with contextlib.closing(kafka.follow(ledger)) as tail:
         for verdict, entry in tail:
@@ -311,7 +312,10 @@ def _read_tail(kafka: KafkaLog, observed: Survey, *, is_quick: bool) -> None:
                     if position.epoch == frame.epoch and position.sequence < frame.last:
                         observed.tail_times.setdefault(position, frame.time)
                 _count_by_destination(
-                    observed, entry.record, is_late=time.monotonic() - started > budget_seconds / 2
+                    observed,
+                    frame.epoch,
+                    entry.record,
+                    is_late=time.monotonic() - started > budget_seconds / 2,
                 )
             if time.monotonic() - started > budget_seconds:
                 break
@@ -326,13 +330,15 @@ def _read_tail(kafka: KafkaLog, observed: Survey, *, is_quick: bool) -> None:
         observed.logged, observed.unread = ledger, 0
 
 
-def _count_by_destination(observed: Survey, frame: bytes, *, is_late: bool) -> None:
+def _count_by_destination(observed: Survey, epoch: int, frame: bytes, *, is_late: bool) -> None:
     if is_late or observed.tail is None:
         observed.tail = None
         return
     for event in records.read_events(frame):
-        count, oldest = observed.tail.get(event["destination"], (0, event["time"]))
-        observed.tail[event["destination"]] = count + 1, oldest
+        for position, found in observed.tail.items():
+            if position < (epoch, event["sequence"]):
+                count, oldest = found.get(event["destination"], (0, event["time"]))
+                found[event["destination"]] = count + 1, oldest
 
 
 def _skip_to_end(kafka: KafkaLog, observed: Survey, ledger: Ledger) -> Ledger:

@@ -8,9 +8,8 @@ Delta stores a ledger with each batch, as JSON whose keys are the field names of
 `Epoch`. Renaming a field therefore changes a stored format.
 """
 
-import copy
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Self
 
@@ -20,7 +19,7 @@ from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header, Unreadable
 from mqtwin.schemas.terms import Terms, number_in
 
-FORMAT = 2
+FORMAT = 3
 MAX_EPOCHS = 64
 MAX_RECENT_FRAMES = 32
 # An epoch's JSON omits these values, which most epochs have, because each batch stores a ledger.
@@ -314,7 +313,9 @@ class Ledger:
         return Verdict.SEALED
 
     def copy(self) -> Self:
-        return copy.deepcopy(self)
+        """Compact copies each group's ledger in each batch, so this shares what never changes."""
+        epochs = [replace(epoch) for epoch in self.epochs]
+        return replace(self, epochs=epochs, recent=list(self.recent))
 
     def to_json(self) -> str:
         """The form that Delta stores. Its keys are the field names; "" stands for no fault."""

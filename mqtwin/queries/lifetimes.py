@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from mqtwin.connectors.delta.event_table import EventTable, arrow_schema
+from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.table import arrow_schema
 from mqtwin.connectors.scratch import load
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.schemas import tables

@@ -10,6 +10,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 _GROUP = ["group"]
 _SITE = ["group", "site"]
 _MAX_DESTINATIONS = 1000
+OTHER_DESTINATIONS = "other"
 
 ERRORS = Counter("mqtwin_errors", "Failures after which a worker began again", ["stage", "worker"])
 
@@ -36,7 +37,7 @@ BACKLOG = Gauge("mqtwin_compact_backlog_records", "Records in Kafka and not in D
 COMPACT_SECONDS = Gauge("mqtwin_compact_lag_seconds", "The age of the oldest of them", _GROUP)
 BATCHES = Histogram(
     "mqtwin_batch_seconds",
-    "The time of a micro-batch",
+    "The time of each micro-batch that had records of the group",
     _GROUP,
     buckets=(0.25, 0.5, 1, 2, 5, 10, 30, 120),
 )
@@ -52,7 +53,7 @@ MAINTAINED = Gauge("mqtwin_maintained_timestamp_seconds", "When it last succeede
 RESEED_DEADLINE = Gauge(
     "mqtwin_reseed_deadline_timestamp_seconds", "When trimming stops waiting for a site", _SITE
 )
-FILES = Gauge("mqtwin_table_files", "The Delta table's files after it", _GROUP)
+FILES = Gauge("mqtwin_table_files", "The group's files in the Delta table after it", _GROUP)
 AUDIT_FAILURES = Gauge("mqtwin_audit_failures", "Expectations that the last audit failed", _GROUP)
 
 _labelled_destinations: set[str] = set()
@@ -63,7 +64,7 @@ def count_replayed(group: str, site: str, destination: str, events: int) -> None
     if len(_labelled_destinations) < _MAX_DESTINATIONS:
         _labelled_destinations.add(destination)
     _REPLAYED.labels(
-        group, site, destination if destination in _labelled_destinations else "other"
+        group, site, destination if destination in _labelled_destinations else OTHER_DESTINATIONS
     ).inc(events)
 
 

@@ -12,6 +12,7 @@ import yaml
 
 from mqtwin.sandbox.shape import Shape, Store, fill
 from mqtwin.schemas.errors import SettingsError, UnavailableError
+from mqtwin.schemas.settings import Follow
 from mqtwin.schemas.versions import ActiveMq
 
 GROUP = "sandbox"
@@ -27,7 +28,7 @@ _LOG_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 ]
 BROKER_OPTIONS = ["-Xms384m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError"]
-_KAFKA_OPTIONS = ["-Xms64m", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+_KAFKA_OPTIONS = ["-Xms64m", "-Xmx256m", "-XX:+UseSerialGC"]
 SPARK_PROPERTIES = {
     "spark.master": "local[2]",
     "spark.driver.host": "127.0.0.1",
@@ -136,6 +137,16 @@ class Layout:
             settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
             self._write_sites(names, self.shape, settings, self.endpoints())
         return names
+
+    def set_follow(self, follow: Follow) -> bool:
+        """True if that has changed the settings."""
+        settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
+        replay = {**(settings.get("replay") or {}), "follow": str(follow)}
+        if replay == settings.get("replay"):
+            return False
+        text = yaml.safe_dump(settings | {"replay": replay}, sort_keys=False)
+        self.settings_file.write_text(text, encoding="utf-8")
+        return True
 
     def _write_sites(self, names: Sequence[str], shape: Shape, settings: Any, listing: Any) -> None:
         for site in names:

@@ -37,7 +37,7 @@ from mqtwin.schemas.errors import (
     StillBehindError,
     UnavailableError,
 )
-from mqtwin.schemas.settings import Settings, nearest
+from mqtwin.schemas.settings import Follow, Settings, nearest
 
 _START_SECONDS = 180.0
 _OPEN_BY_KAFKA_SECONDS = 15.0
@@ -59,7 +59,9 @@ class Sandbox:
     def settings(self) -> Settings:
         return load_settings(self.layout.settings_file)
 
-    def up(self, standbys: int = 1, shape: Shape | None = None) -> None:
+    def up(
+        self, standbys: int = 1, shape: Shape | None = None, follow: Follow | None = None
+    ) -> None:
         """Create the sandbox, or start the stopped parts of an existing one. Its shape is fixed."""
         if shape is not None and self.layout.exists() and shape != self.layout.shape:
             raise SettingsError(
@@ -75,11 +77,12 @@ class Sandbox:
             self.layout.write(shape)
         added = self.layout.grow(standbys)
         self.processes = self._processes(self.processes)
+        is_refollowed = follow is not None and self.layout.set_follow(follow)
         settings, sites = self.settings, self.layout.sites
         with self._lock(), reaping(self.layout.folder, temporary=False):
             log.info("starting Kafka, %d brokers and Spark in %s", len(sites), self.layout.folder)
-            for job in ("capture", "replay") if added else ():
-                self.processes[job].end(_STOP_SECONDS)  # a job reads the sites only at its start
+            for job in ("capture", "replay") if added or is_refollowed else ():
+                self.processes[job].end(_STOP_SECONDS)  # a job reads such changes only at its start
             self._start_all(["kafka", *sites], unawaited=["compact"])
             self._start_all(self.layout.brokers)  # the slaves, now that the stores are locked
             if added or all(self._state(site).role == Role.UNASSIGNED for site in sites):

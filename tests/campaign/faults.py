@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from mqtwin.connectors.spark import checkpoints_of
 from mqtwin.sandbox.layout import GROUP, JOBS, SITES
 from tests.campaign.checker import Disaster
 from tests.campaign.stage import NEAR_SECONDS
@@ -89,7 +90,7 @@ class Faults:
     @contextlib.contextmanager
     def lose_checkpoint(self):
         self._note("lose_checkpoint")
-        shutil.rmtree(Path(self._pair.settings.checkpoints_of(GROUP)), ignore_errors=True)
+        shutil.rmtree(Path(checkpoints_of(self._pair.settings, GROUP)), ignore_errors=True)
         yield
 
     def pause(self, among=None):

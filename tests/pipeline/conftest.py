@@ -4,6 +4,7 @@ A test that leaves the group halted or without its roles says so with the mark `
 """
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -21,9 +22,20 @@ def shared_pair(tmp_path_factory):
     pair = Pair(folder, forked_mqtwin)
     archive = tmp_path_factory.mktemp("spark") / "classes.jsa"
     with reaping(folder, temporary=False):
-        with sharing_spark_classes(pair.process("compact"), archive):
+        pair.layout.write(SHAPE)
+        settings = pair.layout.settings_file
+        settings.write_text(settings.read_text().replace("trigger: 500ms", "trigger: 100ms"))
+        with ThreadPoolExecutor(1) as pool, sharing_spark_classes(pair.process("compact"), archive):
             pair.sandbox.up(shape=SHAPE)
-        share_classes(pair.process(SITES[0]), [pair.layout.home_of(site) for site in SITES])
+            shared = [
+                pool.submit(share_classes, pair.process(own[0]), [*map(pair.layout.home_of, own)])
+                for own in (SITES, ["kafka"])
+            ]
+        for each in shared:
+            each.result()
+        for site in SITES:  # their XML has been validated once, which takes a third of a start
+            with (pair.layout.home_of(site) / "jvm.options").open("a") as options:
+                print("-Dorg.apache.activemq.xbean.XBeanBrokerFactory.validate=false", file=options)
         yield pair
         pair.sandbox.down()
 

@@ -103,15 +103,15 @@ def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(pair, j
 def test_unread_records_deleted_halt_the_group_until_it_is_reseeded(pair, jms, queue):
     sent = jms.send(pair.url(), queue, 10)
     pair.wait()
-    pair.kill("compact")
-    sent += jms.send(pair.url(), queue, 10)
-    pair.await_capture()
-    with pair.log() as log:
-        everything = TopicPartition(log.topic, 0, log.extent().high)
-    admin = pair.kafka_admin()
-    admin.delete_records([everything])[everything].result(30)
-    sent += jms.send(pair.url(), queue, 10)
-    pair.start("compact")
+    with pair.suspended("compact"):
+        for _ in range(2):  # Spark's consumer may have asked for the first already
+            sent += jms.send(pair.url(), queue, 10)
+            pair.await_capture()
+        with pair.log() as log:
+            everything = TopicPartition(log.topic, 0, log.extent().high)
+        admin = pair.kafka_admin()
+        admin.delete_records([everything])[everything].result(30)
+        sent += jms.send(pair.url(), queue, 10)
 
     assert_halted(pair, "deleted before they were read")
     assert depth(pair, queue) == 10

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from mqtwin import jobs
+from mqtwin.connectors.spark import checkpoints_of
 from mqtwin.sandbox.layout import GROUP, JOBS
 from mqtwin.schemas import tables
 from tests.rig.clients import confirmed
@@ -109,7 +110,7 @@ def test_replay_killed_between_the_commit_and_its_receipt_doubles_nothing(pair, 
 
 @pytest.mark.campaign
 def test_spark_killed_and_its_checkpoint_damaged_doubles_and_skips_nothing(pair, jms, queue):
-    checkpoints = Path(pair.settings.checkpoints_of(GROUP))
+    checkpoints = Path(checkpoints_of(pair.settings, GROUP))
 
     def delete_newest_entries():
         for kind in ("commits", "offsets"):

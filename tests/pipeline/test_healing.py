@@ -15,7 +15,7 @@ def adds_to(queue):
 
 
 def newest(pair, pattern):
-    files = (pair.layout.folder / "delta" / GROUP / "events").glob(pattern)
+    files = (pair.layout.folder / "delta" / "events").glob(pattern)
     return max(files, key=lambda each: each.stat().st_mtime)
 
 

@@ -8,15 +8,16 @@ from datetime import UTC, datetime
 import pytest
 from deltalake import DeltaTable
 
+from mqtwin.connectors.delta.table import Table
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.history import History
 from mqtwin.jobs.upkeep.auditing import audit_group
-from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from tests.rig.clients import confirmed
 from tests.rig.pair import MQTWIN
+from tests.rig.written import maintain_group
 
 KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
 
@@ -66,7 +67,7 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
 def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_nothing(
     pair, jms, queue, tmp_path
 ):
-    location, first = pair.settings.table_of(GROUP), pair.sandbox.processes["compact"]
+    location, first = Table(pair.settings).location, pair.sandbox.processes["compact"]
     pair.kill("replay")
     sent = jms.send(pair.url(), queue, 50)
     pair.await_delta()
@@ -78,7 +79,7 @@ def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_noth
 
     sent += jms.send(pair.url(), queue, 50)
     pair.await_delta()
-    lock = TableLock(pair.settings, GROUP)
+    lock = TableLock(pair.settings)
     with lock.maintaining(), lock.committing():
         shutil.copytree(location, tmp_path / "copy")
     for _ in range(2):
@@ -105,6 +106,7 @@ def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_noth
     own = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind = 'add'"
     assert pair.table().count(own) == len(sent)
 
+    DeltaTable(location).alter.drop_constraint("one_writer")  # which refuses outside writers
     DeltaTable(location).delete(f"{own} and sequence % 2 = 0")
     assert "changed from outside" in pair.cli("run", "replay", "--once").stderr
     pair.disaster()  # which takes from Kafka what Delta lacks

@@ -196,7 +196,7 @@ def test_storage_that_hangs_once_it_is_open_is_left_for_kafka(pair, jms, queue, 
     shutil.copytree(pair.layout.folder / "delta", tmp_path / "delta")
     table = TimedTable(load_settings(pair.settings_plus(storage=str(tmp_path / "delta"))), GROUP, 2)
     goal = table.refresh().ledger
-    events = tmp_path / "delta" / GROUP / "events"
+    events = tmp_path / "delta" / "events"
     pipes = list(events.glob(hung)) or [events / hung]
     for path in pipes:
         path.unlink(missing_ok=True)

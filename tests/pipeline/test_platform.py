@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.operations.reseed import reseed
 from mqtwin.runtime.lifecycle import RUNNING
 from mqtwin.sandbox.layout import GROUP
@@ -22,6 +21,7 @@ from tests.rig.clients import confirmed
 from tests.rig.jvm import jvms, live_objects
 from tests.rig.platform import CONF, S3_LOGIN, LoopDisk, program, running, s3_server, spark_cluster
 from tests.rig.waiting import eventually
+from tests.rig.written import maintain_group
 
 pytestmark = [pytest.mark.platform, pytest.mark.timeout(1200)]
 
@@ -86,7 +86,7 @@ def test_on_s3_a_second_process_maintains_beside_compact(
             pair.wait()
             own = f"destination = 'queue://{queue}' and kind != 'create'"
             eventually(lambda: pair.table().count(own) == 2000)
-            assert list(tmp_path.glob("s3/data/lake/mqtwin/sandbox/checkpoints/*/commits"))
+            assert list(tmp_path.glob("s3/data/lake/mqtwin/_checkpoints/sandbox/*/commits"))
             assert pair.status()[1]["verdict"] == "replicating"
             assert pair.cli("audit").returncode == 0
             with jms.connect(pair.url(), True) as producer:
@@ -204,5 +204,5 @@ def test_airflow_runs_each_dag(pair, jms, queue, tmp_path):
     pair.start("compact", "replay")
     for dag in ("lag", "audit", "drill", "maintain"):
         assert airflow("dags", "test", f"mqtwin_{dag}") == 0
-    assert len(pair.table().version.file_uris()) < 10
+    assert len(pair.table().stored.files()) < 10
     assert (pair.layout.folder / "delta" / GROUP / "audit" / "report.html").exists()

@@ -6,13 +6,13 @@ import pytest
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.operations.rejoin import rejoin
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import Role
 from tests.rig.clients import JmsError
 from tests.rig.waiting import eventually
+from tests.rig.written import maintain_group
 
 KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
 

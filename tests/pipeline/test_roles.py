@@ -234,6 +234,14 @@ def test_a_living_primary_fences_itself_also_against_its_timers_and_jmx(pair, jm
     assert jms.drain(pair.url(), queue) == sent
 
 
+@pytest.fixture
+def short_lease(pair):
+    """For a test that waits for the lease to end."""
+    with pair.leased("4s"):
+        yield
+
+
+@pytest.mark.usefixtures("short_lease")
 def test_with_kafka_gone_too_a_clean_standby_is_promoted_and_its_seal_follows(pair, jms, queue):
     command = ("failover", "--to", pair.standby, "--yes")
     forced = (*command, "--without-log", "--accept-data-loss")
@@ -308,7 +316,7 @@ def trio(pair):
 
 
 @pytest.mark.breaks_the_group
-def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, jms, queue):
+def test_of_two_operators_one_wins_and_the_other_standby_follows(trio, short_lease, jms, queue):
     pair, standbys = trio, [trio.standby, "north"]
     sent = jms.send(pair.url(), queue, 100)
     pair.await_capture()

@@ -136,11 +136,11 @@ def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_e
         assert pair.depths(pair.primary)[f"queue://{queue}"] < 40
         pair.start("kafka")
         sent = confirmed(sending)
-        pair.wait()
+        assert taken + pair.drain_both(jms, queue, batch=5) == sent
 
     with pair.configured(outbox={"max_size": "32MB"}):
         pair.kill("kafka")
-        sent += jms.send(pair.url(), **big)
+        sent = jms.send(pair.url(), **big)
         assert "gave up its outbox" in problems(pair)
         pair.kill(pair.primary)
         pair.start("kafka", pair.primary)
@@ -148,16 +148,17 @@ def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_e
         assert pair.status()[1]["outbox"]["bytes"] == 0
         assert pair.cli("failover", "--to", pair.standby, "--yes").returncode == 4
         assert pair.cli("reseed", "--yes").returncode == 0
+        assert pair.drain_both(jms, queue, batch=5) == sent
 
         pair.kill("capture")
-        sent += jms.send(pair.url(), queue, 10)
+        sent = jms.send(pair.url(), queue, 10)
         assert pair.cli("purge-outbox", pair.primary, "--yes").returncode == 4
         purged = pair.cli("purge-outbox", pair.primary, "--yes", "--accept-data-loss")
         assert purged.stdout.startswith("10 events were given up")
         assert pair.status()[1]["verdict"] == "halted"
         pair.start("capture")
         assert pair.cli("reseed", "--yes").returncode == 0
-        assert taken + pair.drain_both(jms, queue, batch=5) == sent
+        assert pair.drain_both(jms, queue) == sent
 
 
 def test_producers_slow_down_for_a_slow_standby_and_run_free_without_it(pair, jms, queue):

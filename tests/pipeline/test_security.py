@@ -7,7 +7,6 @@ import pytest
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.settings_file import load_settings
-from mqtwin.jobs.upkeep.maintenance import maintain_group
 from mqtwin.monitor.link_checks import check_topic
 from mqtwin.sandbox.layout import GROUP, JOBS, PARTS
 from mqtwin.schemas.errors import MqtwinError
@@ -16,6 +15,7 @@ from tests.rig.pair import fetch
 from tests.rig.secured import KAFKA_PASSWORD, LOGIN, RIGHTS, Certificates, grant, secured
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
+from tests.rig.written import maintain_group
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,6 @@ def certificates(tmp_path_factory):
 def ports(shared_pair, certificates):
     with secured(shared_pair, certificates) as found:
         yield found
-    shared_pair.heal()
 
 
 @pytest.fixture
@@ -156,11 +155,11 @@ def test_no_secret_is_in_an_argument_a_log_or_a_page_of_spark(pair, ports, jms, 
             [p.as_dict(["cmdline"]) for p in pair.process(job).family()]
         )
     texts["submit-line"] = pair.cli("submit-line", "compact").stdout
-    files = [each for each in pair.layout.folder.glob("delta/*/checkpoints/**/*") if each.is_file()]
+    files = [each for each in pair.layout.folder.glob("delta/_checkpoints/**/*") if each.is_file()]
     texts["checkpoints"] = "".join(each.read_text(errors="replace") for each in files[:5])
 
     secrets = ("s3cret", "PRIVATE KEY", (pair.layout.folder / "password").read_text())
-    assert "Kafka" in texts["plans"]
+    assert "Kafka" in texts["plans"] and texts["checkpoints"]
     assert [name for name, text in texts.items() if any(each in text for each in secrets)] == []
 
 

@@ -13,7 +13,7 @@ from tests.rig.stock import Broker
 
 @contextlib.contextmanager
 def more_groups(pair, shapes, primary="east"):
-    """Gives each group's brokers, by site. The jobs are restarted for them, and left stopped."""
+    """Gives each group's brokers, by site. The running jobs take them on, and are left stopped."""
     folder = pair.layout.folder / "groups"
 
     def with_groups(text):
@@ -35,10 +35,8 @@ def more_groups(pair, shapes, primary="east"):
                 brokers[group][site] = stack.enter_context(broker.running())
         stack.enter_context(pair.editing(".", "mqtwin.yaml", with_groups))
         stack.callback(pair.kill, *JOBS)
-        pair.kill(*JOBS)
         for group in shapes:
             enable(pair.settings, group, primary)
-        pair.start(*JOBS)
         for group in shapes:
             wait(pair.settings, group, 300)
         yield brokers

@@ -39,14 +39,19 @@ def dump_threads(process):
             each.send_signal(signal.SIGQUIT)
 
 
+def dump_classes(process, home):
+    """Returns an archive of the classes of a server that runs in that folder."""
+    _ask(process.leader().pid, "VM.cds", "static_dump", "classes.jsa")
+    assert (home / "classes.jsa").exists()
+    return home / "classes.jsa"
+
+
 def share_classes(process, homes):
     """Servers with one class path start from the classes that the first has loaded, a third faster.
 
     The first runs in its home, as `process`. A JVM with another class path ignores the archive.
     """
-    archive = homes[0] / "classes.jsa"
-    _ask(process.leader().pid, "VM.cds", "static_dump", archive.name)
-    assert archive.exists()
+    archive = dump_classes(process, homes[0])
     for home in homes:
         with (home / "jvm.options").open("a") as options:
             print(f'"-XX:SharedArchiveFile={archive}"', file=options)
@@ -56,7 +61,7 @@ def share_classes(process, homes):
 def sharing_spark_classes(compact, archive):
     """Each later Spark starts a third faster, from the classes of the one that starts inside."""
     options = os.environ["SPARK_SUBMIT_OPTS"]
-    os.environ["SPARK_SUBMIT_OPTS"] = f"{options} -XX:+RecordDynamicDumpInfo"
+    os.environ["SPARK_SUBMIT_OPTS"] = f"{options} -XX:+RecordDynamicDumpInfo -Xlog:cds+dynamic=off"
     yield
     _ask(next(jvms(compact)).pid, "VM.cds", "dynamic_dump", archive)
     assert archive.exists()

@@ -28,6 +28,7 @@ from mqtwin.operations.reconfigure import make_change, plan_change
 from mqtwin.operations.reseed import reseed
 from mqtwin.sandbox.layout import GROUP, JOBS, PARTS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
+from mqtwin.schemas.control import Role
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import read_header
 from tests.rig.failovers import failover
@@ -258,6 +259,22 @@ class Pair:
             self.wait()
             yield
 
+    @contextlib.contextmanager
+    def following(self, source):
+        """With replay following "log" or "delta"."""
+        before = self.settings.replay.follow
+        try:
+            self._follow(source)
+            yield
+        finally:
+            self._follow(before)
+
+    def _follow(self, source):
+        if self.settings.replay.follow != source:
+            self.layout.set_follow(source)
+            self.kill("replay")
+            self.start("replay")
+
     def reconfigure(self):
         make_change(self.settings, plan_change(self.settings, GROUP))
 
@@ -308,7 +325,10 @@ class Pair:
         """What is wrong with the group once its parts run again, or None."""
         if self._has_old_primary():
             with contextlib.suppress(AssertionError):  # one that restarted opens a moment later
-                eventually(lambda: self.state(self.primary).serving, 20)
+                eventually(
+                    lambda: (now := self.state(self.primary)).serving or now.role != Role.PRIMARY,
+                    20,
+                )
             seen = survey(self.settings, GROUP)
             if seen.primary != self.primary or not self.state(self.primary).serving:
                 return f"site {self.primary} is not the serving primary"

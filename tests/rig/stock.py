@@ -4,6 +4,8 @@ import contextlib
 import os
 import re
 import shutil
+import tempfile
+from pathlib import Path
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.jvm.jars import find_jars
@@ -17,6 +19,7 @@ from mqtwin.schemas.control import Bookmark
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.versions import ActiveMq
+from tests.rig.jvm import dump_classes
 from tests.rig.waiting import eventually
 
 SHAPE = Shape(
@@ -24,6 +27,7 @@ SHAPE = Shape(
     Store(os.environ.get("TEST_STORE", Shape().store)),
 )
 """Of the shared sandbox and of lone brokers. scripts/test-matrix varies it."""
+_ARCHIVES = tempfile.TemporaryDirectory(prefix="mqtwin-classes-")
 
 
 def without_plugin(xml):
@@ -67,7 +71,20 @@ class Broker:
         activemq = find_jars(*JAR_SETS[self._shape.activemq])
         jars = class_path([*first_jars, launcher_jar(), plugin_jar(), *activemq])
         main = [LAUNCHER_CLASS, "activemq.xml"]
-        self.process.start([java_tool("java"), *BROKER_OPTIONS, "-cp", jars, *main])
+        self._archive = None if first_jars else Path(_ARCHIVES.name, self._shape.activemq)
+        shared = [f"-XX:SharedArchiveFile={self._archive}"] if self._has_archive() else []
+        self.process.start([java_tool("java"), *BROKER_OPTIONS, *shared, "-cp", jars, *main])
+
+    def _has_archive(self):
+        return self._archive is not None and self._archive.exists()
+
+    def _share_classes(self):
+        """Each later broker with the same jars starts a third faster."""
+        if self._archive is not None and not self._has_archive() and self._has_plugin():
+            shutil.move(dump_classes(self.process, self.home), self._archive)
+
+    def _has_plugin(self):
+        return "ReplicationPlugin" in (self.home / "activemq.xml").read_text()
 
     def refusal(self, *first_jars):
         """Its last words, as it does not start."""
@@ -81,8 +98,7 @@ class Broker:
         return last_line
 
     def _has_plugins_port(self):
-        is_stock = "ReplicationPlugin" not in (self.home / "activemq.xml").read_text()
-        return is_stock or "Connector mqtwin started" in self.process.output()
+        return not self._has_plugin() or "Connector mqtwin started" in self.process.output()
 
     @contextlib.contextmanager
     def running(self, *first_jars):
@@ -90,6 +106,7 @@ class Broker:
         try:
             eventually(lambda: "For help or more information" in self.process.output())
             eventually(self._has_plugins_port)
+            self._share_classes()
             yield self
         finally:
             self.process.end()

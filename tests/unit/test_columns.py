@@ -3,7 +3,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from mqtwin.connectors.delta.event_table import arrow_schema
+from mqtwin.connectors.delta.table import arrow_schema
 from mqtwin.schemas import columns, records, tables
 from mqtwin.schemas.records import Header
 

@@ -13,11 +13,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from mqtwin.connectors import spark as engine
+from mqtwin.connectors.delta.claim import claim
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.table import Table
 from mqtwin.connectors.spark_home import find_spark
 from mqtwin.jobs.applying.segments import Planner
 from mqtwin.jobs.compaction import transforms
-from mqtwin.jobs.compaction.transforms import Span
+from mqtwin.jobs.compaction.transforms import Span, Stamp, Work
 from mqtwin.sandbox.layout import SPARK_PROPERTIES
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.positions import EpochRange
@@ -26,11 +28,14 @@ from mqtwin.schemas.settings import Settings
 from tests.rig.jvm import live_objects
 from tests.rig.model import Store, event, history, state_after
 from tests.rig.waiting import eventually
+from tests.rig.written import WrittenTable
 
 pytestmark = pytest.mark.slow
 
 SEEDS = range(1, 151)
 BATCHES = 3
+GROUPS = {"t": "g" * 200, "u": "g" * 199 + "h"}
+"""By topic. The names are as long as a name may be, and differ only at the end."""
 HISTORIES = {seed: history(seed) for seed in SEEDS}
 
 
@@ -48,28 +53,34 @@ def spark():
     session.stop()
 
 
-def as_log(spark, values):
+def as_log(spark, values, topics="t"):
+    """Each topic has all the values."""
     times = pa.array([0] * len(values), pa.timestamp("ms", "UTC"))
     columns = {"offset": range(len(values)), "value": pa.array(values, pa.binary())}
-    return transforms.decoded(spark.createDataFrame(pa.table({**columns, "timestamp": times})))
+    logs = [pa.table({"topic": [t] * len(values), **columns, "timestamp": times}) for t in topics]
+    return transforms.decoded(spark.createDataFrame(pa.concat_tables(logs)))
 
 
 @pytest.fixture(scope="module")
 def table(spark, tmp_path_factory):
     site = {"endpoints": ["h:1"], "password": "p"}
-    groups = {"g": {"topic": "t", "sites": {"a": site, "b": site}}}
+    groups = {name: {"topic": t, "sites": {"a": site, "b": site}} for t, name in GROUPS.items()}
     storage = str(tmp_path_factory.mktemp("delta"))
-    table = EventTable(Settings(kafka={"bootstrap": "h:1"}, storage=storage, groups=groups), "g")
-    writer, _ = table.claim()
-    for batch, lanes in enumerate((1, 3, 1)):
-        frames, spans = [], []
+    settings = Settings(kafka={"bootstrap": "h:1"}, storage=storage, groups=groups)
+    table = EventTable(settings, GROUPS["t"])
+    claim(table.stored, "writer", list(groups))
+    for batch, tasks in enumerate((1, 2, 1)):
+        frames, spans, stamp = [], [], Stamp(batch + 1, "writer")
         for offset, seed in enumerate(SEEDS):
             after, cut, end = batches_of(seed)[batch]
             header = Header("frame", "g", "a", seed, after + 1, end)
             frames.append(records.encode(header, HISTORIES[seed][after:end]))
-            spans.append(Span(low=offset, high=offset, cut=cut, batch=batch + 1))
-        repeated = as_log(spark, frames + frames[:20])
-        engine.append(transforms.table_rows(repeated, spans, [], lanes, writer), table.location)
+            spans.append(Span(low=offset, high=offset, cut=cut))
+        repeated = as_log(spark, frames + frames[:20], GROUPS)
+        # The other group has the same keys at the same positions, and may compact none of them.
+        both = {("t", GROUPS["t"]): spans, ("u", GROUPS["u"]): [{**s, "cut": 0} for s in spans]}
+        rows = transforms.table_rows(repeated, both, [], Work(tasks, True), stamp)
+        engine.append(rows, table.location)
     table.refresh()
     return table
 
@@ -94,6 +105,35 @@ def judged_by_duckdb(events, cut):
 def test_history_has_every_event_once_and_unchanged(rows):
     stored = [{name: row[name] for name in tables.EVENT_COLUMNS} for row in rows]
     assert stored == [each for seed in SEEDS for each in HISTORIES[seed]]
+
+
+def test_groups_with_equal_keys_are_compacted_apart(table, rows):
+    other = f"{tables.GROUP} = '{GROUPS['u']}'"
+    (found,) = table.stored.query(f"select count(*), count(died) from stored where {other}")
+
+    assert list(found.to_pylist()[0].values()) == [len(rows), 0]
+    kept = [file for file in table.stored.files() if file.fate == "kept"]
+    assert {(file.first_group, file.last_group) for file in kept} == {tuple(GROUPS.values())}
+
+
+def test_two_tasks_share_a_big_batch_about_evenly(table):
+    sizes = [f.size_bytes for f in table.stored.files() if (f.fate, f.first_batch) == ("kept", 2)]
+    assert len(sizes) == 2 and min(sizes) > 0.6 * max(sizes)
+
+
+def test_delta_refuses_a_writer_that_was_replaced_and_no_other(spark, tmp_path):
+    written = WrittenTable(tmp_path, "gh")
+    table = Table(written.settings)
+    for writer, groups in (("first", "g"), ("other", "h"), ("second", "g")):
+        claim(table, writer, groups)
+
+    def append(writer):
+        engine.append(transforms.aside_rows(spark, [{}], Stamp(1, writer)), table.location)
+
+    append("other")
+    append("second")
+    with pytest.raises(Exception, match="one_writer"):
+        append("first")
 
 
 def test_spark_and_duckdb_drop_the_same_events(rows):

@@ -158,7 +158,7 @@ def test_a_stored_fault_of_an_unknown_kind_is_refused():
 
 def test_a_ledger_of_a_later_format_is_refused():
     with pytest.raises(IntegrityError, match="upgrade"):
-        Ledger.from_json('{"format": 3}')
+        Ledger.from_json('{"format": 4}')
 
 
 def test_a_seal_does_not_hide_that_records_before_it_were_lost():

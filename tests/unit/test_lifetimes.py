@@ -5,7 +5,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from mqtwin.connectors.delta.event_table import arrow_schema
+from mqtwin.connectors.delta.table import arrow_schema
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.scratch import load, scratch_database
@@ -62,9 +62,9 @@ def test_a_trimmed_table_answers_the_same_and_refuses_a_standby_below_its_floor(
             [{**each, "commit_end": each["sequence"] in ends} for each in events[start:end]]
         )
 
-    lock = TableLock(written.settings, "g")
+    lock = TableLock(written.settings)
     for floor in (ends[50], ends[250]):
-        files = TableFiles(table, lock)
+        files = TableFiles(table.stored, lock)
         assert trim_history(written.settings, table, files, Position(1, floor)) > 20
         with state_at(written.settings, table, None) as (_, database):
             assert found_in(database) == pending_after(events)

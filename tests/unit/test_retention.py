@@ -5,10 +5,10 @@ import pytest
 from mqtwin.connectors.delta.last_maintenance import read_last_maintenance
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.jobs.upkeep import trimming
-from mqtwin.jobs.upkeep.maintenance import maintain_group
+from mqtwin.jobs.upkeep.maintenance import maintain_groups
 from mqtwin.schemas import tables
 from mqtwin.schemas.records import now_ms
-from tests.rig.written import WrittenTable, numbered
+from tests.rig.written import WrittenTable, maintain_group, numbered
 
 DAY = 86_400_000
 NO_KAFKA = {"keep_log": "1000d", "keep_files": "0s"}
@@ -100,13 +100,13 @@ def test_destinations_and_subscriptions_that_come_and_go_leave_nothing(tmp_path,
     ]
     assert written.table.count(tables.VIEWS["batches"]) == 1
     assert (first.deleted_files > 0, again.deleted_files) == (True, 0)
-    assert len(list(tmp_path.glob("g/events/fate=*/*"))) == again.files == 2
+    assert len(list(tmp_path.glob("events/fate=*/*"))) == again.files == 2
 
 
 def test_a_damaged_file_stops_trimming_and_nothing_else(tmp_path):
     written = WrittenTable(tmp_path, maintain={**NO_KAFKA, "keep_history": "0s"})
     written.append(numbered(passing("a")))
-    (file,) = tmp_path.glob("g/events/fate=kept/*")
+    (file,) = tmp_path.glob("events/fate=kept/*")
     for index in (3, 5):
         written.append(numbered(passing(str(index)), index))
     file.write_bytes(bytes(file.stat().st_size))
@@ -115,3 +115,15 @@ def test_a_damaged_file_stops_trimming_and_nothing_else(tmp_path):
 
     assert (file.name in done.not_trimmed, done.merged_files, done.floor) == (True, 5, None)
     assert str(read_last_maintenance(Folder(written.settings, "g")).trouble) == done.not_trimmed
+
+
+def test_trimming_one_group_leaves_the_rows_and_the_floor_of_another(tmp_path):
+    written = WrittenTable(tmp_path, "gh", maintain={**NO_KAFKA, "keep_history": "0s"})
+    written.sight("a", "primary", "1:2")
+    written.sight("b", "standby", "1:2")
+    written.append(numbered(passing("same")), time=now_ms())
+
+    done = maintain_groups(written.settings, ["g", "h"])
+
+    assert (done["g"].floor, done["h"].floor) == ("1:2", None)
+    assert (written.sequences("g"), written.sequences("h")) == ([], [1, 2])

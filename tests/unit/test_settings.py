@@ -1,5 +1,6 @@
 import pytest
 
+from mqtwin.connectors.delta.table import Table
 from mqtwin.connectors.settings_file import load_settings, password_of
 from mqtwin.schemas.durations import describe_seconds, parse_seconds
 from mqtwin.schemas.errors import SettingsError
@@ -39,7 +40,7 @@ def test_values_stay_as_written_and_paths_start_at_the_file(file):
     assert [password_of(name, site) for name, site in sites.items()] == ["007", "a: #b"]
     assert list(sites) == ["no", "west"]
     assert settings.kafka.bootstrap == ["one:9092", "two:9092"]
-    assert settings.table_of("pay") == str(file.parent / "delta" / "pay" / "events")
+    assert Table(settings).location == str(file.parent / "delta" / "events")
     assert settings.compact.trigger == 2
     assert "007" not in repr(sites)
 

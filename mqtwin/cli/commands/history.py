@@ -1,4 +1,4 @@
-"""Commands that work on a group's history, which is its Delta table."""
+"""Commands that work on a group's history, which is its rows of the Delta table."""
 
 import csv
 import json
@@ -67,15 +67,29 @@ def maintain(
     as_json: AsJson = False,
 ) -> None:
     """Trim the Kafka log and the history, merge small files, and delete unused files."""
-    from mqtwin.jobs.upkeep.maintenance import maintain_group
+    from mqtwin.jobs.upkeep.maintenance import maintain_groups
 
     settings = load_settings(config)
-    done = {name: maintain_group(settings, name) for name in settings.choose_groups(group)}
+    done = maintain_groups(settings, settings.choose_groups(group))
     if as_json:
         print(json.dumps({"groups": {name: asdict(each) for name, each in done.items()}}))
     else:
         print("\n".join(f"group {name}: {each}" for name, each in done.items()))
     raise typer.Exit(Exit.UNKNOWN if any(each.not_trimmed for each in done.values()) else Exit.DONE)
+
+
+def discard_history(config: Config = None, group: GroupName = None, yes: Yes = False) -> None:
+    """Delete one group's history from the Delta table. Stop compact first."""
+    from mqtwin.jobs.upkeep.discarding import discard
+
+    settings = load_settings(config)
+    name = settings.choose_group(group)
+    confirm(f"Delete the history of group {name}, with every consumed message in it?", yes)
+    discard(settings, name)
+    print(
+        f"The history of group {name} is deleted. Remove the group from the settings, or start "
+        "compact and run `mqtwin reseed`."
+    )
 
 
 def trace(

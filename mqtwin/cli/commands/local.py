@@ -14,6 +14,7 @@ from mqtwin.cli.commands.options import AsJson, seconds_of
 from mqtwin.connectors.settings_file import find_settings, load_settings
 from mqtwin.runtime.command_line import JobOptions
 from mqtwin.sandbox.shape import Shape, Store
+from mqtwin.schemas.settings import Follow
 from mqtwin.schemas.versions import ActiveMq
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where the sandbox keeps its files.")]
@@ -80,6 +81,9 @@ def sandbox_up(
     slaves: Annotated[
         bool, typer.Option("--slaves", help="Run a master and a slave on each store.")
     ] = False,
+    follow: Annotated[
+        Follow | None, typer.Option(help="What replay follows while caught up. Default: delta.")
+    ] = None,
 ) -> None:
     """Start every part on free loopback ports, and return when they replicate."""
     from mqtwin.sandbox.layout import SLAVE
@@ -87,7 +91,7 @@ def sandbox_up(
 
     sandbox = Sandbox(folder)
     shape = Shape(activemq or Shape().activemq, store or Shape().store, slaves)
-    sandbox.up(standbys, shape if activemq or store or slaves else None)
+    sandbox.up(standbys, shape if activemq or store or slaves else None, follow)
     print(f"settings: {sandbox.layout.settings_file}")
     for name, master in sandbox.layout.endpoints()["sites"].items():
         for broker, listed in ((name, master), (name + SLAVE, master.get("slave"))):

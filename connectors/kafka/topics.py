@@ -1,0 +1,81 @@
+"""Asks Kafka about many groups' topics at once, so that the cost does not grow with the groups."""
+
+import contextlib
+import statistics
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+
+from mqtwin.connectors.kafka.clients import KafkaClients
+from mqtwin.schemas.settings import KafkaSettings
+
+_DESCRIBE_SECONDS = 5.0
+_ANSWER_SECONDS = 2.0
+_PLACES = 5
+_NEIGHBOURS = 4  # the last frame of a big commit is often small
+
+
+class Described(NamedTuple):
+    topic_id: str
+    has_leader: bool
+
+
+class Topics:
+    """A topic for which Kafka gives no answer is left out of a result. `KafkaLog` can say why.
+
+    Two threads may ask at once, except for `record_bytes`.
+    """
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self._clients = KafkaClients(kafka, "", _DESCRIBE_SECONDS, on_close=lambda: None)
+        with self._clients.trying("describe"):
+            self._admin = self._clients.admin
+
+    def close(self) -> None:
+        self._clients.close()
+
+    def describe(self, topics: Collection[str]) -> dict[str, Described]:
+        if not topics:
+            return {}
+        self._admin.poll(0)  # or the client's errors would pile up
+        found = {}
+        asked = self._admin.describe_topics(
+            TopicCollection(list(topics)), request_timeout=_DESCRIBE_SECONDS
+        )
+        for name, answer in asked.items():
+            with contextlib.suppress(KafkaException):
+                topic = answer.result()
+                leaders = [each.leader for each in topic.partitions if each.id == 0]
+                found[name] = Described(str(topic.topic_id), any(leaders))
+        return found
+
+    def ends(self, topics: Collection[str]) -> dict[str, int]:
+        """The offset that each topic's next record will get."""
+        if not topics:
+            return {}
+        spec: Any = OffsetSpec
+        asked = self._admin.list_offsets(
+            {TopicPartition(topic, 0): spec.latest() for topic in topics},
+            request_timeout=_ANSWER_SECONDS,
+        )
+        found = {}
+        for partition, answer in asked.items():
+            with contextlib.suppress(KafkaException):
+                if (offset := answer.result().offset) >= 0:
+                    found[partition.topic] = offset
+        return found
+
+    def record_bytes(self, topic: str, start: int, count: int) -> float | None:
+        """The mean size of a few records, spread over that many from an offset."""
+        consumer, sizes = self._clients.consumer, []
+        with contextlib.suppress(KafkaException):
+            for number in range(_PLACES):
+                offset = start + max(count - _NEIGHBOURS, 0) * number // (_PLACES - 1)
+                consumer.assign([TopicPartition(topic, 0, offset)])
+                if not (messages := consumer.consume(min(count, _NEIGHBOURS), _ANSWER_SECONDS)):
+                    break
+                sizes += [len(each) for each in messages if not each.error()]
+            consumer.unassign()
+        return statistics.fmean(sizes) if sizes else None

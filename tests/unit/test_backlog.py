@@ -1,0 +1,47 @@
+"""A micro-batch is bounded in bytes, and a group changes its stream only for good reason."""
+
+import random
+
+import pytest
+
+from mqtwin.jobs.compaction.backlog import FAR_BYTES, Backlog, is_misfit, record_limit
+
+MAX_RECORDS, MAX_BYTES = 20_000, 64 << 20
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_a_limit_that_is_kept_bounds_the_batch_and_a_new_one_is_kept(seed):
+    chance = random.Random(seed)
+    backlogs = [
+        Backlog(int(10 ** chance.uniform(0, 6)), 10 ** chance.uniform(2, 5.7))
+        for _ in range(chance.randint(1, 30))
+    ]
+    wanted = record_limit(backlogs, MAX_RECORDS, MAX_BYTES)
+    records = sum(each.records for each in backlogs)
+    mean_bytes = sum(each.size_bytes for each in backlogs) / records
+
+    assert 1 <= wanted <= MAX_RECORDS and not is_misfit(wanted, wanted, backlogs)
+    for limit in (1, 100, wanted, wanted * 1.4, wanted * 3, MAX_RECORDS):
+        if not is_misfit(limit, wanted, backlogs):
+            assert min(limit, records) * mean_bytes < 1.52 * MAX_BYTES
+
+
+def test_a_group_is_far_behind_at_once_and_returns_only_after_a_calm_time():
+    backlog, seen = Backlog(record_bytes=FAR_BYTES / 100), []
+    for now, records in enumerate([1, 101, 1, 1, 50, 1, 1, 1, 1700, 200, 200, 200]):
+        backlog.records = records
+        backlog.judge(now * 4, MAX_RECORDS)
+        seen.append(backlog.tier)
+
+    assert seen == [0, 1, 1, 1, 1, 1, 1, 0, 2, 2, 2, 1]
+
+
+def test_only_a_backlog_that_the_last_batch_says_little_about_is_sampled():
+    backlog = Backlog()
+    backlog.compacted(500, 500_000)
+    needs = []
+    for backlog.records in (100, 1000, 5000):
+        needs.append(backlog.needs_sample)
+    backlog.sampled(500_000)
+
+    assert (needs, backlog.needs_sample) == ([False, False, True], False)
