@@ -137,6 +137,7 @@ def test_compact_runs_on_each_spark_where_hadoop_has_another_default(
     assert jms.drain(pair.url(), queue) == sent[200:]
 
 
+@pytest.mark.breaks_the_group
 def test_a_power_cut_loses_no_batch_that_kafka_was_trimmed_for(pair, jms, queue, tmp_path, request):
     def on_that_disk(text):
         brief = {"every": "2s", "keep_log": "0s", "keep_files": "0s"}
