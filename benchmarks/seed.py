@@ -1,20 +1,25 @@
 """A seed and a verify of many pending messages, and of ten times as many, beside a busy client.
 
-The client sends and consumes transactions of 100 as fast as it can, on a queue of its own.
+Each seed goes to an empty standby, as in `mqtwin enable`. The client, which works beside a reseed,
+sends and consumes transactions of 100 as fast as it can, on a queue of its own.
 """
 
+import shutil
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.load import traffic
-from benchmarks.peaks import Peaks
+from benchmarks.peaks import Peaks, cpu_seconds
+from mqtwin.connectors.settings_file import load_settings
 from mqtwin.monitor.verify import verify
 from mqtwin.operations.reseed import reseed
 from mqtwin.sandbox.layout import GROUP, SITES
 from tests.rig.clients import Jms
 from tests.rig.pair import Pair
+from tests.rig.written import maintain_group
 
 SIZES = (100_000, 1_000_000)
 BUSY_SECONDS = 15
@@ -32,21 +37,24 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
     results: dict[str, object] = {}
     held = 0
     for size in SIZES:
+        maintain_group(load_settings(pair.settings_plus(maintain={"keep_history": "0s"})), GROUP)
         pair.kill("capture")  # the seed gives up what it would have shipped
         traffic(jms, pair.url(), "send", "pending", size - held)
         held = size
         pair.kill(*SITES)
+        shutil.rmtree(pair.store_of(pair.standby))
         pair.start(*SITES)
         reseed(pair.settings, GROUP)
         with Peaks(pair.sandbox) as peaks:
-            started = time.monotonic()
+            started, before = time.monotonic(), _processor_seconds(pair)
             pair.start("capture")
             pair.wait(3600)
-            seeded = time.monotonic()
+            seeded, used = time.monotonic(), _processor_seconds(pair) - before
             compare()
         results[str(size)] = {
             "seed_seconds": round(seeded - started, 1),
             "verify_seconds": round(time.monotonic() - seeded, 1),
+            "seed_processor_seconds": dict(used),
             "peak_mebibytes": dict(peaks.mebibytes),
         }
         if size == SIZES[0]:
@@ -56,6 +64,11 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
             results["client_ratio_in_seed"] = round(_rate_beside(pair, jms, seed) / alone, 2)
             results["client_ratio_in_verify"] = round(_rate_beside(pair, jms, compare) / alone, 2)
     return results
+
+
+def _processor_seconds(pair: Pair) -> Counter[str]:
+    parts = pair.sandbox.processes.items()
+    return Counter({name: round(cpu_seconds(process)) for name, process in parts})
 
 
 def _rate_beside(pair: Pair, jms: Jms, work: Callable[[], None]) -> float:

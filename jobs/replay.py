@@ -10,6 +10,7 @@ import contextlib
 from mqtwin.connectors.delta.commit_feed import CommitFeed
 from mqtwin.jobs.applying.follower import Follower
 from mqtwin.jobs.applying.succession import Succession
+from mqtwin.runtime.imports import forgo_pandas
 from mqtwin.runtime.lifecycle import Run, run_script, serve_sites
 
 
@@ -27,4 +28,5 @@ def replay(run: Run) -> None:
 
 
 if __name__ == "__main__":
+    forgo_pandas()
     run_script(replay, __doc__)

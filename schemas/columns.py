@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from mqtwin.schemas import records
 from mqtwin.schemas.records import Header
 
-_NOTHING = pa.scalar(b"", pa.binary())
+_NOTHING = b""
 
 
 def encode(header: Header, events: pa.Table) -> bytes:

@@ -218,6 +218,32 @@ class StandDown(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rewind(Request):
+    """Undoes a fenced site's stranded commits, with the events in the record.
+
+    The last part makes the site a standby. A broker that has served restarts, and changes nothing.
+    """
+
+    verb = "rewind"
+    group: str
+    """The site's group."""
+    at: Position
+    """The site's position. A site that is elsewhere refuses."""
+    cut: Position
+    """The end of the site's epoch in Kafka, where it becomes a standby."""
+    until: Position
+    """The position in a later epoch from which the site has the primary's state."""
+    token: str
+    """An id that the parts of one rewind share."""
+    part: int
+    """The part's number, from 0."""
+    more: bool
+    """Another part follows."""
+    resumes: bool
+    """The events are right also for a store that an earlier rewind has left half changed."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fence(Request):
     """Closes a primary to clients, and ends its epoch. Its outbox can still be fetched."""
 

@@ -66,6 +66,13 @@ class Unreadable:
     reason: str
 
 
+def event(kind: str, destination: str, **fields: Any) -> dict[str, Any]:
+    """An event that no primary has recorded. The fields that are not given are empty."""
+    empty = {"boolean": False, "bytes": b"", "int": 0, "long": 0, "string": ""}
+    blank = {each["name"]: empty.get(str(each["type"]), []) for each in EVENT_FIELDS}
+    return blank | {"kind": kind, "destination": destination, "pieces": 1} | fields
+
+
 def encode(header: Header, events: Sequence[Mapping[str, Any]] = ()) -> bytes:
     out = io.BytesIO()
     fastavro.schemaless_writer(out, _RECORD, {**vars(header), "events": events})

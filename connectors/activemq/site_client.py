@@ -11,6 +11,7 @@ import itertools
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -25,7 +26,10 @@ from mqtwin.connectors.waiting import poll
 from mqtwin.protocol.ledger import Epoch
 from mqtwin.schemas import control_requests as requests
 from mqtwin.schemas.control import (
+    CANARY,
+    MERGED,
     PEER_USER,
+    POLICIES,
     PROTOCOL_VERSION,
     Bookmark,
     BriefState,
@@ -142,6 +146,11 @@ class SiteClient:
         """The number of messages in the store, for each destination of a scope."""
         return self.census(scope)[1]
 
+    def message_counts(self, scope: str) -> dict[str, int]:
+        """Like `depths`, without the queues of mqtwin's own bookkeeping."""
+        depths = self.depths(scope).items()
+        return {name: count for name, count in depths if name not in (CANARY, MERGED, POLICIES)}
+
     def census(self, scope: str = "") -> tuple[BriefState, dict[str, int]]:
         """The state that the site had when it counted the depths, and those depths."""
         request = requests.Depths(scope=scope)
@@ -244,6 +253,28 @@ class SiteClient:
     def stand_down(self, at: Position) -> BriefState:
         """Make a fenced site a standby where it is. A broker that has served restarts."""
         return self._command(requests.StandDown(group=self.group, at=at))
+
+    def rewind(
+        self, at: Position, cut: Position, until: Position, parts: Iterable[bytes], *, resumes: bool
+    ) -> None:
+        """Undo a fenced site's stranded commits with these parts, and make it a standby."""
+        first = requests.Rewind(
+            group=self.group,
+            at=at,
+            cut=cut,
+            until=until,
+            token=uuid.uuid4().hex,
+            part=0,
+            more=True,
+            resumes=resumes,
+        )
+        if self.state().loaded:
+            self._send(first)
+            self.await_state(lambda now: not now.loaded, "to be made a standby")
+        numbers = itertools.count()
+        for part in parts:
+            self._send(replace(first, part=next(numbers)), [part])
+        self._send(replace(first, part=next(numbers), more=False))
 
     def fence(self, epoch: int, *, sealed: bool) -> BriefState:
         return self._command(requests.Fence(epoch=epoch, sealed=sealed), extra_seconds=5)

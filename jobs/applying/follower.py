@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import takewhile
 
 from mqtwin.connectors.activemq.site_client import SiteClient
@@ -101,10 +102,16 @@ class Follower:
         # The newest record that may have renewed the primary's lease. The standby times how long
         # it stays the newest, and a failover deducts that time from its wait for the lease.
         self._last_renewal = Bookmark(newest.topic_id, newest.epoch.renewed_offset)
-        if delivery := self._delta.next_delivery(self._site.name, applied):
+
+        def has_no_copy() -> bool:
+            if applied.epoch:
+                return self._site.state().seeding
+            return not any(self._site.message_counts(stored.epoch.scope).values())
+
+        if delivery := self._delta.next_delivery(self._site.name, applied, has_no_copy):
             self._log.stop()
             self._show_lag(stored, applied, delivery.span, delivery.oldest_ms)
-            self._send(applied, delivery.span, delivery.parts)
+            self._send(applied, delivery.span, delivery.parts, delivery.ends_at_cut)
             return True
         self._show_lag(stored, applied, None, None)
         if self._once:
@@ -119,14 +126,19 @@ class Follower:
             self._send(applied, tail[0], [tail[1]])
         return True
 
-    def _send(self, applied: Position, span: EpochRange, parts: Iterable[Part]) -> None:
+    def _send(
+        self, applied: Position, span: EpochRange, parts: Iterable[Part], ends_at_cut: bool = True
+    ) -> None:
+        if not ends_at_cut:  # the standby stays inside its range, where it cannot be promoted
+            span = replace(span, until=span.until + 1)
         if not isinstance(parts, list):
             parts = takewhile(lambda _: not self._stopping.is_set(), parts)
         self._applied = send(self._site, applied, span, parts, self._count)
         if self._applied is None:
             self._log.stop()
         else:
-            self._heartbeats.add(self._applied)
+            if ends_at_cut:
+                self._heartbeats.add(self._applied)
             self._last_seen.saw(Role.STANDBY, self._applied)
 
     def _count(self, part: Part) -> None:

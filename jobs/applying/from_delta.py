@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from mqtwin.connectors.delta.commit_feed import CommitFeed
 from mqtwin.connectors.delta.event_table import Checkpoint, EventTable
 from mqtwin.jobs.applying.segments import PART_BYTES, Part, Planner, part_of
 from mqtwin.protocol.ledger import Ledger
-from mqtwin.protocol.route import next_range
+from mqtwin.protocol.route import next_range, seed_so_far
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.settings import Settings
 
@@ -26,6 +26,7 @@ class Delivery(NamedTuple):
     oldest_ms: int | None
     """The time of its first event."""
     parts: Iterable[Part]
+    ends_at_cut: bool
 
 
 class FromDelta:
@@ -68,20 +69,33 @@ class FromDelta:
         """Wait at most so long for a batch that is newer than the last `ledger`."""
         self._signal.wait(seconds)
 
-    def next_delivery(self, site: str, applied: Position) -> Delivery | None:
+    def next_delivery(
+        self, site: str, applied: Position, has_no_copy: Callable[[], bool]
+    ) -> Delivery | None:
         """What a standby must apply next, by the last `ledger` or a newer one."""
-        span = next_range(self._checkpoint.ledger, site, applied)
+
+        def choose() -> tuple[EpochRange | None, bool]:
+            ledger = self._checkpoint.ledger
+            whole = next_range(ledger, site, applied)
+            return whole or seed_so_far(ledger, applied, has_no_copy), whole is not None
+
+        span, ends_at_cut = choose()
         if span and (events := recent_events(self._feed, self._group, span)) is not None:
             part = part_of(self._group, span, events, events["audit"].fill_null(False))
-            return Delivery(span, events["time"][0].as_py() if len(events) else None, [part])
+            oldest_ms = events["time"][0].as_py() if len(events) else None
+            return Delivery(span, oldest_ms, [part], ends_at_cut)
         if span:
             self._checkpoint, self._opened_at = self._table.refresh(), time.monotonic()
-            span = next_range(self._checkpoint.ledger, site, applied)
+            span, ends_at_cut = choose()
+        ledger = self._checkpoint.ledger
+        is_trimmed = span and Position(span.epoch, span.after) < self._table.floor.position
+        if is_trimmed and ledger.epoch.is_seeding and not ledger.fault:  # the seed will serve
+            span, ends_at_cut = seed_so_far(ledger, applied, has_no_copy), False
         if span is None:
             return None
         self._table.make_durable()
         oldest_ms = self._table.time_of(Position(span.epoch, span.after + 1))
-        return Delivery(span, oldest_ms, self._planner.parts(self._table, span))
+        return Delivery(span, oldest_ms, self._planner.parts(self._table, span), ends_at_cut)
 
 
 def recent_events(feed: CommitFeed, group: str, span: EpochRange) -> pa.Table | None:

@@ -42,7 +42,7 @@ class _Counts:
             return "capture", self.in_kafka
         if self.in_kafka - self.in_delta > self.in_delta // 10:
             return "compact", self.in_delta
-        # Replay begins only when the whole seed is in Delta, so Delta's growth counts as progress.
+        # Replay may wait until the whole seed is in Delta, so Delta's growth counts as progress.
         return "replay", self.in_delta + min(self.on_standbys.values(), default=0)
 
 

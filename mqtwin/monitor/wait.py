@@ -68,6 +68,8 @@ class _Watch:
                 raise IntegrityError(
                     f"site {name}: {state.broken}", next_step="run `mqtwin reseed`"
                 )
+            if state.seeding:
+                raise StillBehindError(f"site {name} is at {state.position}, inside a seed")
             if state.position >= goal and name not in self._reached:
                 # Inside a compacted range, a standby may lack a message whose ack is yet to come.
                 self._reached.add(name)

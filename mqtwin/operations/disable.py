@@ -18,10 +18,11 @@ def disable(settings: Settings, group: str, name: str, accept_data_loss: bool = 
     with SiteClient(settings, group, name) as site:
         state = site.state()
         if state.position < state.dirty_until and not accept_data_loss:
+            finish = f"run `mqtwin rejoin {name}`" if state.has_outbox else "let replay finish"
             raise RefusedError(
                 f"site {name} is in the middle of a range, and lacks messages until it reaches "
                 f"{state.dirty_until}",
-                next_step="let replay finish, or add --accept-data-loss",
+                next_step=f"{finish}, or add --accept-data-loss",
             )
         if state.role == Role.PRIMARY:
             record_disabling(settings, site, state.position.epoch)

@@ -3,7 +3,8 @@
 1. Fence the old primary, and copy its outbox to Kafka, where readers treat the frames as stranded.
 2. Merge each stranded commit into the current primary, or park the commit with the reason.
 3. Wait until Delta has the outcome. Only then may the old primary's copy be overwritten.
-4. Make the old primary a standby: at its position if nothing was stranded, or else by a reseed.
+4. Undo the stranded commits on the old primary, and make it a standby at the end of its epoch. It
+   needs a seed only if the history no longer leads from there to the present.
 
 The current primary records its progress with each commit, so a rerun merges nothing twice.
 """
@@ -20,6 +21,7 @@ from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.shipping.membership import add_members
 from mqtwin.monitor.survey import Survey, survey
 from mqtwin.operations.reseed import reseed
+from mqtwin.operations.rewind import rewind
 from mqtwin.protocol.failover_steps import can_stand_down
 from mqtwin.protocol.faults import FaultKind
 from mqtwin.protocol.ledger import Epoch, Ledger
@@ -51,6 +53,7 @@ class Rejoined:
     reasons: dict[str, int] = field(default_factory=dict)
     """How many commits were parked, by the reason."""
     reseeded: bool = False
+    """The site loads a seed, in place of keeping its store."""
 
 
 def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 300) -> Rejoined:
@@ -59,33 +62,50 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
     done, state = Rejoined(name), observed.sites[name]
     if state.role == Role.STANDBY:
         log.debug("site %s is a standby already, and only needs to be a member", name)
-        add_members(settings, group, ledger.epoch.site, [name])
+    elif not (state.has_outbox and _recover(settings, observed, ledger, done, timeout_seconds)):
+        reseed(settings, group, recovered=name if state.has_outbox else None)
+        done.reseeded = True
         return done
-    with (
-        SiteClient(settings, group, name) as old,
-        SiteClient(settings, group, ledger.epoch.site) as primary,
-    ):
-        if state.has_outbox:
-            fenced = old.fence(state.position.epoch, sealed=True)
-            state = observed.sites[name] = state.updated(fenced)
-            if can_stand_down(observed.view(ledger), name):
-                log.debug("site %s has nothing stranded, so it needs no seed", name)
-                old.stand_down(state.position)
-                old.await_state(lambda now: not now.loaded, "as a standby")
-                add_members(settings, group, primary.name, [name])
-                return done
-            source = _StrandedEvents(old, state, observed.table, ledger)
-            done.stranded_events = source.span.until - source.span.after
-            log.debug("site %s has stranded events: %s", name, source.span)
-            with KafkaLog(settings, group) as kafka:
-                for frames in source.frames():
-                    kafka.append(frames)
-            _await_delta(observed.table, primary, timeout_seconds)
-            _merge(source, primary, observed.table, done)
-            _await_delta(observed.table, primary, timeout_seconds)
-    reseed(settings, group, recovered=name if state.has_outbox else None)
-    done.reseeded = True
+    add_members(settings, group, ledger.epoch.site, [name])
     return done
+
+
+def _recover(
+    settings: Settings, observed: Survey, ledger: Ledger, done: Rejoined, timeout_seconds: float
+) -> bool:
+    """Merge what an old primary has stranded. True if it could be made a standby with no reseed."""
+    name, table = done.site, observed.table
+    with (
+        SiteClient(settings, table.group, name) as old,
+        SiteClient(settings, table.group, ledger.epoch.site) as primary,
+    ):
+        state = observed.sites[name]
+        state = observed.sites[name] = state.updated(old.fence(state.position.epoch, sealed=True))
+        if can_stand_down(observed.view(ledger), name):
+            log.debug("site %s has nothing stranded", name)
+            old.stand_down(state.position)
+            old.await_state(lambda now: not now.loaded, "as a standby")
+            return True
+        source = _StrandedEvents(old, state, table, ledger)
+        done.stranded_events = source.span.until - source.span.after
+        log.debug("site %s has stranded events: %s", name, source.span)
+        with KafkaLog(settings, table.group) as kafka:
+            for frames in source.frames():
+                kafka.append(frames)
+        _await_delta(table, primary, timeout_seconds)
+        _merge(source, primary, table, done)
+        _await_delta(table, primary, timeout_seconds)
+        cut = Position(source.span.epoch, source.span.after)
+        if rewind(old, table, cut, source.events()):
+            return True
+        seeds = [each.number for each in table.refresh().ledger.epochs if each.seeded]
+        if max(seeds, default=0) <= max(cut.epoch, table.floor.position.epoch):
+            return False
+        log.info("site %s will load the seed of epoch %d from the history", name, max(seeds))
+        old.stand_by(ledger.epoch.number)
+        old.await_state(lambda now: not now.loaded, "as a standby")
+        done.reseeded = True
+        return True
 
 
 def _survey_for_rejoin(settings: Settings, group: str, name: str) -> tuple[Survey, Ledger]:

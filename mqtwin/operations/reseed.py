@@ -5,7 +5,7 @@ A seed begins replication (`mqtwin enable`), and repairs a hole, fork or break (
 1. Refuse if a site would lose messages that no other site has.
 2. Append a seal that names the primary as its own successor.
 3. Promote the primary again. The primary then copies its store to Kafka while it serves clients.
-4. Make every other site a standby. Replay clears a standby only when the whole seed is in Delta.
+4. Make every other site a standby. One that has messages keeps them until Delta has the whole seed.
 
 After a crash at any step, run the command again: a seed that is under way continues.
 """
@@ -19,7 +19,7 @@ from mqtwin.protocol.faults import FaultKind
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import newest_epoch
 from mqtwin.runtime.logs import log
-from mqtwin.schemas.control import CANARY, MERGED, POLICIES, Role
+from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import Problem, RefusedError, UnavailableError
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.terms import RULE, Terms, strongest
@@ -220,12 +220,8 @@ def _loss(settings: Settings, observed: Survey, primary: str, name: str) -> str 
 
 
 def _message_counts(settings: Settings, group: str, name: str, scope: str) -> dict[str, int]:
-    """The number of stored messages in each destination, without mqtwin's bookkeeping queues."""
     with SiteClient(settings, group, name) as site:
-        depths = site.depths(scope)
-    return {
-        queue: count for queue, count in depths.items() if queue not in (CANARY, MERGED, POLICIES)
-    }
+        return site.message_counts(scope)
 
 
 def _begin_seed(settings: Settings, observed: Survey, ledger: Ledger, primary: str) -> Ledger:

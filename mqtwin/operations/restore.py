@@ -4,25 +4,20 @@ The messages keep their ids, order and content. They are sent to the primary in 
 and a message that is already in the queue is skipped, so `resume` finishes the work after a crash.
 """
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from mqtwin.connectors.activemq.site_client import SiteClient
-from mqtwin.connectors.delta.event_table import EventTable, places_of
+from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.monitor.survey import survey
+from mqtwin.queries.contents import bodies
 from mqtwin.queries.past import qualified, state_at
 from mqtwin.runtime.logs import log
-from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL, Role
 from mqtwin.schemas.durations import describe_time
-from mqtwin.schemas.errors import CannotTellError, IntegrityError, RefusedError, SettingsError
-from mqtwin.schemas.positions import Position
+from mqtwin.schemas.errors import CannotTellError, RefusedError, SettingsError
 from mqtwin.schemas.settings import Settings, nearest
 
 _REQUEST_BYTES = 4 << 20
@@ -73,7 +68,7 @@ def restore(
             _check_subscription(database, subscription)
             log.debug("restoring %s at %s into %s on %s", source, moment.position, target, name)
             count = 0
-            for messages in _requests(_messages(table, database, source, subscription)):
+            for messages in _requests(bodies(table, database, source, subscription)):
                 site.restore(target.removeprefix("queue://"), messages)
                 count += len(messages)
     return Restored(count, target, str(moment.position), describe_time(moment.time))
@@ -100,49 +95,6 @@ def _check_subscription(database: DuckDBPyConnection, subscription: str | None) 
             f"the topic had no subscription {subscription!r}",
             next_step=f"{nearest(subscription, known)}",
         )
-
-
-def _messages(
-    table: EventTable, database: DuckDBPyConnection, source: str, subscription: str | None
-) -> Iterator[bytes]:
-    database.execute(
-        """select written, pieces from living join chosen on place = written
-        where $name is null or born in (select born from holdings where subscription = $name)
-        order by born""",
-        {"name": subscription},
-    )
-    while page := database.fetchmany(_PAGE_MESSAGES):
-        yield from _bodies(table, source, page)
-
-
-def _bodies(table: EventTable, source: str, page: list[tuple[Any, ...]]) -> Iterator[bytes]:
-    """Read bodies a few MiB at a time, so that a page of big messages is never all in memory."""
-    sizes = _column(table, source, "size", [place for place, _ in page])
-    totals = itertools.accumulate(sizes[place] for place, _ in page)
-    for _, part in itertools.groupby(
-        zip(page, totals, strict=True), lambda x: x[1] // _REQUEST_BYTES
-    ):
-        spans = [range(place, place + pieces) for (place, pieces), _ in part]
-        pieces = _column(table, source, "body", [place for span in spans for place in span])
-        yield from (b"".join(pieces[place] for place in span) for span in spans)
-
-
-def _column(table: EventTable, source: str, name: str, places: list[int]) -> dict[int, Any]:
-    span = (
-        f"{tables.after(Position.at(min(places) - 1))} and {tables.up_to(Position.at(max(places)))}"
-    )
-    condition = f"{tables.VIEWS['history']} and destination = {tables.text(source)} and {span}"
-    found: dict[int, Any] = {}
-    for batch in table.read(("epoch", "sequence", name), condition):
-        batch_places = places_of(batch)
-        is_wanted = pc.is_in(batch_places, pa.array(places, pa.int64()))
-        values = batch[name].filter(is_wanted).to_pylist()
-        found.update(zip(batch_places.filter(is_wanted).to_pylist(), values, strict=True))
-    if len(found) != len(places):
-        raise IntegrityError(
-            f"{table.location} lacks part of a message", next_step="run `mqtwin audit --full`"
-        )
-    return found
 
 
 def _requests(messages: Iterator[bytes]) -> Iterator[list[bytes]]:

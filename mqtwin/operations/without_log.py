@@ -18,7 +18,13 @@ from mqtwin.monitor import gaps
 from mqtwin.monitor.survey import Survey
 from mqtwin.operations.failover import Failover
 from mqtwin.operations.handover import survey_for_change
-from mqtwin.protocol.failover_steps import Intent, check_rivals, reach, two_masters
+from mqtwin.protocol.failover_steps import (
+    Intent,
+    check_rivals,
+    reach,
+    refuse_part_of_seed,
+    two_masters,
+)
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View, longest_lease_seconds, newest_epoch
 from mqtwin.runtime.logs import log
@@ -71,6 +77,7 @@ def plan_without_log(
     seconds = 0 if old_primary_is_stopped else longest_lease_seconds(view, to)
     goal = state.position if observed.stored is None else reach(observed.stored, to, state)
     if goal < state.dirty_until:
+        refuse_part_of_seed(to, state)
         raise RefusedError(
             f"site {to} is in the middle of a range that ends at {state.dirty_until}, so it has a "
             "state that no primary had",

@@ -250,10 +250,22 @@ def check_promotable(view: View, to: str, *, turns_back: bool = False) -> None:
     except IntegrityError as error:
         raise RefusedError(error.reason, error.next_step) from error
     if reach(ledger, to, state) < state.dirty_until:
+        if (own := ledger.find(state.position.epoch)) and own.is_seeding:
+            refuse_part_of_seed(to, state)
         raise RefusedError(
             f"site {to} is in the middle of a range that ends at {state.dirty_until}, which the "
             "log no longer has",
             next_step="restore `storage`, or choose another standby",
+        )
+
+
+def refuse_part_of_seed(name: str, state: SiteState) -> None:
+    """Call for a standby that cannot reach the end of its range."""
+    if state.seeding:
+        raise RefusedError(
+            f"site {name} has only part of a seed, and cannot get the rest",
+            next_step="choose another standby; or stop the primary, and open the site with that "
+            f"part by `mqtwin disable {name} --accept-data-loss`",
         )
 
 

@@ -1,17 +1,22 @@
 """A promoted standby holds a state that the primary really had."""
 
 import contextlib
+import shutil
 
 import pytest
 
+from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs.applying.segments import Planner
 from mqtwin.jobs.applying.sending import send
+from mqtwin.operations.reseed import reseed
 from mqtwin.protocol.ledger import Epoch
 from mqtwin.protocol.route import next_range
+from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import read_header
 from tests.rig.waiting import eventually
+from tests.rig.written import maintain_group
 
 
 @contextlib.contextmanager
@@ -50,6 +55,32 @@ def test_a_failover_in_the_middle_of_replay_gives_all_of_a_transaction(pair, jms
     pair.fail_over()
 
     assert {name: jms.drain(pair.url(), name) for name in sent} == sent
+
+
+def test_an_empty_standby_loads_a_seed_as_it_comes_and_is_not_promoted_meanwhile(pair, jms, queue):
+    sent = jms.send(pair.url(), queue, 2000)
+    pair.wait()
+    keep_no_history = {"keep_history": "0s"}
+    maintain_group(load_settings(pair.settings_plus(maintain=keep_no_history)), GROUP)
+    pair.kill("capture", pair.standby)
+    shutil.rmtree(pair.store_of(pair.standby))
+    pair.start(pair.standby)
+    epoch = reseed(pair.settings, GROUP)
+    eventually(lambda: pair.state(pair.primary).position.sequence > 2000)
+    for frame in pair.uncaptured_frames()[:3]:
+        with pair.log() as log:
+            log.append([frame])
+        part = Position(epoch, read_header(frame).last)
+        eventually(lambda part=part: pair.state(pair.standby).position == part)
+
+    assert "inside a seed" in pair.cli("wait", "--timeout", "1s").stderr
+    with pair.site(pair.standby) as site, pytest.raises(RefusedError, match="middle of a range"):
+        site.promote(Epoch(epoch + 1, site.name, False, "00", 0), "", part)
+    refused = pair.cli("failover", "--to", pair.standby, "--yes", "--accept-data-loss")
+    assert (refused.returncode, "only part of a seed" in refused.stderr) == (4, True)
+
+    pair.start("capture")
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_a_transaction_that_kafka_has_only_part_of_is_absent(pair, jms, queue):

@@ -8,9 +8,10 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.operations.rejoin import rejoin
 from mqtwin.sandbox.layout import GROUP
-from mqtwin.schemas import tables
+from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import Role
 from tests.rig.clients import JmsError
+from tests.rig.failovers import failover
 from tests.rig.waiting import eventually
 from tests.rig.written import maintain_group
 
@@ -85,8 +86,11 @@ def test_both_sites_end_with_6_to_10_and_16_to_20(pair, jms, queue):
     later = jms.send(pair.url(), queue, 10, batch=0)
     assert jms.receive(pair.url(), queue, 10) == first + later[:5]
 
-    rejoined(pair)
+    epoch = pair.state(pair.primary).position.epoch
 
+    assert rejoined(pair)["reseeded"] is False
+
+    assert pair.state(pair.standby).position.epoch == epoch
     with jms.connect(pair.url()) as browser:
         assert browser.call("browse", destination=queue) == later[5:] + stranded
     pair.switch_over()
@@ -139,6 +143,67 @@ def test_what_was_done_again_is_parked_and_the_rest_is_merged_whole(pair, jms, q
         jms.drain(pair.url(), f"{queue}.resent") == jms.drain(pair.url(), f"{queue}.passing") == []
     )
     assert jms.rest(pair.url(), topic, queue) == published[1:]
+
+
+def test_a_destination_whose_stranded_changes_cannot_be_undone_is_rebuilt_without_a_seed(
+    pair, jms, queue, monkeypatch
+):
+    topic, untouched = f"topic://{queue}", f"{queue}.untouched"
+    jms.send(pair.url(), untouched, 500)
+    sent = jms.send(pair.url(), queue, 1, size=600_000) + jms.send(pair.url(), queue, 9)
+    for name in ("fast", "slow"):
+        jms.subscribe(pair.url(), topic, f"{queue}-{name}")
+    published = jms.send(pair.url(), topic, 4)
+    jms.rest(pair.url(), topic, f"{queue}-fast", count=2, quiet_ms=9000)
+    cut_off(pair)
+    jms.receive(pair.url(), queue, 6)
+    jms.subscribe(pair.url(), topic, f"{queue}-stranded")
+    pair.state(pair.primary)
+    lose_primary(pair)
+    pair.start(pair.standby)
+    with jms.connect(f"{pair.url()}?jms.prefetchPolicy.all=0", transacted=True) as client:
+        assert client.call("receive", destination=queue, count=1, batch=1) == sent[:1]
+    rewind = SiteClient.rewind
+
+    def die_in_the_middle(site, at, cut, until, parts, resumes):
+        def halved():
+            part = next(parts)
+            yield records.encode(records.read_header(part), records.read_events(part)[:3])
+            raise KeyboardInterrupt
+
+        rewind(site, at, cut, until, halved(), resumes=resumes)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SiteClient, "rewind", die_in_the_middle)
+        rejoin(pair.settings, GROUP, pair.standby)
+    assert pair.depths(pair.standby)[f"queue://{queue}"] == 1
+    done = rejoined(pair)
+
+    assert (done["parked_commits"], done["reseeded"]) == (2, False)
+    assert pair.cli("verify").returncode == 0
+    with pair.site(pair.standby) as site:
+        assert site.state().applied_events < 500
+    pair.switch_over()
+    assert jms.drain(pair.url(), queue) == sent[1:]
+    assert jms.rest(pair.url(), topic, f"{queue}-fast") == published[2:]
+    assert jms.rest(pair.url(), topic, f"{queue}-slow") == published
+    jms.rest(pair.url(), "mqtwin.parked", quiet_ms=100)
+    jms.drain(pair.url(), untouched)
+
+
+def test_an_old_primary_that_has_never_stopped_is_rewound_too(pair, jms, queue):
+    sent = jms.send(pair.url(), queue, 5)
+    cut_off(pair)
+    sent += jms.send(pair.url(), queue, 3)
+    unreachable = load_settings(pair.settings_with(pair.primary, endpoints=["127.0.0.1:1"]))
+    failover(unreachable, GROUP, pair.standby, old_primary_is_stopped=True)
+    pair.swap()
+    pair.start("capture")
+
+    done = rejoined(pair)
+
+    assert (done["merged_commits"], done["reseeded"]) == (1, False)
+    assert pair.drain_both(jms, queue) == sent
 
 
 def test_with_nothing_stranded_it_needs_no_seed(pair, jms, queue):

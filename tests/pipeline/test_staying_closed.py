@@ -70,9 +70,13 @@ def test_an_old_primary_stays_closed_when_the_log_has_lost_its_seal(pair, jms, q
     eventually(lambda: f"cannot show that site {old} was not" in pair.log_of("capture"))
     check_stays_closed(pair, old, 2)
 
-    pair.start(pair.primary, "replay")
+    pair.process().start(pair.sandbox.command(pair.primary))
+    pair.start("replay")
     eventually(lambda: pair.state(old).role == Role.FENCED)
     assert not pair.state(old).loaded
+    eventually(lambda: pair.state(pair.primary))
+    # The lost records may also have held a seal of the new primary's epoch.
+    assert pair.cli("open", pair.primary, "--alone", "--yes").returncode == 0
 
 
 def test_a_primary_that_restarts_opens_on_either_source_or_at_a_command(pair, jms, queue):

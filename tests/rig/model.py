@@ -3,15 +3,13 @@
 import random
 from dataclasses import dataclass, field
 
-from mqtwin.schemas.records import EVENT_FIELDS
+from mqtwin.schemas import records
 
-_BLANKS = {"string": "", "boolean": False, "long": 0, "int": 0, "bytes": b""}
-BLANK = {f["name"]: _BLANKS[f["type"]] if f["name"] != "holders" else [] for f in EVENT_FIELDS}
 DESTINATIONS = ("queue://a", "queue://it's", "topic://t")
 
 
 def event(kind, destination="", key="", **fields):
-    return {**BLANK, "kind": kind, "destination": destination, "key": key, "pieces": 1, **fields}
+    return records.event(kind, destination, key=key, **fields)
 
 
 @dataclass
@@ -63,6 +61,8 @@ class Store:
             case "delete":
                 for each in self._in(change["destination"]):
                     del self.messages[each]
+                if change["destination"].startswith("topic://"):
+                    self.subscriptions.clear()
 
     def _in(self, destination):
         return [where for where in self.messages if where[0] == destination]
@@ -73,9 +73,9 @@ class Store:
             del self.messages[where]
 
 
-def history(seed, length=120):
-    """Events with few keys, so that ids repeat often."""
-    chance, store, events = random.Random(seed), Store(), []
+def history(seed, length=120, after=()):
+    """Events with few keys, so that ids repeat often. They begin where those `after` end."""
+    chance, store, events = random.Random(seed), state_after(after), []
     while len(events) < length:
         for change in _operation(chance, store):
             change.update(sequence=len(events) + 1, time=1)

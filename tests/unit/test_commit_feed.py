@@ -45,7 +45,7 @@ def test_a_short_range_is_the_same_part_from_the_feed_also_across_a_merge(writte
     with contextlib.closing(Planner(PART_BYTES)) as planner:
         planned = list(planner.parts(written.table, span))
     shutil.rmtree(written.settings.storage)  # so that only the feed can answer
-    assert source.next_delivery("b", Position(1, 1)).parts == planned
+    assert source.next_delivery("b", Position(1, 1), lambda: False).parts == planned
 
 
 def test_a_dropped_lifetime_leaves_its_id_unless_the_standby_has_its_start(written, feed):
@@ -57,7 +57,7 @@ def test_a_dropped_lifetime_leaves_its_id_unless_the_standby_has_its_start(writt
 
     def kinds(after):
         source.ledger()
-        (part,) = source.next_delivery("b", Position(1, after)).parts
+        (part,) = source.next_delivery("b", Position(1, after), lambda: False).parts
         return [each["kind"] for each in read_events(part.records[0])]
 
     assert (kinds(0), kinds(1)) == (["audit"], ["remove"])

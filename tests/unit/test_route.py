@@ -1,7 +1,7 @@
 import pytest
 
 from mqtwin.protocol.ledger import Epoch, Ledger
-from mqtwin.protocol.route import route
+from mqtwin.protocol.route import route, seed_so_far
 from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.positions import EpochRange, Position
 
@@ -34,6 +34,12 @@ def test_a_standby_is_not_cleared_for_a_seed_that_is_not_whole():
     assert route(ledger, "c", Position(1, 7)) == [EpochRange(1, 7, 10)]
 
 
+def test_a_standby_goes_as_far_as_it_can_while_a_seed_is_not_whole():
+    ledger = ledger_of(("a", True, 10), ("b", False, 5), ("b", True, 0))
+    assert route(ledger, "c", Position(1, 10)) == [EpochRange(2, 0, 5)]
+    assert route(ledger, "c", Position(1, 11)) == []
+
+
 def test_a_site_stops_before_the_epoch_that_it_is_to_lead():
     ledger = ledger_of(("a", True, 10), ("b", False, 0))
     assert route(ledger, "b", Position(1, 7)) == [EpochRange(1, 7, 10)]
@@ -47,3 +53,19 @@ def test_a_standby_ahead_of_delta_waits():
 def test_a_standby_past_the_cut_of_an_ended_epoch_must_be_reseeded():
     with pytest.raises(IntegrityError, match="mqtwin reseed"):
         route(ledger_of(("a", True, 10), ("b", False, 5)), "c", Position(1, 11))
+
+
+def test_only_a_standby_with_nothing_to_lose_starts_on_a_seed_that_is_not_whole():
+    def so_far(ledger, applied, has_no_copy=True):
+        return seed_so_far(ledger, Position.parse(applied), lambda: has_no_copy)
+
+    first = ledger_of(("a", True, 0))
+    assert so_far(first, "0:0") == EpochRange(1, 0, 3)
+    assert so_far(first, "0:0", has_no_copy=False) is None
+    assert so_far(first, "1:2") == EpochRange(1, 2, 3)
+    assert so_far(first, "1:3") is so_far(first, "1:9") is so_far(first, "2:1") is None
+    second = ledger_of(("a", True, 0), ("a", True, 0))
+    assert so_far(second, "1:2") == EpochRange(2, 0, 3)
+    assert so_far(second, "1:9", has_no_copy=False) is None  # it has a seed that Delta has lost
+    assert so_far(ledger_of(("a", True, 10), ("a", True, 0)), "1:10") is None
+    assert so_far(ledger_of(("a", True, 10)), "0:0") is None

@@ -45,8 +45,11 @@ def demo(
 
 def run(job: Job, options: JobOptions) -> None:
     """Run one of the five jobs in this process, as spark-submit would."""
+    from mqtwin.runtime.imports import forgo_pandas
     from mqtwin.runtime.lifecycle import run_job
 
+    if job == "replay":
+        forgo_pandas()
     run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), options)
 
 

@@ -48,9 +48,13 @@ public final class Applier {
   private final Recorder recorder;
   private final long epoch;
 
+  /** False for events that undo stranded commits, which have no positions of their own. */
+  private final boolean movesPosition;
+
   /**
    * The end of a range that an earlier part left unfinished. Compaction may have dropped adds and
    * first pieces from that range, so up to here a remove or a later piece without them is expected.
+   * So is a remove that a former primary had already made in a stranded commit.
    */
   private final Position lenientUntil;
 
@@ -66,13 +70,15 @@ public final class Applier {
   private long appliedEvents;
   private long unknownRemoves;
 
-  private Applier(Store store, Recorder recorder, long epoch, Position until) throws IOException {
+  private Applier(Store store, Recorder recorder, SiteState first, long epoch, Position until)
+      throws IOException {
     this.store = store;
     this.recorder = recorder;
     this.epoch = epoch;
-    state = recorder.state();
-    lenientUntil = state.position(SiteState.DIRTY_UNTIL);
-    state = state.with(SiteState.DIRTY_UNTIL, lenientUntil.isBefore(until) ? until : lenientUntil);
+    movesPosition = first.role == Role.STANDBY;
+    Position dirtyUntil = first.position(SiteState.DIRTY_UNTIL);
+    lenientUntil = movesPosition ? dirtyUntil : until;
+    state = first.with(SiteState.DIRTY_UNTIL, dirtyUntil.isBefore(until) ? until : dirtyUntil);
     storedPieces = store.count(Destinations.PIECES);
     batch = store.begin();
     overlay = new StoreOverlay(store);
@@ -105,19 +111,12 @@ public final class Applier {
     if (state.has(SiteState.BROKEN) && !part.startsSeed()) {
       throw new Refusal(state.text(SiteState.BROKEN) + "; run `mqtwin reseed`");
     }
-    if (part.to.epoch > position.epoch && state.isDirty() && !part.startsSeed()) {
+    boolean isUnfinished =
+        state.isDirty() && state.position(SiteState.DIRTY_UNTIL).epoch == position.epoch;
+    if (part.to.epoch > position.epoch && isUnfinished && !part.startsSeed()) {
       throw new Refusal("the standby has not finished epoch " + position.epoch);
     }
-    Applier applier = new Applier(store, recorder, part.to.epoch, part.until);
-    try {
-      for (Event event : part.events) {
-        applier.applyEvent(event);
-      }
-    } catch (Refusal refusal) {
-      applier.batch.rollback();
-      throw refusal;
-    }
-    applier.commit(part.to);
+    new Applier(store, recorder, state, part.to.epoch, part.until).applyAll(part.events, part.to);
     LOG.debug(
         "mqtwin: applied {} events in ({}, {}]; their range ends at {}",
         part.events.size(),
@@ -125,6 +124,26 @@ public final class Applier {
         part.to,
         part.until);
     return true;
+  }
+
+  /** Writes events into a fenced site's store, and leaves its position as it is. */
+  static void applyInPlace(
+      Store store, Recorder recorder, SiteState state, Position until, List<Event> events)
+      throws IOException {
+    Position position = state.position(SiteState.POSITION);
+    new Applier(store, recorder, state, position.epoch, until).applyAll(events, position);
+  }
+
+  private void applyAll(List<Event> events, Position end) throws IOException {
+    try {
+      for (Event event : events) {
+        applyEvent(event);
+      }
+    } catch (Refusal refusal) {
+      batch.rollback();
+      throw refusal;
+    }
+    commit(end);
   }
 
   private void applyEvent(Event piece) throws IOException {
@@ -267,8 +286,7 @@ public final class Applier {
     }
     pieces.clear();
     state =
-        state
-            .with(SiteState.POSITION, position)
+        (movesPosition ? state.with(SiteState.POSITION, position) : state)
             .plus(SiteState.APPLIED_EVENTS, appliedEvents)
             .plus(SiteState.UNKNOWN_REMOVES, unknownRemoves);
     appliedEvents = 0;

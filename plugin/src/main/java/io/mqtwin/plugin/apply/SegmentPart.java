@@ -67,14 +67,18 @@ public final class SegmentPart {
       if (event.sequence <= previous) {
         throw new Refusal("event " + event.sequence + " is out of order");
       }
-      boolean hasDestination =
-          event.isOnTopic() || event.destination.startsWith(Destinations.QUEUE);
-      boolean isSeedMarker = event.kind == Event.Kind.SEED || event.kind == Event.Kind.SEEDED;
-      if (!isSeedMarker && (!hasDestination || Destinations.isLocal(event.destination))) {
-        throw new Refusal("event " + event.sequence + " names no replicated destination");
+      if (event.kind != Event.Kind.SEED && event.kind != Event.Kind.SEEDED) {
+        checkDestination(event);
       }
       previous = event.sequence;
       events.add(event);
+    }
+  }
+
+  static void checkDestination(Event event) throws Refusal {
+    boolean hasDestination = event.isOnTopic() || event.destination.startsWith(Destinations.QUEUE);
+    if (!hasDestination || Destinations.isLocal(event.destination)) {
+      throw new Refusal("event " + event.sequence + " names no replicated destination");
     }
   }
 

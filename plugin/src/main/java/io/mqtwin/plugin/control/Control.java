@@ -35,6 +35,7 @@ import io.mqtwin.plugin.format.Protocol.Release;
 import io.mqtwin.plugin.format.Protocol.Renewal;
 import io.mqtwin.plugin.format.Protocol.Restore;
 import io.mqtwin.plugin.format.Protocol.RestorePiece;
+import io.mqtwin.plugin.format.Protocol.Rewind;
 import io.mqtwin.plugin.format.Protocol.Scan;
 import io.mqtwin.plugin.format.Protocol.StandBy;
 import io.mqtwin.plugin.format.Protocol.StandDown;
@@ -161,6 +162,8 @@ public final class Control {
         return doneOrRestarting(roles.standBy(request));
       case StandDown.VERB:
         return doneOrRestarting(roles.standDown(request));
+      case Rewind.VERB:
+        return doneOrRestarting(roles.rewind(request));
       case Release.VERB:
         return doneOrRestarting(roles.release(request));
       case Vouch.VERB:

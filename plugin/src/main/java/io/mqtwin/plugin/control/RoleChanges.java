@@ -1,9 +1,11 @@
 package io.mqtwin.plugin.control;
 
+import io.mqtwin.plugin.apply.RewindPart;
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.Position;
 import io.mqtwin.plugin.format.Protocol.Promote;
 import io.mqtwin.plugin.format.Protocol.Release;
+import io.mqtwin.plugin.format.Protocol.Rewind;
 import io.mqtwin.plugin.format.Protocol.StandBy;
 import io.mqtwin.plugin.format.Protocol.StandDown;
 import io.mqtwin.plugin.format.Refusal;
@@ -262,7 +264,8 @@ public final class RoleChanges {
               if (state.role == Role.STANDBY) {
                 return;
               }
-              boolean whole = !state.has(SiteState.BROKEN) && !state.has(SiteState.SEED_AT);
+              boolean whole =
+                  !state.has(SiteState.BROKEN) && !state.has(SiteState.SEED_AT) && !state.isDirty();
               if (state.role != Role.FENCED
                   || !whole
                   || !state.position(SiteState.POSITION).isAt(at)) {
@@ -272,6 +275,32 @@ public final class RoleChanges {
                   next.keeping(state, SiteState.SCOPE, SiteState.NEWEST_EPOCH), false);
             });
     return gate.hasOpened();
+  }
+
+  /**
+   * Applies one part of a rewind. The last part makes the site a standby at the cut. A broker that
+   * has loaded its destinations changes nothing, and must restart first.
+   */
+  synchronized boolean rewind(Request request) throws Exception {
+    RewindPart part = new RewindPart(request);
+    SiteState next =
+        stateInGroup(request.get(Rewind.GROUP), Role.STANDBY).with(SiteState.POSITION, part.cut);
+    Recorder recorder = site.recorder();
+    checkGroup(recorder.state(), next);
+    if (gate.hasOpened()) {
+      part.check(recorder.state());
+      return true;
+    }
+    site.committer()
+        .runAlone(
+            () -> {
+              part.apply(site.store, recorder);
+              if (part.isLast) {
+                String[] kept = {SiteState.SCOPE, SiteState.NEWEST_EPOCH, SiteState.DIRTY_UNTIL};
+                recorder.beginRole(next.keeping(recorder.state(), kept), false);
+              }
+            });
+    return false;
   }
 
   /**

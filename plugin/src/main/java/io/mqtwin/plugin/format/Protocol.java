@@ -139,6 +139,18 @@ public interface Protocol {
     Key<Position> AT = Key.position("at");
   }
 
+  interface Rewind {
+    String VERB = "rewind";
+    Key<String> GROUP = Key.text("group");
+    Key<Position> AT = Key.position("at");
+    Key<Position> CUT = Key.position("cut");
+    Key<Position> UNTIL = Key.position("until");
+    Key<String> TOKEN = Key.text("token");
+    Key<Long> PART = Key.number("part");
+    Key<Boolean> MORE = Key.flag("more");
+    Key<Boolean> RESUMES = Key.flag("resumes");
+  }
+
   interface Fence {
     String VERB = "fence";
     Key<Long> EPOCH = Key.number("epoch");

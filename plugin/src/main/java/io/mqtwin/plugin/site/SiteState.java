@@ -67,6 +67,9 @@ public final class SiteState {
   /** Present while a standby has applied the start of a seed, and not yet its end. */
   public static final String LOADING_SEED = "loading_seed";
 
+  /** On a fenced site whose stranded commits are being undone: the rejoin, and its last part. */
+  public static final String REWIND = "rewind";
+
   public static final String APPLIED_EVENTS = "applied_events";
   public static final String UNKNOWN_REMOVES = "unknown_removes";
 
