@@ -66,11 +66,12 @@ def test_an_empty_standby_loads_a_seed_as_it_comes_and_is_not_promoted_meanwhile
     shutil.rmtree(pair.store_of(pair.standby))
     pair.start(pair.standby)
     epoch = reseed(pair.settings, GROUP)
-    eventually(lambda: pair.state(pair.primary).position.sequence > 2000)
-    for frame in pair.uncaptured_frames()[:3]:
-        with pair.log() as log:
-            log.append([frame])
+    for _ in range(3):  # a seed goes on only as its frames are confirmed
+        frame = eventually(pair.uncaptured_frames)[0]
         part = Position(epoch, read_header(frame).last)
+        with pair.log() as log, pair.site(pair.primary) as site:
+            log.append([frame])
+            site.fetch(part, confirm=site.state().bookmark, max_bytes=0)
         eventually(lambda part=part: pair.state(pair.standby).position == part)
 
     assert "inside a seed" in pair.cli("wait", "--timeout", "1s").stderr

@@ -176,7 +176,7 @@ def test_a_destination_whose_stranded_changes_cannot_be_undone_is_rebuilt_withou
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(SiteClient, "rewind", die_in_the_middle)
         rejoin(pair.settings, GROUP, pair.standby)
-    assert pair.depths(pair.standby)[f"queue://{queue}"] == 1
+    assert pair.depths(pair.standby)[f"queue://{queue}"] == 0  # emptied, and not yet refilled
     done = rejoined(pair)
 
     assert (done["parked_commits"], done["reseeded"]) == (2, False)
