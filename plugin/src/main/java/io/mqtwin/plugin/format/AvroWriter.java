@@ -41,7 +41,11 @@ public final class AvroWriter {
   }
 
   public AvroWriter bytes(byte[] value) {
-    return number(value.length).raw(value, value.length);
+    return bytes(value, 0, value.length);
+  }
+
+  public AvroWriter bytes(byte[] value, int from, int length) {
+    return number(length).raw(value, from, length);
   }
 
   public AvroWriter texts(List<String> values) {
@@ -62,12 +66,12 @@ public final class AvroWriter {
   }
 
   public AvroWriter append(AvroWriter other) {
-    return raw(other.buffer, other.size);
+    return raw(other.buffer, 0, other.size);
   }
 
-  AvroWriter raw(byte[] value, int length) {
+  AvroWriter raw(byte[] value, int from, int length) {
     reserve(length);
-    System.arraycopy(value, 0, buffer, size, length);
+    System.arraycopy(value, from, buffer, size, length);
     size += length;
     return this;
   }

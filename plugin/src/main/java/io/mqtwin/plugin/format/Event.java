@@ -84,6 +84,9 @@ public final class Event implements Cloneable {
   public int pieces = 1;
   public byte[] body = NO_BODY;
 
+  /** Where a store that keeps outlines has written this add, or 0. This is not sent. */
+  public long storedAt;
+
   public Event(Kind kind, String destination, String key) {
     this.kind = kind;
     this.destination = destination;

@@ -11,7 +11,7 @@ import java.util.List;
  */
 public final class EventPieces {
   // With a destination and a key of 64 KiB each, which is OpenWire's limit, a piece fits a frame.
-  private static final int MAX_BODY_BYTES = 192 * 1024;
+  static final int MAX_BODY_BYTES = 192 * 1024;
   private static final int MAX_HOLDER_CHARS = 16 * 1024;
 
   /** Receives the pieces one at a time, so that a large body is never copied whole. */

@@ -2,6 +2,7 @@ package io.mqtwin.plugin.format;
 
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
@@ -32,6 +33,9 @@ public final class Frame {
 
   /** When the frame was made, in milliseconds since 1970. */
   public final long time;
+
+  /** The bodies that the store also has, in order. Only a frame that was just made knows them. */
+  public final List<Body> bodies = new ArrayList<>();
 
   private final AvroReader reader;
 
@@ -71,7 +75,7 @@ public final class Frame {
       Head head, String group, String site, AvroWriter events, int count, boolean whole)
       throws Refusal {
     AvroWriter out = new AvroWriter(events.size() + 256);
-    out.raw(Arrays.copyOf(MAGIC, PAYLOAD_OFFSET), PAYLOAD_OFFSET)
+    out.raw(Arrays.copyOf(MAGIC, PAYLOAD_OFFSET), 0, PAYLOAD_OFFSET)
         .text("frame")
         .text(group)
         .text(site);
@@ -102,6 +106,27 @@ public final class Frame {
       return digest.digest();
     } catch (NoSuchAlgorithmException impossible) {
       throw new IllegalStateException(impossible);
+    }
+  }
+
+  /** A message's body, or a piece of one, inside a frame. */
+  public static final class Body {
+    /** Where it begins in the frame's bytes. */
+    public final int start;
+
+    public final int length;
+
+    /** The {@link Event#storedAt} of its add. */
+    public final long storedAt;
+
+    /** How many bytes of the stored body precede this piece. */
+    public final int skipped;
+
+    Body(int start, int length, long storedAt, int skipped) {
+      this.start = start;
+      this.length = length;
+      this.storedAt = storedAt;
+      this.skipped = skipped;
     }
   }
 

@@ -1,6 +1,8 @@
 package io.mqtwin.plugin.format;
 
 import java.io.IOException;
+import java.util.ArrayDeque;
+import java.util.Deque;
 
 /**
  * Gives the events of one store transaction their sequence numbers, and packs them into frames.
@@ -30,6 +32,14 @@ public final class Framer {
   private final AvroWriter openCommit = new AvroWriter(256);
 
   private final AvroWriter scratch = new AvroWriter(256);
+
+  /** The stored bodies that are in no frame yet. A start counts from the first encoded event. */
+  private final Deque<Frame.Body> bodies = new ArrayDeque<>();
+
+  // Either may wrap around in a huge commit; only their differences are used.
+  private int encodedBytes;
+  private int emittedBytes;
+
   private int endedCount;
   private int openCount;
   private Frame.Head head;
@@ -93,6 +103,12 @@ public final class Framer {
     }
     openCommit.append(scratch);
     openCount++;
+    encodedBytes += scratch.size();
+    int length = event.body.length;
+    if (event.storedAt != 0 && length > 0) { // the body is the event's last field
+      int skipped = event.piece * EventPieces.MAX_BODY_BYTES;
+      bodies.add(new Frame.Body(encodedBytes - length, length, event.storedAt, skipped));
+    }
   }
 
   private void emitEnded() throws IOException {
@@ -104,8 +120,19 @@ public final class Framer {
     if (count > 0) {
       Frame frame = Frame.after(head, group, site, events, count, whole);
       head = frame.head();
+      locateBodies(frame, events.size());
       events.clear();
       sink.accept(frame);
     }
+  }
+
+  private void locateBodies(Frame frame, int eventsBytes) {
+    int headerBytes = frame.bytes.length - eventsBytes - 1; // one byte ends the array of events
+    while (!bodies.isEmpty() && bodies.peek().start - emittedBytes < eventsBytes) {
+      Frame.Body body = bodies.remove();
+      int start = headerBytes + body.start - emittedBytes;
+      frame.bodies.add(new Frame.Body(start, body.length, body.storedAt, body.skipped));
+    }
+    emittedBytes += eventsBytes;
   }
 }

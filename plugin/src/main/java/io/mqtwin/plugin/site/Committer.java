@@ -39,6 +39,9 @@ public final class Committer {
 
     /** Does periodic work, and returns how many nanoseconds may pass before the next call. */
     long runBackgroundWork() throws IOException;
+
+    /** Called after the last commit of a broker that stops in order. */
+    default void close() throws IOException {}
   }
 
   /**
@@ -193,6 +196,7 @@ public final class Committer {
         write(group);
       }
       group = List.of();
+      writer.close();
       store.tidy(List.of());
     } catch (IOException | InterruptedException | RuntimeException | Error failure) {
       lock.lock();

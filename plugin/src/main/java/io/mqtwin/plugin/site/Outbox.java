@@ -20,8 +20,8 @@ import java.util.concurrent.TimeUnit;
  * <p>Invariants:
  *
  * <ul>
- *   <li>Each frame is an internal record, numbered by its first sequence, and written in the same
- *       store transaction as the changes that it describes.
+ *   <li>Each frame is written in the same store transaction as the changes that it describes: as an
+ *       internal record, numbered by its first sequence, or as one of the {@link Outlines}.
  *   <li>Capture gets a frame only after that transaction is on disk.
  *   <li>A frame never changes, so a frame that is sent twice is identical both times.
  *   <li>A frame is deleted only after Kafka has confirmed it, unless the whole outbox is purged or
@@ -45,6 +45,8 @@ public final class Outbox {
    * True if the frames were discarded, so that {@link #confirmed} no longer shows what Kafka has.
    */
   public final boolean purged;
+
+  final Outlines outlines = new Outlines();
 
   private final Store store;
   private final String queue;
@@ -102,16 +104,17 @@ public final class Outbox {
     return head.position.sequence - confirmed;
   }
 
+  /** The size of the frames that are stored as records, or outlined and not yet confirmed. */
+  long bytes() throws IOException {
+    long outlined = outlines.after(confirmed()).stream().mapToLong(each -> each.bytes.length).sum();
+    return store.bytes(queue) + outlined;
+  }
+
   /** The age of the oldest frame that Kafka has not confirmed, or 0 if there is none. */
   public long ageMillis() throws IOException {
     long after = confirmed();
-    try {
-      return after >= head().position.sequence
-          ? 0
-          : Math.max(System.currentTimeMillis() - frameAt(after + 1).time, 0);
-    } catch (Refusal confirmedMeanwhile) {
-      return 0;
-    }
+    Frame oldest = after >= head().position.sequence ? null : frameAt(after + 1);
+    return oldest == null ? 0 : Math.max(System.currentTimeMillis() - oldest.time, 0);
   }
 
   /** Returns the state with this outbox's head, confirmed sequence and bookmark. */
@@ -119,15 +122,33 @@ public final class Outbox {
     return state.with(head).with(SiteState.CONFIRMED, confirmed).with(SiteState.BOOKMARK, bookmark);
   }
 
-  /** Adds a frame to the batch. Capture cannot fetch the frame before {@link #publish}. */
-  void write(Store.Batch batch, Frame frame) throws IOException {
-    batch.add(InternalRecords.add(queue, frame.first, frame.bytes), null);
-    synchronized (this) {
-      cached.put(frame.first, frame);
-      cachedBytes += frame.bytes.length;
-      while (cachedBytes > MAX_CACHED_BYTES) {
-        cachedBytes -= cached.pollFirstEntry().getValue().bytes.length;
-      }
+  /** Adds frames to the batch as records. */
+  void store(Store.Batch batch, List<Frame> frames) throws IOException {
+    for (Frame frame : frames) {
+      batch.add(InternalRecords.add(queue, frame.first, frame.bytes), null);
+    }
+  }
+
+  /** Call at a start, if the state allows outlines. Adds their frames to the batch as records. */
+  void recoverOutlines(Store.Batch batch) throws IOException {
+    store.readOutlines(
+        Destinations.STATE,
+        frame -> {
+          Position next = new Position(epoch, head().position.sequence + 1);
+          if (frame.epoch != epoch || frame.first != next.sequence) {
+            throw new Refusal("the journal has no frame that starts at " + next);
+          }
+          store(batch, List.of(frame));
+          publish(frame.head());
+        });
+  }
+
+  /** Keeps a new frame in memory. Capture cannot fetch it before {@link #publish}. */
+  synchronized void cache(Frame frame) {
+    cached.put(frame.first, frame);
+    cachedBytes += frame.bytes.length;
+    while (cachedBytes > MAX_CACHED_BYTES) {
+      cachedBytes -= cached.pollFirstEntry().getValue().bytes.length;
     }
   }
 
@@ -167,6 +188,9 @@ public final class Outbox {
     long bytes = 0;
     for (long next = after + 1; next <= end && bytes < maxBytes; ) {
       Frame frame = frameAt(next);
+      if (frame == null) {
+        break;
+      }
       frames.add(frame.bytes);
       bytes += frame.bytes.length;
       next = frame.last + 1;
@@ -217,8 +241,8 @@ public final class Outbox {
     return hasConfirmed(sequence);
   }
 
-  /** True if confirmed frames are still in the store. */
-  synchronized boolean needsTrim() {
+  /** True if Kafka has confirmed more since the last trim. */
+  synchronized boolean hasNewConfirmation() {
     return trimmedSequence < confirmed;
   }
 
@@ -258,21 +282,22 @@ public final class Outbox {
     return head.position.sequence;
   }
 
+  /** Null if the frame is gone because it has been confirmed meanwhile. */
   private Frame frameAt(long first) throws IOException {
+    Frame frame;
     synchronized (this) {
-      Frame frame = cached.get(first);
-      if (frame != null) {
-        return frame;
-      }
+      frame = cached.get(first);
     }
-    return load(first);
+    frame = frame == null ? outlines.at(first) : frame;
+    frame = frame == null ? load(first) : frame;
+    if (frame == null && confirmed() < first) {
+      throw new Refusal("the outbox has no frame that starts at " + new Position(epoch, first));
+    }
+    return frame;
   }
 
   private Frame load(long first) throws IOException {
     byte[] bytes = InternalRecords.read(store, queue, first);
-    if (bytes == null) {
-      throw new Refusal("the outbox has no frame that starts at " + new Position(epoch, first));
-    }
-    return Frame.parse(bytes);
+    return bytes == null ? null : Frame.parse(bytes);
   }
 }

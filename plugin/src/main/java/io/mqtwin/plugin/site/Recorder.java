@@ -67,11 +67,13 @@ public final class Recorder implements Committer.Writer {
   Recorder(Store store) throws IOException {
     this.store = store;
     adopt(SiteState.load(store));
-    if (state.role != Role.UNASSIGNED && !state.has(SiteState.BROKEN)) {
-      String breakReason = store.findBreakSince(Destinations.STATE);
-      if (!breakReason.isEmpty()) {
-        save(state.with(SiteState.BROKEN, breakReason));
-      }
+    boolean canBreak = state.role != Role.UNASSIGNED && !state.has(SiteState.BROKEN);
+    String breakReason = canBreak ? store.findBreakSince(Destinations.STATE) : "";
+    if (state.allowsOutlines() || !breakReason.isEmpty()) {
+      Store.Batch batch = store.begin();
+      String loss = state.allowsOutlines() ? recoverOutlines(batch) : "";
+      breakReason = breakReason.isEmpty() && canBreak ? loss : breakReason;
+      save(batch, breakReason.isEmpty() ? state() : state().with(SiteState.BROKEN, breakReason));
     }
     byte[] intent = InternalRecords.read(store, Destinations.INTENT, INTENT_NUMBER);
     if (intent != null) {
@@ -81,6 +83,16 @@ public final class Recorder implements Committer.Writer {
           change.kind.word,
           change.destination);
       completeIntent(change);
+    }
+  }
+
+  /** Returns why some outlined frames are lost, or the empty string. */
+  private String recoverOutlines(Store.Batch batch) throws IOException {
+    try {
+      outbox.recoverOutlines(batch);
+      return "";
+    } catch (Refusal damage) {
+      return "the outbox could not be recovered: " + damage.getMessage();
     }
   }
 
@@ -150,9 +162,33 @@ public final class Recorder implements Committer.Writer {
    * Commits a batch together with a new state. The outbox, scope, rules and terms stay as they are.
    */
   public void save(Store.Batch batch, SiteState next) throws IOException {
+    state = commitState(batch, next, false);
+  }
+
+  /** Also stores the outlined frames, as their outlines end with the state that they follow. */
+  private SiteState commitState(Store.Batch batch, SiteState next, boolean allowsOutlines)
+      throws IOException {
+    if (outbox != null && next.position(SiteState.POSITION).epoch == outbox.epoch) {
+      outbox.store(batch, outbox.outlines.after(next.number(SiteState.CONFIRMED)));
+    }
+    return commitStateAlone(batch, next.allowingOutlines(allowsOutlines));
+  }
+
+  private SiteState commitStateAlone(Store.Batch batch, SiteState next) throws IOException {
     next.write(store, batch);
     batch.commit();
-    state = next;
+    if (outbox != null) {
+      outbox.outlines.clear();
+    }
+    return next;
+  }
+
+  /** Leaves no outlines, so that any release of the plugin can open the store. */
+  @Override
+  public void close() throws IOException {
+    if (state.allowsOutlines()) {
+      save(state);
+    }
   }
 
   public void save(SiteState next) throws IOException {
@@ -169,15 +205,13 @@ public final class Recorder implements Committer.Writer {
     if (seeded) {
       next = next.with(SiteState.SEED_AT, "");
       Outbox first = new Outbox(store, next);
-      Framer framer = framer(batch, next, first, true);
+      Framer framer = framer(next, first, new OutboxBatch(first, batch, SiteState.BLANK), true);
       Event seed = new Event(Event.Kind.SEED, "", "");
       seed.holders = next.text(SiteState.SCOPE).lines().collect(Collectors.toList());
       framer.append(seed);
       next = next.with(framer.finish());
     }
-    next.write(store, batch);
-    batch.commit();
-    adopt(next);
+    adopt(commitState(batch, next, false));
     LOG.debug(
         "mqtwin: this site is now {} at {}{}",
         next.role.word,
@@ -213,7 +247,8 @@ public final class Recorder implements Committer.Writer {
     clientsActive = true;
     Store.Batch batch = store.begin();
     StoreOverlay overlay = new StoreOverlay(store);
-    Framer framer = framer(batch, state, outbox, seeder != null);
+    OutboxBatch frames = framesOf(batch);
+    Framer framer = frames == null ? null : framer(state, outbox, frames, seeder != null);
     for (List<Operation> operations : commits) {
       for (Operation operation : operations) {
         Event event = operation.event();
@@ -229,7 +264,7 @@ public final class Recorder implements Committer.Writer {
         state = state.plus(SiteState.MIXED_COMMITS, isMixed(operations) ? 1 : 0);
       }
     }
-    finish(batch, framer);
+    finish(batch, framer, frames);
   }
 
   /** True if a standby gets only part of a commit, because the rest is outside the scope. */
@@ -289,9 +324,10 @@ public final class Recorder implements Committer.Writer {
     }
     Store.Batch batch = store.begin();
     batch.add(InternalRecords.add(Destinations.INTENT, INTENT_NUMBER, event.encoded()), null);
-    Framer framer = framer(batch, state, outbox, seeder != null);
+    OutboxBatch frames = framesOf(batch);
+    Framer framer = framer(state, outbox, frames, seeder != null);
     record(framer, event, place);
-    finish(batch, framer);
+    finish(batch, framer, frames);
     completeIntent(event);
   }
 
@@ -311,6 +347,11 @@ public final class Recorder implements Committer.Writer {
   public long runBackgroundWork() throws IOException {
     if (System.nanoTime() - nextTidyNanos >= 0) {
       nextTidyNanos = System.nanoTime() + TRIM_PERIOD_NANOS * 10;
+      // Tidying may move the state, so no outline must follow it then.
+      if (state.allowsOutlines()
+          && (outbox.outlines.followState() || outbox.hasNewConfirmation())) {
+        trim();
+      }
       store.tidy(Destinations.LASTING);
     }
     if (outbox == null) {
@@ -318,10 +359,10 @@ public final class Recorder implements Committer.Writer {
     }
     if (System.nanoTime() - nextTrimNanos >= 0) {
       nextTrimNanos = System.nanoTime() + TRIM_PERIOD_NANOS;
-      if (outbox.needsTrim()) {
-        Store.Batch batch = store.begin();
-        nextTrimNanos -= outbox.trim(batch) ? TRIM_PERIOD_NANOS : 0;
-        save(batch, outbox.describe(state));
+      // Each trim stores the outlined frames that are in flight, so it is rarer while there are
+      // any.
+      if (!state.allowsOutlines() && outbox.hasNewConfirmation()) {
+        trim();
       }
     }
     if (seeder == null || state.role != Role.PRIMARY) {
@@ -333,6 +374,18 @@ public final class Recorder implements Committer.Writer {
     return Math.min(nextTrimNanos - System.nanoTime(), nextSeedPageNanos - System.nanoTime());
   }
 
+  /** Deletes confirmed records, and stores the state. Outlines may follow while Kafka keeps up. */
+  void trim() throws IOException {
+    boolean keepsUp = outbox.hasNewConfirmation() && !outbox.isBackedUp();
+    boolean mayOutline =
+        keepsUp && store.keepsOutlines() && state.role == Role.PRIMARY && seeder == null;
+    Store.Batch batch = store.begin();
+    if (outbox.trim(batch)) {
+      nextTrimNanos = System.nanoTime();
+    }
+    state = commitState(batch, outbox.describe(state), mayOutline);
+  }
+
   private void writeSeedPage() throws IOException {
     long startedNanos = System.nanoTime();
     if (outbox.isBackedUp()) {
@@ -342,7 +395,7 @@ public final class Recorder implements Committer.Writer {
       return;
     }
     Store.Batch batch = store.begin();
-    Framer framer = framer(batch, state, outbox, true);
+    Framer framer = framer(state, outbox, framesOf(batch), true);
     boolean ended = seeder.copyPage(framer);
     Frame.Head head = framer.finish();
     SiteState next = outbox.describe(state).with(head);
@@ -379,25 +432,28 @@ public final class Recorder implements Committer.Writer {
     }
   }
 
-  private void finish(Store.Batch batch, Framer framer) throws IOException {
-    Frame.Head head = framer == null ? null : framer.finish();
-    batch.commit();
-    if (head != null) {
-      outbox.publish(head);
+  private void finish(Store.Batch batch, Framer framer, OutboxBatch frames) throws IOException {
+    if (frames == null) {
+      batch.commit();
+      return;
     }
+    Frame.Head head = framer.finish();
+    if (frames.hasEndedOutlines()) {
+      state = commitStateAlone(batch, outbox.describe(state).with(head).allowingOutlines(false));
+    } else {
+      batch.commit();
+    }
+    frames.publish(head);
   }
 
-  /** A framer that writes to the outbox within the batch, or null if the site records nothing. */
-  private static Framer framer(Store.Batch batch, SiteState state, Outbox outbox, boolean seeding) {
-    if (outbox == null || outbox.purged) {
-      return null;
-    }
+  /** Null if the site records nothing. */
+  private OutboxBatch framesOf(Store.Batch batch) {
+    return outbox == null || outbox.purged ? null : new OutboxBatch(outbox, batch, state);
+  }
+
+  private static Framer framer(SiteState state, Outbox outbox, OutboxBatch sink, boolean seeding) {
     return new Framer(
-        outbox.head(),
-        state.text(SiteState.GROUP),
-        state.text(SiteState.SITE),
-        seeding,
-        frame -> outbox.write(batch, frame));
+        outbox.head(), state.text(SiteState.GROUP), state.text(SiteState.SITE), seeding, sink);
   }
 
   private void refuseUnlessOpen() throws Refusal {

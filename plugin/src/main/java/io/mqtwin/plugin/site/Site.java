@@ -1,6 +1,5 @@
 package io.mqtwin.plugin.site;
 
-import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.store.InternalRecords;
@@ -58,7 +57,7 @@ public final class Site {
   /** The space that the outbox takes in the store. */
   public long outboxBytes() throws IOException {
     Outbox outbox = recorder().outbox();
-    return outbox == null ? 0 : store.bytes(Destinations.OUTBOX + outbox.epoch);
+    return outbox == null ? 0 : outbox.bytes();
   }
 
   /** The outbox's cap: the one in the settings, or else half of the broker's store limit. */

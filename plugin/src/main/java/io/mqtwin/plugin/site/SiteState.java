@@ -11,6 +11,7 @@ import io.mqtwin.plugin.store.Store;
 import java.io.IOException;
 import java.util.Base64;
 import java.util.Collections;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
@@ -91,11 +92,16 @@ public final class SiteState {
   public static final String BLOBS = "blobs";
 
   private static final String FORMAT = "format";
+  private static final String PLAIN_FORMAT = "1";
+
+  /** A plugin that would overlook the outlines after this state refuses it. */
+  private static final String OUTLINING_FORMAT = "2";
+
   private static final String HASH = "hash";
   private static final String TIME = "time";
 
   public static final SiteState BLANK =
-      new SiteState(Map.of(FORMAT, "1", ROLE, Role.UNASSIGNED.word));
+      new SiteState(Map.of(FORMAT, PLAIN_FORMAT, ROLE, Role.UNASSIGNED.word));
 
   public final Map<String, String> fields;
   public final Role role;
@@ -111,7 +117,7 @@ public final class SiteState {
       return BLANK;
     }
     Map<String, String> fields = new AvroReader(content, 0).map();
-    if (!BLANK.text(FORMAT).equals(fields.get(FORMAT))) {
+    if (!List.of(PLAIN_FORMAT, OUTLINING_FORMAT).contains(fields.getOrDefault(FORMAT, ""))) {
       throw new Refusal("a newer mqtwin plugin wrote this store; install that version");
     }
     return new SiteState(fields);
@@ -120,6 +126,17 @@ public final class SiteState {
   void write(Store store, Store.Batch batch) throws IOException {
     InternalRecords.replace(
         store, batch, Destinations.STATE, new AvroWriter(512).map(fields).toBytes());
+  }
+
+  /** True if frames may follow this state as outlines. See {@link Outlines}. */
+  boolean allowsOutlines() {
+    return text(FORMAT).equals(OUTLINING_FORMAT);
+  }
+
+  SiteState allowingOutlines(boolean allows) {
+    return allows == allowsOutlines()
+        ? this
+        : with(FORMAT, allows ? OUTLINING_FORMAT : PLAIN_FORMAT);
   }
 
   public SiteState with(String key, Object value) {

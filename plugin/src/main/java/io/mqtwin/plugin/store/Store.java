@@ -1,6 +1,8 @@
 package io.mqtwin.plugin.store;
 
 import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.Frame;
+import io.mqtwin.plugin.format.Framer;
 import java.io.IOException;
 import java.util.List;
 import java.util.SortedSet;
@@ -21,6 +23,18 @@ public interface Store {
     void add(Event event, Placed placed) throws IOException;
 
     void remove(Event event) throws IOException;
+
+    /**
+     * Writes the frame's outline: just enough for {@link Store#readOutlines} to make the frame
+     * again from this batch's adds. The outline lasts until the single message of {@code
+     * anchorQueue} is replaced or tidied.
+     *
+     * <p>If this returns false, the outline must not be relied on, and the batch must replace that
+     * message.
+     */
+    default boolean outline(Frame frame, String anchorQueue) throws IOException {
+      return false;
+    }
 
     /** Returns when the changes are on disk. No reader sees them earlier. */
     void commit() throws IOException;
@@ -58,6 +72,14 @@ public interface Store {
   void recover() throws IOException;
 
   Batch begin();
+
+  /** False if {@link Batch#outline} never succeeds. */
+  default boolean keepsOutlines() {
+    return false;
+  }
+
+  /** Gives the frames that committed batches have outlined since the anchor, oldest first. */
+  default void readOutlines(String anchorQueue, Framer.Sink sink) throws IOException {}
 
   /**
    * Makes a change that the store cannot make in a transaction: create, delete, subscribe,

@@ -1,6 +1,8 @@
 package io.mqtwin.plugin.rig;
 
 import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.Frame;
+import io.mqtwin.plugin.format.Framer;
 import io.mqtwin.plugin.store.Journal;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -33,6 +35,7 @@ public final class MemoryStore implements Journal {
   private final MemoryIndex index = new MemoryIndex();
   private final Map<String, Consumer<MemoryStore>> undecided = new LinkedHashMap<>();
   private final Set<String> everPrepared = new HashSet<>();
+  private final Map<String, List<Frame>> outlinesByAnchor = new LinkedHashMap<>();
   private int syncedWrites;
 
   public MemoryStore() {
@@ -75,6 +78,13 @@ public final class MemoryStore implements Journal {
     private final String id = UUID.randomUUID().toString();
     private final List<Event> events = new ArrayList<>();
     private final Map<Event, Placed> listeners = new IdentityHashMap<>();
+    private final List<Map.Entry<String, Frame>> outlines = new ArrayList<>();
+
+    /** Fails for some frames, as KahaDB does when it starts a new file. */
+    @Override
+    public boolean outline(Frame frame, String anchorQueue) {
+      return frame.first % 7 != 0 && outlines.add(Map.entry(anchorQueue, frame));
+    }
 
     @Override
     public void add(Event event, Placed placed) {
@@ -115,8 +125,15 @@ public final class MemoryStore implements Journal {
     }
 
     private void applyTo(MemoryStore store) {
+      for (Map.Entry<String, Frame> outline : outlines) {
+        store
+            .outlinesByAnchor
+            .computeIfAbsent(outline.getKey(), anchor -> new ArrayList<>())
+            .add(outline.getValue());
+      }
       for (Event event : events) {
         if (event.kind == Event.Kind.ADD) {
+          store.outlinesByAnchor.remove(event.destination);
           Placed listener = store == MemoryStore.this ? listeners.get(event) : null;
           OptionalLong order = store.index.add(event);
           if (listener != null && order.isPresent()) {
@@ -132,6 +149,18 @@ public final class MemoryStore implements Journal {
   @Override
   public Branch begin() {
     return new Transaction();
+  }
+
+  @Override
+  public boolean keepsOutlines() {
+    return true;
+  }
+
+  @Override
+  public void readOutlines(String anchorQueue, Framer.Sink sink) throws IOException {
+    for (Frame frame : outlinesByAnchor.getOrDefault(anchorQueue, List.of())) {
+      sink.accept(frame);
+    }
   }
 
   @Override

@@ -180,9 +180,11 @@ final class RecorderTest {
     for (int done = 0; done < workload.steps.size(); done++) {
       List<Event> step = workload.steps.get(done);
       try {
-        if (done == workload.steps.size() / 2) {
+        if (done % 3 == 1) {
           primary.ship(kafka);
-          primary.recorder.runBackgroundWork(); // trims the outbox
+        }
+        if (done % 4 == 1) {
+          primary.recorder.trim(); // outlines follow if something was confirmed
         }
         primary.perform(step);
       } catch (CrashPoint.Crash crash) {

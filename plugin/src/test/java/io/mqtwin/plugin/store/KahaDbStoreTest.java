@@ -1,5 +1,6 @@
 package io.mqtwin.plugin.store;
 
+import io.mqtwin.plugin.rig.KahaDbFiles;
 import java.io.File;
 import java.nio.file.Path;
 import org.apache.activemq.broker.BrokerService;
@@ -15,28 +16,15 @@ import org.springframework.util.FileSystemUtils;
  * is what a killed process leaves. A power cut, which also loses unsynced writes, is not simulated.
  */
 class KahaDbStoreTest extends StoreContract {
-  static final int JOURNAL_FILE_BYTES = 256 << 10;
-
   @TempDir Path folder;
 
   private PersistenceAdapter adapter;
   private int crashes;
 
   PersistenceAdapter newAdapter(BrokerService broker, File directory) {
-    KahaDBPersistenceAdapter kahaDb = newKahaDb();
+    KahaDBPersistenceAdapter kahaDb = KahaDbFiles.newAdapter();
     kahaDb.setDirectory(directory);
     kahaDb.setBrokerService(broker);
-    return kahaDb;
-  }
-
-  /** Has no timed checkpoint, which could write the index while a crash copies it. */
-  static KahaDBPersistenceAdapter newKahaDb() {
-    KahaDBPersistenceAdapter kahaDb = new KahaDBPersistenceAdapter();
-    kahaDb.setJournalMaxFileLength(JOURNAL_FILE_BYTES);
-    kahaDb.setJournalMaxWriteBatchSize(JOURNAL_FILE_BYTES / 4);
-    kahaDb.setCheckpointInterval(0);
-    kahaDb.setCleanupInterval(0);
-    kahaDb.setUseLock(false);
     return kahaDb;
   }
 

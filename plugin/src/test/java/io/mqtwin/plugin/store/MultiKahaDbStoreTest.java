@@ -1,6 +1,7 @@
 package io.mqtwin.plugin.store;
 
 import io.mqtwin.plugin.format.Destinations;
+import io.mqtwin.plugin.rig.KahaDbFiles;
 import io.mqtwin.plugin.rig.Workload;
 import java.io.File;
 import java.util.List;
@@ -15,14 +16,14 @@ final class MultiKahaDbStoreTest extends KahaDbStoreTest {
   PersistenceAdapter newAdapter(BrokerService broker, File directory) {
     FilteredKahaDBPersistenceAdapter orders = new FilteredKahaDBPersistenceAdapter();
     orders.setDestination(Destinations.parse(Workload.ORDERS));
-    orders.setPersistenceAdapter(newKahaDb());
+    orders.setPersistenceAdapter(KahaDbFiles.newAdapter());
     FilteredKahaDBPersistenceAdapter rest = new FilteredKahaDBPersistenceAdapter();
-    rest.setPersistenceAdapter(newKahaDb());
+    rest.setPersistenceAdapter(KahaDbFiles.newAdapter());
 
     MultiKahaDBPersistenceAdapter multi = new MultiKahaDBPersistenceAdapter();
     multi.setDirectory(directory);
-    multi.setJournalMaxFileLength(JOURNAL_FILE_BYTES);
-    multi.setJournalWriteBatchSize(JOURNAL_FILE_BYTES / 4);
+    multi.setJournalMaxFileLength(KahaDbFiles.JOURNAL_FILE_BYTES);
+    multi.setJournalWriteBatchSize(KahaDbFiles.JOURNAL_FILE_BYTES / 4);
     multi.setUseLock(false);
     multi.setBrokerService(broker);
     multi.setFilteredPersistenceAdapters(List.of(orders, rest));

@@ -20,11 +20,15 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.Frame;
+import io.mqtwin.plugin.format.Framer;
+import io.mqtwin.plugin.format.Position;
 import io.mqtwin.plugin.rig.Contents;
 import io.mqtwin.plugin.rig.RandomizedTest;
 import io.mqtwin.plugin.rig.Workload;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Set;
 import org.junit.jupiter.api.BeforeEach;
@@ -111,6 +115,41 @@ abstract class StoreContract {
 
     assertEquals(List.of(key(2), key(1)), Contents.keys(store, QUEUE));
     assertEquals(List.of(key(1), key(2)), Contents.keys(store, OTHER_QUEUE));
+  }
+
+  @Test
+  void anOutlineGivesItsFrameAgainAfterACrashOnlyIfItsBatchCommitted() throws Exception {
+    write(store, add(OTHER_QUEUE, 1));
+    List<String> expected = new ArrayList<>();
+    for (int number = 1; number <= 3; number++) {
+      Store.Batch batch = store.begin();
+      boolean commits = number == 2;
+      Frame.Head head = new Frame.Head(new Position(1, number), new byte[32], 0);
+      Framer.Sink outline =
+          frame -> {
+            assertEquals(store.keepsOutlines(), batch.outline(frame, OTHER_QUEUE));
+            if (commits && store.keepsOutlines()) {
+              expected.add(Arrays.toString(frame.bytes));
+            }
+          };
+      Framer framer = new Framer(head, "orders", "east", false, outline);
+      for (Event add : List.of(add(QUEUE, number, 300), add(QUEUE, number + 10, 0))) {
+        batch.add(add, null);
+        framer.append(add);
+      }
+      framer.finish();
+      if (commits) {
+        batch.commit();
+      } else if (number == 1) {
+        batch.rollback();
+      }
+    }
+    write(store, remove(QUEUE, 2));
+    crash();
+
+    List<String> found = new ArrayList<>();
+    store.readOutlines(OTHER_QUEUE, frame -> found.add(Arrays.toString(frame.bytes)));
+    assertEquals(expected, found);
   }
 
   @Test

@@ -2,6 +2,8 @@ package org.apache.activemq.store.kahadb;
 
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.Frame;
+import io.mqtwin.plugin.format.Framer;
 import io.mqtwin.plugin.format.OpenWire;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.internals.BrokerInternals;
@@ -72,12 +74,14 @@ final class MqtwinStore implements Journal {
 
   private final KahaDBStore store;
   private final MqtwinJournal journal = new MqtwinJournal();
+  private final MqtwinIndexUpdate indexUpdate;
   private final Lock indexLock;
   private final BooleanSupplier callerOwnsLock;
   private MqtwinFiles files;
 
   MqtwinStore(KahaDBStore store) throws Refusal {
     this.store = store;
+    indexUpdate = new MqtwinIndexUpdate(store);
     Object lock = BrokerInternals.indexLock(store);
     if (lock instanceof ReentrantLock) {
       indexLock = (ReentrantLock) lock;
@@ -145,11 +149,13 @@ final class MqtwinStore implements Journal {
           underIndexLock(tx -> store.getStoredDestination(destination, tx));
           created = event.destination;
         }
-        store.store(
-            command,
-            false,
-            placed == null ? null : order -> place(destination, order, placed),
-            null);
+        Location written =
+            store.store(
+                command,
+                false,
+                placed == null ? null : order -> place(destination, order, placed),
+                null);
+        event.storedAt = MqtwinOutlines.placeOf(written);
         command.clearMessage(); // the open transaction keeps the command
       }
 
@@ -159,7 +165,14 @@ final class MqtwinStore implements Journal {
       }
 
       @Override
+      public boolean outline(Frame frame, String anchorQueue) throws IOException {
+        Location anchor = newestLocation(anchorQueue);
+        return anchor != null && MqtwinOutlines.write(store, transaction, frame, anchor);
+      }
+
+      @Override
       public void commit() throws IOException {
+        indexUpdate.gather(transaction);
         write(new KahaCommitCommand().setTransactionInfo(transaction));
       }
 
@@ -179,6 +192,26 @@ final class MqtwinStore implements Journal {
         store.store(new KahaRollbackCommand().setTransactionInfo(transaction));
       }
     };
+  }
+
+  @Override
+  public boolean keepsOutlines() {
+    return true;
+  }
+
+  @Override
+  public void readOutlines(String anchorQueue, Framer.Sink sink) throws IOException {
+    MqtwinOutlines.readAfter(store, newestLocation(anchorQueue), sink);
+  }
+
+  private Location newestLocation(String queue) throws IOException {
+    return query(
+        queue,
+        null,
+        (tx, stored) -> {
+          var last = stored.locationIndex.getLast(tx);
+          return last == null ? null : last.getKey();
+        });
   }
 
   private void place(KahaDestination destination, long order, Placed placed) {
