@@ -70,18 +70,10 @@ class History:
         step, start = _step_ms(every), self._start(since)
         ledger = self._table.refresh().ledger
         events = ("batch", "epoch", "sequence", "destination", "time", "log_time")
-        aside = ("kind", "batch", "epoch", "sequence", "time", "note")
-        wanted = f"fate = 'aside' and kind in ('batch', 'applied') and time >= {start:d}"
-        without_ledgers = (
-            "kind, batch, epoch, sequence, time, case when kind = 'applied' then note end as note"
-        )
         with scratch_database() as database:
             rows = self._table.read(events, f"{_USER_EVENTS} and time >= {start:d}")
             load(database, "events", arrow_schema(events), rows)
-            schema = arrow_schema(aside)
-            batches = (batch.cast(schema) for batch in self._table.scan(without_ledgers, wanted))
-            load(database, "aside", schema, batches)
-            load_arrivals(database, ledger)
+            load_arrivals(database, self._table, ledger, f"time >= {start:d}")
             return _with_datetimes(database.execute(_PROGRESS, {"step": step}).df(), "time")
 
     def savings(self, since: Time | None = None, every: str = "10s") -> pd.DataFrame:

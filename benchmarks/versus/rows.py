@@ -9,6 +9,7 @@ import psutil
 
 from benchmarks.cores import apart
 from benchmarks.load import traffic
+from benchmarks.peaks import total
 from benchmarks.versus.contenders import Alone, Mirror, Twin
 
 Figures = dict[str, float]
@@ -45,14 +46,21 @@ def primary_rates(system: Alone) -> Figures:
     queue, held, rates = new_queue(), 0, {}
     near = [*system.primary.family(), psutil.Process(system.jms.pid)]
     for name, (count, clients, batch) in SENDS.items():
+        written = _written_bytes(system)
         with apart(near):
             rates[name] = rate(system, "send", queue, count, clients, batch)
         held += count
         system.await_replica(queue, held)
+        rates[f"written bytes, {name}"] = (_written_bytes(system) - written) / count
     with apart(near):
         rates[CONSUMER] = rate(system, "receive", queue, held, 1, 0)
     system.await_replica(queue, 0)
     return rates
+
+
+def _written_bytes(system: Alone) -> int:
+    """What the kernel must write to the disk for the primary, in whole pages."""
+    return total(system.primary, lambda each: each.io_counters().write_bytes)
 
 
 def sustained(system: Alone, count: int, **options: float) -> float:

@@ -33,6 +33,7 @@ from mqtwin.schemas.records import age_of
 _SQL = files("mqtwin.schemas").joinpath("audit.sql").read_text(encoding="utf-8")
 _MEMORY = "audit/memory.parquet"
 _HISTORY = tables.VIEWS["history"]
+_CUTS = arrow_schema(("epoch", "sequence"))
 
 
 class Mark(NamedTuple):
@@ -153,14 +154,16 @@ class AuditData:
                 self._database.execute("insert into spans values (?, ?, ?, ?)", values)
 
     def _load_progress(self, new: str) -> None:
-        names = ("kind", "batch", "epoch", "sequence", "time", "note")
-        rows = self._table.read(names, f"fate = 'aside' and kind in ('batch', 'applied') and {new}")
-        load(self._database, "aside", arrow_schema(names), rows)
-        load_arrivals(self._database, self._ledger)
-        self._database.execute("""
-            create view batches as select batch, time from aside where kind = 'batch';
-            create table cuts as select distinct
-                (note ->> '$.epochs[#-1].number')::bigint as epoch,
-                (note ->> '$.epochs[#-1].cut')::bigint as sequence
-            from aside where kind = 'batch';
-        """)
+        load_arrivals(self._database, self._table, self._ledger, new)
+        self._database.execute(
+            "create view batches as select batch, time from aside where kind = 'batch'"
+        )
+        ledgers = self._table.read(["note"], f"{tables.VIEWS['batches']} and {new}")
+        load(self._database, "cuts", _CUTS, map(_cuts_of, ledgers))
+
+
+def _cuts_of(ledgers: pa.RecordBatch) -> pa.RecordBatch:
+    """One ledger at a time: DuckDB would parse thousands at once, and run out of memory."""
+    newest = (each for note in ledgers["note"] for each in json.loads(note.as_py())["epochs"][-1:])
+    cuts = [{"epoch": epoch["number"], "sequence": epoch["cut"]} for epoch in newest]
+    return pa.RecordBatch.from_pylist(cuts, _CUTS)

@@ -41,6 +41,7 @@ def fill(pair, jms):
         await_stage()
     pair.kill("capture")
     orders += jms.send(pair.url(), "orders", 3, size=50)
+    pair.kill(pair.primary)  # at once, while its newest frame is an outline
     return {"orders": orders[4:], "consumed": orders[:4], "news": news, "prepared": prepared}
 
 

@@ -28,7 +28,10 @@ def check_that_it_gets_a_lease(pair):
     eventually(lambda: pair.state(pair.primary).serving)
 
 
-@pytest.mark.parametrize("name", ["format-1", pytest.param("format-2", marks=pytest.mark.campaign)])
+LATER = [pytest.param(f"format-{number}", marks=pytest.mark.campaign) for number in (2, 3)]
+
+
+@pytest.mark.parametrize("name", ["format-1", *LATER])
 def test_a_sample_replicates_under_a_lease_with_no_seed_and_fails_over_whole(name, tmp_path, jms):
     pair = Pair(tmp_path, forked_mqtwin)
     pair.layout.write()

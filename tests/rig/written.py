@@ -36,10 +36,10 @@ class WrittenTable:
         sighting = json.dumps([role, position, time]).encode()
         Folder(self.settings, self.table.group).write(f"sites/{site}.json", sighting)
 
-    def append(self, events, head=None, time=1, epochs=None, groups=None, writer="writer"):
+    def append(self, events, head=None, time=1, epochs=None, groups=None, writer="writer", idle=0):
         """One batch of epoch 1, with the same events for each group.
 
-        Its ledgers end at `head`, or else at its last event.
+        Its ledgers end at `head`, or else at its last event. `idle` batches with no event follow.
         """
         self._batch += 1
         head = head or events[-1]["sequence"]
@@ -49,6 +49,8 @@ class WrittenTable:
             for group in groups or self.settings.groups
             for row in batch_rows(Ledger(group, "first", epochs=epochs), events, self._batch, time)
         ]
+        rows += [rows[-1] | {"batch": self._batch + later} for later in range(1, idle + 1)]
+        self._batch += idle
         rows = pa.Table.from_pylist(rows, arrow_schema(tables.COLUMNS))
         write_deltalake(Table(self.settings).location, rows, mode="append")
         self.table.refresh()

@@ -87,6 +87,14 @@ def test_a_remove_that_a_failover_tore_off_is_no_fault(tmp_path):
     assert auditing.audit_group(written.settings, "g").passed
 
 
+def test_many_batches_with_a_long_line_of_epochs_fit_the_audits_memory(tmp_path):
+    written = WrittenTable(tmp_path)
+    later = [Epoch(number, "a", False, "0" * 64, 0) for number in range(2, 100)]
+    written.append(OLD, epochs=[Epoch(1, "a", False, "", 0, head=3, cut=3), *later], idle=3000)
+
+    assert auditing.audit_group(written.settings, "g").passed
+
+
 def test_a_standby_that_is_stuck_fails_the_objective(tmp_path, monkeypatch):
     written = WrittenTable(tmp_path)
     written.append(OLD)

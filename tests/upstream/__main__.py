@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mqtwin.connectors.jvm.jars import cache_folder
 from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.versions import ActiveMq
 from tests.upstream.comparison import compare
 from tests.upstream.jvm import Jvms
 from tests.upstream.lists import read_accepted, read_classes
@@ -21,7 +22,7 @@ def main() -> int:
     add("names", nargs="*", help="areas, or parts of class names, in classes.txt (default: all)")
     add("--jvms", type=int, default=2, help="how many run at once (default: 2)")
     add("--timeout", type=float, default=300, help="seconds for one class (default: 300)")
-    add("--fresh", action="store_true", help="run the stock broker even if its results are cached")
+    add("--activemq", type=ActiveMq, choices=ActiveMq, default=ActiveMq.V6_3, help="its version")
     add("--output", type=Path, help="the folder for the output of classes that fail")
     options = parser.parse_args()
 
@@ -36,10 +37,11 @@ def main() -> int:
     output = options.output or cache_folder() / "upstream" / time.strftime("%Y%m%d-%H%M%S")
 
     began = time.monotonic()
-    jvms = Jvms(output, options.timeout)
+    jvms = Jvms(options.activemq, output, options.timeout)
+    chosen = jvms.having(chosen)
     pool = ThreadPoolExecutor(options.jvms)
     try:
-        runs = [pool.submit(compare, jvms, each, fresh=options.fresh) for each in chosen]
+        runs = [pool.submit(compare, jvms, each) for each in chosen]
         for run in as_completed(runs):
             print_progress(run.result())
     finally:

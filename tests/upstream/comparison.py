@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tests.upstream.jvm import Jvms
 from tests.upstream.lists import UpstreamClass
-from tests.upstream.outcomes import Outcome
+from tests.upstream.outcomes import ClassOutcome, Outcome
 
 
 class Verdict(enum.Enum):
@@ -40,12 +40,21 @@ class Comparison:
         return sum(finding.verdict in verdicts for finding in self.findings)
 
 
-def compare(jvms: Jvms, tested: UpstreamClass, *, fresh: bool) -> Comparison:
-    """A test that differs is run once more in both arms, and is flaky unless it differs again."""
-    stock = jvms.cached_stock(tested, fresh=fresh)
+def compare(jvms: Jvms, tested: UpstreamClass) -> Comparison:
+    """Only what fails with the plugin is run on a stock broker.
+
+    A test that differs is run once more in both arms, and is flaky unless it differs again.
+    """
     began = time.monotonic()
     plugin = jvms.run(tested, "plugin")
     seconds = time.monotonic() - began
+    stock = ClassOutcome({test: Outcome() for test in plugin.tests})
+    failed = [test for test, its in plugin.tests.items() if its.failure and not its.refused_setting]
+    if plugin.outside_tests.failure:
+        stock = jvms.run(tested, "stock")
+    elif failed:
+        some = jvms.run(tested, "stock", failed)
+        stock.tests |= {test: some.of(test) for test in failed}
     found = {test: _judge(test, stock.of(test), plugin.of(test)) for test in stock.tests}
     if suspects := [test for test in found if found[test].verdict is Verdict.DIFFERS]:
         stock_again = jvms.run(tested, "stock", suspects)

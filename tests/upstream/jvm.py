@@ -1,6 +1,5 @@
 """Runs one test class in a JVM with a network and a folder of its own."""
 
-import hashlib
 import os
 import shutil
 import signal
@@ -15,11 +14,12 @@ from pathlib import Path
 
 from mqtwin.connectors.jvm.jars import cache_folder, find_jars
 from mqtwin.connectors.jvm.java import build_jar, class_path, java_tool, plugin_jar
+from mqtwin.sandbox.shape import JAR_SETS
 from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.versions import ActiveMq
 from tests.upstream.lists import HERE, UpstreamClass
 from tests.upstream.outcomes import ClassOutcome, read_events
 
-_JAR_SETS = ["activemq", "upstream"]
 _OPTIONS = [
     "-Xmx1g",
     "-XX:TieredStopAtLevel=1",
@@ -36,34 +36,29 @@ _OPTIONS = [
 class Jvms:
     """The output of a class with a failure is kept in `output`."""
 
-    def __init__(self, output: Path, timeout_seconds: float) -> None:
+    def __init__(self, activemq: ActiveMq, output: Path, timeout_seconds: float) -> None:
         self._output = output
         self._timeout_seconds = timeout_seconds
         self._stopping = threading.Event()
         self._isolated = _own_network()
-        # Some tests read the broker's log through Log4j.
-        jars = [jar for jar in find_jars(*_JAR_SETS) if not jar.name.startswith("slf4j-simple")]
-        self._jars = [build_jar("mqtwin-upstream", HERE / "java", 17, _JAR_SETS), *jars]
-        self._jar_names = [jar.name for jar in self._jars]
+        # Some tests read the broker's log through Log4j, so it must be the only logger.
+        jars = find_jars("upstream", *JAR_SETS[activemq], f"upstream-{activemq}")
+        jars = [jar for jar in jars if not jar.name.startswith("slf4j-simple")]
+        runner = build_jar("mqtwin-upstream", HERE / "java", 17, ["activemq", "upstream"])
+        self._jars = [runner, *jars]
         self._plugin = plugin_jar()
         self._agent = _agent_jar()
 
     def stop(self) -> None:
         self._stopping.set()
 
-    def cached_stock(self, tested: UpstreamClass, *, fresh: bool) -> ClassOutcome:
-        """A run that was cut off is not cached."""
-        key = hashlib.sha256(repr([self._jar_names, tested.left_out]).encode()).hexdigest()[:16]
-        cached = cache_folder() / "upstream" / "stock" / f"{tested.name}-{key}.tsv"
-        if cached.exists() and not fresh:
-            return read_events(cached.read_text(encoding="utf-8"))
-        events = self._events_of(tested, "stock", [])
-        if "cut-off\t" not in events:
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            partial = cached.with_suffix(f".{os.getpid()}")
-            partial.write_text(events, encoding="utf-8")
-            partial.replace(cached)
-        return read_events(events)
+    def having(self, classes: Sequence[UpstreamClass]) -> list[UpstreamClass]:
+        """Those of the classes that this version's tests have."""
+        names: set[str] = set()
+        for jar in (jar for jar in self._jars if jar.name.endswith("-tests.jar")):
+            with zipfile.ZipFile(jar) as archive:
+                names.update(name.replace("/", ".") for name in archive.namelist())
+        return [each for each in classes if f"org.apache.activemq.{each.name}.class" in names]
 
     def run(self, tested: UpstreamClass, arm: str, only: Sequence[str] = ()) -> ClassOutcome:
         """`arm` is `stock` or `plugin`."""
@@ -84,7 +79,7 @@ class Jvms:
             events += f"cut-off\t\t{trouble}\n" if trouble else ""
             if read_events(events).has_failure:
                 self._output.mkdir(parents=True, exist_ok=True)
-                kept = f"{tested.name}.{arm}{'.again' if only else ''}.log"
+                kept = f"{tested.name}.{arm}{'.some' if only else ''}.log"
                 shutil.move(scratch / "output.log", self._output / kept)
         return events
 

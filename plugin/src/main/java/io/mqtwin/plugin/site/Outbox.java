@@ -106,8 +106,8 @@ public final class Outbox {
 
   /** The size of the frames that are stored as records, or outlined and not yet confirmed. */
   long bytes() throws IOException {
-    long outlined = outlines.after(confirmed()).stream().mapToLong(each -> each.bytes.length).sum();
-    return store.bytes(queue) + outlined;
+    long stored = store.bytes(queue);
+    return stored + outlines.after(confirmed()).stream().mapToLong(each -> each.bytes.length).sum();
   }
 
   /** The age of the oldest frame that Kafka has not confirmed, or 0 if there is none. */

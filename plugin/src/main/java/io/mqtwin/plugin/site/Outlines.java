@@ -22,15 +22,11 @@ final class Outlines {
   private final TreeMap<Long, Frame> frames = new TreeMap<>();
   private long bytes;
 
-  /** True if any frame has been outlined since the state was stored. */
-  private boolean followState;
-
   /** Call when the batch with these outlines has committed. */
   synchronized void add(List<Frame> committed) {
     for (Frame frame : committed) {
       frames.put(frame.first, frame);
       bytes += frame.bytes.length;
-      followState = true;
     }
   }
 
@@ -38,7 +34,6 @@ final class Outlines {
   synchronized void clear() {
     frames.clear();
     bytes = 0;
-    followState = false;
   }
 
   /** Only the committer may call this, and not between describing a state and storing it. */
@@ -58,9 +53,5 @@ final class Outlines {
 
   synchronized long bytes() {
     return bytes;
-  }
-
-  synchronized boolean followState() {
-    return followState;
   }
 }

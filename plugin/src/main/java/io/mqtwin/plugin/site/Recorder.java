@@ -347,9 +347,9 @@ public final class Recorder implements Committer.Writer {
   public long runBackgroundWork() throws IOException {
     if (System.nanoTime() - nextTidyNanos >= 0) {
       nextTidyNanos = System.nanoTime() + TRIM_PERIOD_NANOS * 10;
-      // Tidying may move the state, so no outline must follow it then.
-      if (state.allowsOutlines()
-          && (outbox.outlines.followState() || outbox.hasNewConfirmation())) {
+      // Tidying may move the state, so no outline must follow it then. This also ends outlining
+      // on an idle primary, which must write nothing as it stops: it may have lost the store's lock.
+      if (state.allowsOutlines()) {
         trim();
       }
       store.tidy(Destinations.LASTING);
@@ -382,6 +382,7 @@ public final class Recorder implements Committer.Writer {
     Store.Batch batch = store.begin();
     if (outbox.trim(batch)) {
       nextTrimNanos = System.nanoTime();
+      mayOutline = false; // more remain, and trims are rare while outlining
     }
     state = commitState(batch, outbox.describe(state), mayOutline);
   }

@@ -5,6 +5,7 @@ import static io.mqtwin.plugin.rig.Events.create;
 import static io.mqtwin.plugin.rig.Events.remove;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.mqtwin.plugin.format.Destinations;
@@ -60,7 +61,7 @@ final class OutlinesTest {
       if (roll == 0 || roll == 1 || roll == 3) {
         recorder.trim();
       } else if (roll == 4) {
-        recovered += recorder.outbox().outlines.followState() ? 1 : 0;
+        recovered += recorder.outbox().outlines.bytes() > 0 ? 1 : 0;
         files.cleanUp();
         crash();
         ship();
@@ -112,6 +113,49 @@ final class OutlinesTest {
 
     assertEquals(List.of("1", 1L), List.of(storedFormat(), store.count(RECORDS)));
     crash();
+    assertFramesDescribeStore();
+  }
+
+  @Test
+  void anIdlePrimaryEndsOutliningSoItsStopWritesNothing() throws Exception {
+    beginOutlining(KahaDbFiles.JOURNAL_FILE_BYTES);
+
+    recorder.runBackgroundWork();
+
+    assertEquals("1", storedFormat());
+  }
+
+  @Test
+  void outliningWaitsUntilEveryConfirmedRecordIsDeleted() throws Exception {
+    beginOutlining(32 << 20);
+    recorder.close();
+    for (int number = 2; number < 2100; number++) {
+      commit(add(ORDERS, number));
+    }
+    ship();
+
+    recorder.trim();
+    assertEquals("1", storedFormat());
+    recorder.trim();
+    assertEquals(List.of("2", 0L), List.of(storedFormat(), store.count(RECORDS)));
+  }
+
+  @Test
+  void aCommitWhoseIndexUpdateFailsIsWholeAfterAnOrderlyStop() throws Exception {
+    beginOutlining(KahaDbFiles.JOURNAL_FILE_BYTES);
+    Store.Placed fails =
+        (order, release) -> {
+          throw new IllegalStateException("out of memory");
+        };
+    Event second = add(ORDERS, 3);
+    List<Operation> operations = List.of(new Operation(add(ORDERS, 2)), new Operation(second, null, fails));
+
+    assertThrows(IllegalStateException.class, () -> recorder.commit(List.of(operations)));
+    files.adapter.stop();
+    store = files.start();
+    recorder = new Recorder(store);
+
+    assertEquals(3, Contents.keys(store, ORDERS).size());
     assertFramesDescribeStore();
   }
 

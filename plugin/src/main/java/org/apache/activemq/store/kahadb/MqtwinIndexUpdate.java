@@ -7,6 +7,8 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
+import org.apache.activemq.command.ConnectionId;
+import org.apache.activemq.command.LocalTransactionId;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.store.kahadb.MessageDatabase.Operation;
 import org.apache.activemq.store.kahadb.data.KahaAddMessageCommand;
@@ -16,15 +18,23 @@ import org.apache.activemq.store.kahadb.disk.page.MqtwinPageTransaction;
 import org.apache.activemq.store.kahadb.disk.page.Transaction;
 
 /**
- * Makes KahaDB update its index for a large transaction in a {@link MqtwinPageTransaction}.
+ * Prepares the update of KahaDB's index that a commit makes.
  *
  * <p>KahaDB keeps a list of operations for each open transaction, and runs them at the commit. This
- * class replaces that list by one whose first operation runs them all. KahaDB's own code still does
- * the locking, makes each change, and handles a failure; its recovery does not use this class.
+ * class replaces a long list by one whose first operation runs them all in a {@link
+ * MqtwinPageTransaction}. KahaDB's own code still does the locking, makes each change, and handles
+ * a failure; its recovery does not use this class.
+ *
+ * <p>KahaDB forgets a transaction before it updates the index. If the update failed, a checkpoint
+ * would then move the start of recovery into the transaction, which would be applied in part. So a
+ * stand-in keeps the transaction's first location open until the update has succeeded.
  */
 final class MqtwinIndexUpdate {
   /** Fewer operations seldom change a page twice. */
   private static final int MIN_OPERATIONS = 4;
+
+  private static final TransactionId STAND_IN =
+      new LocalTransactionId(new ConnectionId("mqtwin-stand-in"), 0);
 
   private final KahaDBStore store;
   private final Map<TransactionId, List<Operation<?>>> open;
@@ -36,11 +46,23 @@ final class MqtwinIndexUpdate {
   }
 
   /** Call just before the transaction's commit. */
-  void gather(KahaTransactionInfo transaction) {
+  void begin(KahaTransactionInfo transaction) {
+    TransactionId id = TransactionIdConversion.convert(transaction);
     synchronized (open) {
-      open.computeIfPresent(
-          TransactionIdConversion.convert(transaction),
-          (id, operations) -> operations.size() < MIN_OPERATIONS ? operations : asOne(operations));
+      List<Operation<?>> operations = open.get(id);
+      if (operations != null && !operations.isEmpty()) {
+        open.putIfAbsent(STAND_IN, List.of(operations.get(0)));
+        if (operations.size() >= MIN_OPERATIONS) {
+          open.put(id, asOne(operations));
+        }
+      }
+    }
+  }
+
+  /** Call only if the commit has succeeded. */
+  void end() {
+    synchronized (open) {
+      open.remove(STAND_IN);
     }
   }
 

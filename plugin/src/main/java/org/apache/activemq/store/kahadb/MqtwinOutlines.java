@@ -65,11 +65,20 @@ final class MqtwinOutlines {
 
   /** Gives the frames of the committed outlines after the anchor in its file, oldest first. */
   static void readAfter(KahaDBStore store, Location anchor, Framer.Sink sink) throws IOException {
+    // The search ends first, because the sink may write to the journal.
+    for (AvroReader outline : committedAfter(store, anchor)) {
+      sink.accept(fillIn(store, outline));
+    }
+  }
+
+  private static List<AvroReader> committedAfter(KahaDBStore store, Location anchor)
+      throws IOException {
+    List<AvroReader> committed = new ArrayList<>();
     Map<String, List<AvroReader>> undecided = new HashMap<>();
     for (Location at = anchor; at != null; at = store.getJournal().getNextLocation(at)) {
       boolean isAnchored = at.getDataFileId() == anchor.getDataFileId();
       if (!isAnchored && undecided.isEmpty()) {
-        return;
+        break;
       }
       JournalCommand<?> command = store.load(at);
       if (command instanceof KahaTraceCommand && isAnchored) {
@@ -82,12 +91,11 @@ final class MqtwinOutlines {
         undecided.remove(MqtwinJournal.idOf(((KahaRollbackCommand) command).getTransactionInfo()));
       } else if (command instanceof KahaCommitCommand) {
         String id = MqtwinJournal.idOf(((KahaCommitCommand) command).getTransactionInfo());
-        for (AvroReader outline : undecided.getOrDefault(id, List.of())) {
-          sink.accept(fillIn(store, outline));
-        }
+        committed.addAll(undecided.getOrDefault(id, List.of()));
         undecided.remove(id);
       }
     }
+    return committed;
   }
 
   private static Frame fillIn(KahaDBStore store, AvroReader outline) throws IOException {

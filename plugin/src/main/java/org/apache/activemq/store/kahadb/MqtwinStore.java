@@ -172,8 +172,9 @@ final class MqtwinStore implements Journal {
 
       @Override
       public void commit() throws IOException {
-        indexUpdate.gather(transaction);
+        indexUpdate.begin(transaction);
         write(new KahaCommitCommand().setTransactionInfo(transaction));
+        indexUpdate.end();
       }
 
       @Override
