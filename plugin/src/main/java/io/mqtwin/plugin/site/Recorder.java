@@ -348,7 +348,8 @@ public final class Recorder implements Committer.Writer {
     if (System.nanoTime() - nextTidyNanos >= 0) {
       nextTidyNanos = System.nanoTime() + TRIM_PERIOD_NANOS * 10;
       // Tidying may move the state, so no outline must follow it then. This also ends outlining
-      // on an idle primary, which must write nothing as it stops: it may have lost the store's lock.
+      // on an idle primary, which must write nothing as it stops: it may have lost the store's
+      // lock.
       if (state.allowsOutlines()) {
         trim();
       }

@@ -148,7 +148,8 @@ final class OutlinesTest {
           throw new IllegalStateException("out of memory");
         };
     Event second = add(ORDERS, 3);
-    List<Operation> operations = List.of(new Operation(add(ORDERS, 2)), new Operation(second, null, fails));
+    List<Operation> operations =
+        List.of(new Operation(add(ORDERS, 2)), new Operation(second, null, fails));
 
     assertThrows(IllegalStateException.class, () -> recorder.commit(List.of(operations)));
     files.adapter.stop();
