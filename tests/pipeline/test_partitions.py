@@ -1,6 +1,6 @@
 """Outages and partitions between real processes, with clients on both sites.
 
-Each test runs with a short lease, and under `-m campaign` with the sandbox's default settings.
+CI runs the quick ones with a short lease. `-m campaign` runs all with the sandbox's default lease.
 """
 
 import contextlib
@@ -134,6 +134,7 @@ def test_a_paused_primary_wakes_to_answer_nothing(pair, jms, witnesses, lease):
         fail_over_and_check(pair, witnesses, sent, None, before_payments=paused.close)
 
 
+@pytest.mark.campaign
 def test_no_single_outage_stops_the_primary_and_two_do_until_it_is_opened_alone(
     pair, jms, queue, witnesses, lease
 ):

@@ -157,6 +157,7 @@ def test_status_names_each_master_and_two_at_once_are_a_fork(pair):
     assert pair.status()[0] == 0
 
 
+@pytest.mark.campaign
 def test_an_upgrade_of_the_standby_a_switchover_and_then_the_other_site(pair, jms):
     sent = []
     for version in (ActiveMq.V6_3, ActiveMq.V6_1):
