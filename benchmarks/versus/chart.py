@@ -69,5 +69,6 @@ def _panel(axes: Axes, report: Report, bars: Mapping[str, str], scale: int) -> N
         axes.bar_label(drawn, texts, padding=3, fontsize=9)
     axes.set_yticks(range(len(bars)), list(bars))
     axes.set_ylim(len(bars) - 0.5, -0.5)
-    axes.margins(x=0.18)
+    axes.margins(x=0.25)
+    axes.locator_params(axis="x", nbins=4)
     axes.spines[["top", "right"]].set_visible(False)
