@@ -94,11 +94,11 @@ def _batch_cost(pair: Pair, jms: Jms, urls: dict[str, str]) -> dict[str, float]:
         confirmed(sending)
     for client in clients:
         client.call("close")
-    count, compact, replay = (now - then for now, then in zip(totals(), before, strict=True))
     for group in urls:
         wait(pair.settings, group, 240)
+    count, compact, replay = (now - then for now, then in zip(totals(), before, strict=True))
     return {
-        "seconds between batches": SECONDS / count,
+        "batches": count,
         "compact's processor seconds a batch": compact / count,
         "compact's processor seconds for 1,000 events": compact * 1000 / (RATE * SECONDS),
         "replay's processor seconds for 1,000 events": replay * 1000 / (RATE * SECONDS),
