@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     catch_up,
     destinations,
+    executors,
     fleet,
     growth,
     history,
@@ -34,7 +35,7 @@ AGAINST_ARTEMIS = {
 BENCHMARKS = {
     **AGAINST_ARTEMIS,
     "bodies": growth.measure_bodies,
-    "cores": growth.measure_cores,
+    "cores": executors.measure,
     "distance": growth.measure_distance,
     "idle": idle.measure,
     "catch-up": catch_up.measure,

@@ -1,13 +1,10 @@
-"""How the cost grows with the size of bodies, with Spark's cores, and with distance."""
+"""How the cost grows with the size of bodies, and with distance."""
 
-import time
 
-import yaml
 
 from benchmarks.figures import Samples
-from benchmarks.load import traffic
 from benchmarks.versus import rows
-from benchmarks.versus.contenders import Alone, Twin
+from benchmarks.versus.contenders import Twin
 from tests.rig.clients import Jms
 from tests.rig.distant import distant_kafka, distant_standby
 from tests.rig.pair import Pair
@@ -49,36 +46,3 @@ def measure_distance(pair: Pair, jms: Jms) -> dict[str, object]:
                 rates[name] = rows.sustained(twin, MESSAGES * 2)
             samples.add("mqtwin", {**rates, "ratio": rates["far"] / rates["near"]})
     return dict(samples.report())
-
-
-def measure_cores(pair: Pair, jms: Jms) -> dict[str, object]:
-    """Compact alone works off a backlog in Kafka, half of which has been consumed."""
-    samples = Samples()
-    pair.kill("replay")
-    for cores in (1, 2):
-
-        def edit(text: str, cores: int = cores) -> str:
-            values = yaml.safe_load(text)
-            values["compact"]["spark"]["spark.master"] = f"local[{cores}]"
-            return yaml.safe_dump(values)
-
-        pair.kill("compact")
-        with pair.editing(".", "mqtwin.yaml", edit):
-            pair.start("compact")
-        _, *rates = (_compact_backlog(pair, jms) for _ in range(1 + ROUNDS))
-        for rate in rates:
-            samples.add(f"local[{cores}]", {"events per second": rate})
-    return dict(samples.report())
-
-
-def _compact_backlog(pair: Pair, jms: Jms) -> float:
-    queue, before = rows.new_queue(), pair.await_delta()
-    with pair.suspended("compact"):
-        traffic(jms, pair.url(), "send", queue, MESSAGES)
-        traffic(jms, pair.url(), "receive", queue, MESSAGES // 2, clients=1)
-        events = pair.await_capture().sequence - before.sequence
-    started = time.monotonic()
-    pair.await_delta()
-    seconds = time.monotonic() - started
-    Alone(jms, pair.url(), pair.process()).drop(queue)
-    return float(events / seconds)
