@@ -1,7 +1,5 @@
 """How the cost grows with the size of bodies, and with distance."""
 
-
-
 from benchmarks.figures import Samples
 from benchmarks.versus import rows
 from benchmarks.versus.contenders import Twin
