@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException, TopicCollection, TopicPartition
@@ -13,8 +13,6 @@ from mqtwin.schemas.settings import KafkaSettings
 
 _DESCRIBE_SECONDS = 5.0
 _ANSWER_SECONDS = 2.0
-_PLACES = 5
-_NEIGHBOURS = 4  # the last frame of a big commit is often small
 
 
 class Described(NamedTuple):
@@ -67,14 +65,13 @@ class Topics:
                     found[partition.topic] = offset
         return found
 
-    def record_bytes(self, topic: str, start: int, count: int) -> float | None:
-        """The mean size of a few records, spread over that many from an offset."""
+    def record_bytes(self, topic: str, runs: Iterable[range]) -> float | None:
+        """The mean size of the records in these runs of offsets."""
         consumer, sizes = self._clients.consumer, []
         with contextlib.suppress(KafkaException):
-            for number in range(_PLACES):
-                offset = start + max(count - _NEIGHBOURS, 0) * number // (_PLACES - 1)
-                consumer.assign([TopicPartition(topic, 0, offset)])
-                if not (messages := consumer.consume(min(count, _NEIGHBOURS), _ANSWER_SECONDS)):
+            for run in runs:
+                consumer.assign([TopicPartition(topic, 0, run.start)])
+                if not (messages := consumer.consume(len(run), _ANSWER_SECONDS)):
                     break
                 sizes += [len(each) for each in messages if not each.error()]
             consumer.unassign()

@@ -5,7 +5,8 @@ limit is worked out from the records' size, as the last batch or a sample shows 
 """
 
 import math
-from collections.abc import Collection
+import random
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 FAR_BYTES = 16 << 20
@@ -16,6 +17,8 @@ TIERS = range(3)
 _CALM_SECONDS = 10.0
 _FEW_RECORDS = 128  # so few make a batch of bounded size, however big they are
 _GROWTH = 4
+_PLACES = 12
+_NEIGHBOURS = 4  # the last frame of a big commit is often small
 
 
 @dataclass
@@ -43,13 +46,28 @@ class Backlog:
         is_stale = self.size_bytes > FAR_BYTES and not self.is_sampled
         return self.records > _FEW_RECORDS and (has_grown or is_stale)
 
-    def sampled(self, record_bytes: float) -> None:
-        self.record_bytes, self.measured_records, self.is_sampled = record_bytes, self.records, True
+    def sample(
+        self,
+        offset: int,
+        mean_bytes: Callable[[list[range]], float | None],
+        max_records: int,
+        max_bytes: int,
+    ) -> None:
+        """Size up the records from `offset`: all that a batch may take, then those that it would.
+
+        `mean_bytes` reads runs of offsets, and gives None if it cannot.
+        """
+        reach = min(self.records, max_records)
+        size = mean_bytes(_spread(offset, reach)) or self.record_bytes
+        if size * reach > max_bytes:
+            size = max(size, mean_bytes(_spread(offset, math.ceil(max_bytes / size))) or 0)
+        self.record_bytes, self.measured_records, self.is_sampled = size, self.records, True
 
     def compacted(self, records: int, size_bytes: int) -> None:
         self.records = max(self.records - records, 0)
-        self.record_bytes, self.measured_records = size_bytes / records, records
-        self.is_sampled = False
+        self.record_bytes, self.is_sampled = size_bytes / records, False
+        # A batch says something of traffic that keeps coming, and nothing of what it left behind.
+        self.measured_records = 0 if self.records > _FEW_RECORDS else records
 
     def judge(self, now: float, max_records: int) -> None:
         distance = max(self.size_bytes / FAR_BYTES, self.records / max_records)
@@ -59,6 +77,14 @@ class Backlog:
             self._busy_at = now
         elif now - self._busy_at > _CALM_SECONDS:
             self.tier = tier
+
+
+def _spread(offset: int, count: int) -> list[range]:
+    """A run in each part of a range, at random: at even steps, all could miss regular bursts."""
+    length = min(count, _NEIGHBOURS)
+    step = (count - length) / _PLACES
+    starts = {offset + int((place + random.random()) * step) for place in range(_PLACES)}
+    return [range(start, start + length) for start in sorted(starts)]
 
 
 def record_limit(backlogs: Collection[Backlog], max_records: int, max_bytes: int) -> int:

@@ -190,15 +190,15 @@ class Compactor:
                     self._dismiss(member, "its stream has failed", stream.limit)
 
     def _measure(self, ends: Mapping[str, int]) -> None:
-        max_records = self._run.settings.compact.max_frames
+        wanted = self._run.settings.compact
         for topic in ends.keys() & self._members.keys():
             offset, backlog = self._members[topic].ledger.offset, self._members[topic].backlog
             backlog.records = max(ends[topic] - offset, 0)
             if backlog.needs_sample:
-                size = self._topics.record_bytes(topic, offset, min(backlog.records, max_records))
-                backlog.sampled(size or backlog.record_bytes)
+                mean_bytes = partial(self._topics.record_bytes, topic)
+                backlog.sample(offset, mean_bytes, wanted.max_frames, wanted.max_bytes)
             tier = backlog.tier
-            backlog.judge(time.monotonic(), max_records)
+            backlog.judge(time.monotonic(), wanted.max_frames)
             backlog.tier = max(backlog.tier, tier if self._run.once else 0)
 
     def _wanted(self, tier: int) -> tuple[list[Member], int]:

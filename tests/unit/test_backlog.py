@@ -1,6 +1,7 @@
 """A micro-batch is bounded in bytes, and a group changes its stream only for good reason."""
 
 import random
+from statistics import fmean
 
 import pytest
 
@@ -42,6 +43,35 @@ def test_only_a_backlog_that_the_last_batch_says_little_about_is_sampled():
     needs = []
     for backlog.records in (100, 1000, 5000):
         needs.append(backlog.needs_sample)
-    backlog.sampled(500_000)
+    backlog.sample(0, lambda _: 500_000, MAX_RECORDS, MAX_BYTES)
 
     assert (needs, backlog.needs_sample) == ([False, False, True], False)
+
+
+SEND, RECEIVE, HEARTBEAT = [110_000], [5_000], [150]
+LOGS = {
+    "sends and receives in turn": (SEND * 400 + RECEIVE * 200) * 8,
+    "a flood after a quiet day": HEARTBEAT * 40_000 + SEND * 15_000,
+    "a flood before a quiet day": SEND * 3_000 + HEARTBEAT * 40_000,
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize("seed", range(10))
+def test_batches_stay_bounded_where_the_size_of_records_changes(name, seed):
+    random.seed(seed)
+    log, offset, backlog, batches = LOGS[name], 0, Backlog(), []
+
+    def mean_bytes(runs):
+        return fmean(log[each] for run in runs for each in run)
+
+    while offset < len(log):
+        backlog.records = len(log) - offset
+        if backlog.needs_sample:
+            backlog.sample(offset, mean_bytes, MAX_RECORDS, MAX_BYTES)
+        batch = log[offset : offset + record_limit([backlog], MAX_RECORDS, MAX_BYTES)]
+        backlog.compacted(len(batch), sum(batch))
+        offset += len(batch)
+        batches.append(sum(batch))
+
+    assert max(batches) < 3 * MAX_BYTES and len(batches) < 60
