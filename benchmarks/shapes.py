@@ -27,7 +27,7 @@ SECONDS = 20
 def measure_journals(pair: Pair, jms: Jms) -> dict[str, object]:
     """Messages a second until the standby has all. The outbox has a journal of its own."""
     samples = Samples()
-    with more_groups(pair, {"multi": Shape(store=Store.MKAHADB)}) as brokers:
+    with more_groups(pair, {"multi": Shape(stores=(Store.MKAHADB,))}) as brokers:
 
         def rate(group: str, url: str, count: int, batch: int) -> float:
             started = time.monotonic()

@@ -4,7 +4,7 @@
        xsi:schemaLocation="http://www.springframework.org/schema/beans http://www.springframework.org/schema/beans/spring-beans.xsd
                            http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd">
 
-  <broker xmlns="http://activemq.apache.org/schema/core" brokerName="$site" dataDirectory="$data"
+$beans  <broker xmlns="http://activemq.apache.org/schema/core" brokerName="$site" dataDirectory="$data"
           schedulerSupport="true" useJmx="true">
 
     <managementContext>

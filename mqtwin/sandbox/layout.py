@@ -4,12 +4,13 @@ import json
 import random
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from mqtwin.sandbox.database import NAME, Database
 from mqtwin.sandbox.shape import Shape, Store, fill
 from mqtwin.schemas.errors import SettingsError, UnavailableError
 from mqtwin.schemas.settings import Follow
@@ -22,6 +23,8 @@ PARTS = (*SITES, "kafka", *JOBS)
 MORE_SITES = ("north", "south", "central")
 SLAVE = "-slave"
 """The suffix of the name of a site's second broker, even while that broker is the master."""
+DATABASE = "-db"
+"""The suffix of the name of a site's database server."""
 
 _LOG_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -67,16 +70,36 @@ class Layout:
         return (*self.sites, *(name + SLAVE for name in sites if "slave" in sites[name]))
 
     @property
+    def databases(self) -> tuple[str, ...]:
+        """Also while the sandbox is being made."""
+        names = (site + DATABASE for site in (*SITES, *MORE_SITES))
+        return tuple(name for name in names if Database.read(self.home_of(name)))
+
+    @property
     def parts(self) -> tuple[str, ...]:
-        return (*self.brokers, "kafka", *JOBS)
+        return (*self.brokers, *self.databases, "kafka", *JOBS)
 
     @property
     def shape(self) -> Shape:
-        """Read from the first site's files."""
-        first = self.sites[0]
-        xml = (self.home_of(first) / "activemq.xml").read_text(encoding="utf-8")
-        store = Store.MKAHADB if "<mKahaDB" in xml else Store.KAHADB
-        return Shape(self.activemq_of(first), store, first + SLAVE in self.brokers)
+        """The version is read from the first site's files."""
+        first, stores = self.sites[0], tuple(map(self.store_of, self.sites))
+        return Shape(self.activemq_of(first), stores, first + SLAVE in self.brokers)
+
+    def has(self, shape: Shape) -> bool:
+        """True if the sites that exist are of that shape."""
+        own = self.shape
+        return all(shape.of_site(index) == own.of_site(index) for index in range(len(self.sites)))
+
+    def database_of(self, part: str) -> Database | None:
+        """Of the site that a broker or a database server belongs to."""
+        site = part.removesuffix(SLAVE).removesuffix(DATABASE)
+        return Database.read(self.home_of(site + DATABASE))
+
+    def store_of(self, broker: str) -> Store:
+        if database := self.database_of(broker):
+            return database.store
+        xml = (self.home_of(broker) / "activemq.xml").read_text(encoding="utf-8")
+        return Store.MKAHADB if "<mKahaDB" in xml else Store.KAHADB
 
     def activemq_of(self, broker: str) -> ActiveMq:
         path = self.home_of(broker) / "activemq.version"
@@ -96,8 +119,8 @@ class Layout:
         return self.folder / "logs" / f"{part}.log"
 
     def write(self, shape: Shape | None = None) -> None:
-        slaves = (site + SLAVE for site in SITES)
-        needed = (*PARTS, *MORE_SITES, *slaves, "mqtwin.yaml", "password", "delta")
+        others = (site + suffix for site in SITES for suffix in (SLAVE, DATABASE))
+        needed = (*PARTS, *MORE_SITES, *others, "mqtwin.yaml", "password", "delta")
         taken = [name for name in needed if (self.folder / name).exists()]
         if taken:
             raise SettingsError(
@@ -130,12 +153,12 @@ class Layout:
         }
         self._write_sites(SITES, shape, settings, {"sites": {}, "kafka": f"127.0.0.1:{client}"})
 
-    def grow(self, standbys: int) -> list[str]:
+    def grow(self, standbys: int, shape: Shape | None = None) -> list[str]:
         """Add sites until there are that many beside the primary. Returns the new ones."""
         names = [name for name in MORE_SITES[: standbys - 1] if name not in self.sites]
         if names:
             settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
-            self._write_sites(names, self.shape, settings, self.endpoints())
+            self._write_sites(names, shape or self.shape, settings, self.endpoints())
         return names
 
     def set_follow(self, follow: Follow) -> bool:
@@ -150,25 +173,44 @@ class Layout:
 
     def _write_sites(self, names: Sequence[str], shape: Shape, settings: Any, listing: Any) -> None:
         for site in names:
-            endpoint, listing["sites"][site] = self._write_broker(site, shape)
+            own = shape.of_site((*SITES, *MORE_SITES).index(site))
+            database = self._write_database(site, own.stores[0])
+            endpoint, listing["sites"][site] = self._write_broker(site, own)
+            listing["sites"][site] |= database
             endpoints = [endpoint]
             if shape.slaves:
-                endpoint, listing["sites"][site]["slave"] = self._write_broker(site + SLAVE, shape)
+                endpoint, listing["sites"][site]["slave"] = self._write_broker(site + SLAVE, own)
                 endpoints.append(endpoint)
             site_settings = {"endpoints": endpoints, "password_file": "password"}
             settings["groups"][GROUP]["sites"][site] = site_settings
         self.settings_file.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
         self.endpoints_file.write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 
+    def _unused_ports(self) -> Iterator[int]:
+        taken = [*self.folder.glob("*/activemq.xml"), self.home_of("kafka") / "kafka.properties"]
+        taken += self.folder.glob(f"*{DATABASE}/*.json")
+        written = "".join(each.read_text(encoding="utf-8") for each in taken)
+        return (port for port in free_ports(30) if str(port) not in written)
+
+    def _write_database(self, site: str, store: Store) -> dict[str, str]:
+        """Returns what the list of endpoints says of it."""
+        if not store.is_database:
+            return {}
+        password = (self.folder / "password").read_text(encoding="utf-8").strip()
+        port = next(self._unused_ports())
+        database = Database(self.home_of(site + DATABASE), store, port, password)
+        database.write()
+        return {"database": database.url, "database_user": NAME}
+
     def _write_broker(self, broker: str, shape: Shape) -> tuple[str, dict[str, str]]:
         """Returns the plugin's endpoint, and the addresses for clients."""
-        taken = [*self.folder.glob("*/activemq.xml"), self.home_of("kafka") / "kafka.properties"]
-        written = "".join(each.read_text(encoding="utf-8") for each in taken)
-        unused = (port for port in free_ports(30) if str(port) not in written)
-        ports = dict(zip(("openwire", "stomp", "replication"), unused, strict=False))
-        site, home = broker.removesuffix(SLAVE), self.home_of(broker)
-        xml = shape.broker_xml(site, ports, "data" if broker == site else f"../{site}/data")
+        ports = dict(zip(("openwire", "stomp", "replication"), self._unused_ports(), strict=False))
+        site, home, database = broker.removesuffix(SLAVE), self.home_of(broker), self.database_of(broker)
+        # Brokers that share a database share no disk, so each has a scheduler's store of its own.
+        data = "data" if broker == site or database else f"../{site}/data"
+        xml = shape.broker_xml(site, ports, data, database.data_source_xml() if database else "")
         home.mkdir(exist_ok=True)
+        (home / "activemq.xml").touch(mode=0o600)  # it may hold the database's password
         (home / "activemq.xml").write_text(xml, encoding="utf-8")
         (home / "activemq.version").write_text(f"{shape.activemq}\n", encoding="utf-8")
         self._write_options(broker, BROKER_OPTIONS)

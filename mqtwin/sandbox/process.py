@@ -73,6 +73,9 @@ class Process:
         if any(map(_is_alive, family)):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(family[0].pid, signal.SIGKILL)
+            for child in family[1:]:  # PostgreSQL's leave the process group
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
             _await_end(family, _ENDING_SECONDS)
         self._id_file.unlink(missing_ok=True)
 

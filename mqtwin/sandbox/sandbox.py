@@ -1,4 +1,4 @@
-"""Starts and ends the parts of a sandbox: the brokers, Kafka and the jobs, all on this machine."""
+"""Starts and ends the parts of a sandbox: brokers, databases, Kafka and jobs, on this machine."""
 
 import contextlib
 import logging
@@ -24,6 +24,7 @@ from mqtwin.operations.reseed import enable
 from mqtwin.runtime.lifecycle import RUNNING
 from mqtwin.runtime.logs import LogLevel, log
 from mqtwin.sandbox import kafka
+from mqtwin.sandbox.database_programs import require_programs
 from mqtwin.sandbox.launcher import LAUNCHER_CLASS, launcher_jar
 from mqtwin.sandbox.layout import GROUP, JOBS, SLAVE, Layout
 from mqtwin.sandbox.process import Process
@@ -43,6 +44,8 @@ _START_SECONDS = 180.0
 _OPEN_BY_KAFKA_SECONDS = 15.0
 _OPEN_BY_PROMISES_SECONDS = 2.0
 _STOP_SECONDS = 15.0
+_WAITING = ("in slave mode", "failed to acquire lease", "Attempting to acquire the exclusive lock")
+"""What a slave logs under each of ActiveMQ's lockers."""
 
 
 class Sandbox:
@@ -63,11 +66,13 @@ class Sandbox:
         self, standbys: int = 1, shape: Shape | None = None, follow: Follow | None = None
     ) -> None:
         """Create the sandbox, or start the stopped parts of an existing one. Its shape is fixed."""
-        if shape is not None and self.layout.exists() and shape != self.layout.shape:
+        if shape is not None and self.layout.exists() and not self.layout.has(shape):
             raise SettingsError(
                 f"{self.layout.folder} was made with other brokers",
                 next_step="name a new folder, or give none of --activemq, --store and --slaves",
             )
+        for store in (shape or (self.layout.shape if self.layout.exists() else Shape())).stores:
+            require_programs(store)
         java_tool("java")
         java_tool("javac")
         find_jars("activemq", "jaas", "kafka", *find_spark().jar_sets(s3=False)["spark"])
@@ -75,7 +80,7 @@ class Sandbox:
         launcher_jar()
         if not self.layout.exists():
             self.layout.write(shape)
-        added = self.layout.grow(standbys)
+        added = self.layout.grow(standbys, shape)
         self.processes = self._processes(self.processes)
         is_refollowed = follow is not None and self.layout.set_follow(follow)
         settings, sites = self.settings, self.layout.sites
@@ -83,6 +88,7 @@ class Sandbox:
             log.info("starting Kafka, %d brokers and Spark in %s", len(sites), self.layout.folder)
             for job in ("capture", "replay") if added or is_refollowed else ():
                 self.processes[job].end(_STOP_SECONDS)  # a job reads such changes only at its start
+            self._start_all(self.layout.databases)
             self._start_all(["kafka", *sites], unawaited=["compact"])
             self._start_all(self.layout.brokers)  # the slaves, now that the stores are locked
             if added or all(self._state(site).role == Role.UNASSIGNED for site in sites):
@@ -110,8 +116,8 @@ class Sandbox:
 
     def down(self) -> None:
         self._check("kafka")
-        for parts in (JOBS, (*self.layout.brokers, "kafka")):
-            with ThreadPoolExecutor(len(parts)) as pool:
+        for parts in (JOBS, (*self.layout.brokers, "kafka"), self.layout.databases):
+            with ThreadPoolExecutor(len(self.processes)) as pool:
                 list(pool.map(lambda part: self.processes[part].end(_STOP_SECONDS), parts))
 
     def addresses(self, site: str) -> Any:
@@ -153,9 +159,13 @@ class Sandbox:
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
         if part in self.layout.brokers:
             java = [java_tool("java"), "@jvm.options", "-cp"]
-            activemq = find_jars(*JAR_SETS[self.layout.activemq_of(part)])
+            activemq = find_jars(
+                *JAR_SETS[self.layout.activemq_of(part)], *self.layout.store_of(part).jar_sets
+            )
             jars = class_path([launcher_jar(), plugin_jar(), *activemq])
             return [*java, jars, LAUNCHER_CLASS, "activemq.xml"]
+        if database := self.layout.database_of(part):
+            return database.command()
         home = self.layout.home_of("kafka")
         if not (home / "data" / "meta.properties").exists():
             kafka.format_store(home, kafka.new_cluster_id())
@@ -164,10 +174,12 @@ class Sandbox:
     def _is_up(self, part: str) -> bool:
         if part in self.layout.brokers:
             output = self.processes[part].output()
-            is_started = "Connector mqtwin started" in output or "in slave mode" in output
+            is_started = any(line in output for line in ("Connector mqtwin started", *_WAITING))
             site = part.removesuffix(SLAVE)
             has_peer = site + SLAVE in self.layout.brokers  # the peer may be the one that answers
             return (is_started or not has_peer) and self._state(site) is not None
+        if database := self.layout.database_of(part):
+            return database.is_up(self.processes[part].output())
         started = "Kafka Server started" if part == "kafka" else f"{part} {RUNNING}"
         return started in self.processes[part].output()
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mqtwin.sandbox.shape import Shape, Store
+from mqtwin.sandbox.shape import Shape, stores_in
 from mqtwin.schemas.versions import ActiveMq
 from tests.campaign.faults import COMMANDS, LASTING, OF_A_FULL_STAGE
 from tests.campaign.run import is_sound, run_seed, striking
@@ -26,7 +26,7 @@ def parse():
     add("--only", nargs="+", default=(), choices=[*LASTING, *OF_A_FULL_STAGE, *COMMANDS])
     add("--soak", type=float, metavar="MINUTES", help="one seed, with no fault but maintenance")
     add("--activemq", type=ActiveMq, choices=list(ActiveMq), default=Shape().activemq)
-    add("--store", type=Store, choices=list(Store), default=Shape().store)
+    add("--store", type=stores_in, default=Shape().stores, help="as for `sandbox up`")
     return parser.parse_args()
 
 

@@ -16,7 +16,7 @@ from tests.rig.pair import Pair, mqtwin
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
 
-SHAPE = Shape(ActiveMq.V5_19, Store.MKAHADB, slaves=True)
+SHAPE = Shape(ActiveMq.V5_19, (Store.MKAHADB,), slaves=True)
 SMALL_FILES = '<kahaDB journalMaxFileLength="1mb" checkpointInterval="500" cleanupInterval="500" '
 
 

@@ -13,7 +13,8 @@ import typer
 from mqtwin.cli.commands.options import AsJson, seconds_of
 from mqtwin.connectors.settings_file import find_settings, load_settings
 from mqtwin.runtime.command_line import JobOptions
-from mqtwin.sandbox.shape import Shape, Store
+from mqtwin.sandbox.shape import Shape, Store, stores_in
+from mqtwin.schemas.errors import SettingsError
 from mqtwin.schemas.settings import Follow
 from mqtwin.schemas.versions import ActiveMq
 
@@ -79,7 +80,11 @@ def sandbox_up(
         ActiveMq | None, typer.Option(help="The brokers' version. Default: the newest.")
     ] = None,
     store: Annotated[
-        Store | None, typer.Option(help="The brokers' store. Default: kahadb.")
+        str | None,
+        typer.Option(
+            metavar="STORE[,STORE...]",
+            help=f"The store of all sites, or of each in order: {', '.join(Store)}. Default: kahadb.",
+        ),
     ] = None,
     slaves: Annotated[
         bool, typer.Option("--slaves", help="Run a master and a slave on each store.")
@@ -89,17 +94,25 @@ def sandbox_up(
     ] = None,
 ) -> None:
     """Start every part on free loopback ports, and return when they replicate."""
-    from mqtwin.sandbox.layout import SLAVE
+    from mqtwin.sandbox.layout import DATABASE, SLAVE
     from mqtwin.sandbox.sandbox import Sandbox
 
     sandbox = Sandbox(folder)
-    shape = Shape(activemq or Shape().activemq, store or Shape().store, slaves)
+    stores = Shape().stores if store is None else stores_in(store)
+    if len(stores) > max(1 + standbys, len(sandbox.layout.sites)):
+        raise SettingsError(
+            f"--store names {len(stores)} stores, which is more than there are sites",
+            next_step="name fewer, or raise --standbys",
+        )
+    shape = Shape(activemq or Shape().activemq, stores, slaves)
     sandbox.up(standbys, shape if activemq or store or slaves else None, follow)
     print(f"settings: {sandbox.layout.settings_file}")
     for name, master in sandbox.layout.endpoints()["sites"].items():
         for broker, listed in ((name, master), (name + SLAVE, master.get("slave"))):
             if listed:
                 print(f"{broker}: OpenWire {listed['openwire']}, STOMP {listed['stomp']}")
+        if "database" in master:
+            print(f"{name}{DATABASE}: {master['database']}")
 
 
 def sandbox_kill(folder: Folder, part: PartName) -> None:

@@ -1,7 +1,6 @@
 package io.mqtwin.plugin;
 
 import io.mqtwin.plugin.format.FailureText;
-import io.mqtwin.plugin.format.OpenWire;
 import io.mqtwin.plugin.format.Refusal;
 import java.util.ArrayList;
 import java.util.List;
@@ -104,10 +103,7 @@ public final class Preflight {
     }
     BrokerService service = beans.getBean("mqtwin-broker", BrokerService.class);
     service.setUseJmx(false);
-    ReplicationPlugin.refuseUnfit(service);
-    if (!OpenWire.isSameAs(service.getStoreOpenWireVersion())) {
-      throw new Refusal("mqtwin needs a storeOpenWireVersion of 11 or 12; remove that attribute");
-    }
+    new ReplicationPlugin().refuseUnfit(service);
     for (BeanDefinition plugin : plugins) {
       refuseUnknownProperties(plugin);
     }

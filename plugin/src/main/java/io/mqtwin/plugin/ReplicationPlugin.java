@@ -9,6 +9,7 @@ import io.mqtwin.plugin.control.PortSecurity;
 import io.mqtwin.plugin.control.ReplicationConnector;
 import io.mqtwin.plugin.control.RoleChanges;
 import io.mqtwin.plugin.control.SiteMetrics;
+import io.mqtwin.plugin.format.OpenWire;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.gate.BridgeAnswers;
 import io.mqtwin.plugin.gate.ClientLimits;
@@ -25,6 +26,7 @@ import io.mqtwin.plugin.intercept.SynchronousSends;
 import io.mqtwin.plugin.intercept.Transactions;
 import io.mqtwin.plugin.intercept.UnansweredSends;
 import io.mqtwin.plugin.internals.BrokerInternals;
+import io.mqtwin.plugin.jdbc.JdbcStore;
 import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.lease.PromiseRequests;
 import io.mqtwin.plugin.lease.Promises;
@@ -61,6 +63,8 @@ import org.apache.activemq.util.DefaultIOExceptionHandler;
 public final class ReplicationPlugin implements BrokerPlugin {
   /** ActiveMQ's default limit on the body of a STOMP frame. */
   private static final long STOMP_DEFAULT_MAX_BYTES = 100 << 20;
+
+  private static final String JDBC_ADAPTER = "org.apache.activemq.store.jdbc.JDBCPersistenceAdapter";
 
   private String site = "";
   private String listen = "";
@@ -154,12 +158,27 @@ public final class ReplicationPlugin implements BrokerPlugin {
   }
 
   /** Refuses store settings that replication cannot work with. Returns the store, unopened. */
-  static Store refuseUnfit(BrokerService service) throws IOException {
+  Store refuseUnfit(BrokerService service) throws IOException {
     if (service.isDeleteAllMessagesOnStartup()) {
       throw new Refusal(
           "mqtwin keeps the site's role in the store; remove deleteAllMessagesOnStartup");
     }
-    return MqtwinAdapters.storeOf(service.getPersistenceAdapter());
+    if (!OpenWire.isSameAs(service.getStoreOpenWireVersion())) {
+      throw new Refusal("mqtwin needs a storeOpenWireVersion of 11 or 12; remove that attribute");
+    }
+    PersistenceAdapter adapter = service.getPersistenceAdapter();
+    return isJdbc(adapter)
+        ? JdbcStore.of(adapter, Math.max(limits.maxMessageBytes, limits.maxTransactionBytes))
+        : MqtwinAdapters.storeOf(adapter);
+  }
+
+  /** By name, as a broker on KahaDB need not have that class. */
+  private static boolean isJdbc(PersistenceAdapter adapter) {
+    Class<?> type = adapter.getClass();
+    while (type != null && !type.getName().equals(JDBC_ADAPTER)) {
+      type = type.getSuperclass();
+    }
+    return type != null;
   }
 
   @Override
@@ -176,10 +195,10 @@ public final class ReplicationPlugin implements BrokerPlugin {
     }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
     Site here = new Site(site, store, service);
-    service.addShutdownHook(new RestartDelay(service, adapter));
+    service.addShutdownHook(new RestartDelay(service, adapter, store));
     SchedulerStore schedulerStore = Installer.watchScheduler(next);
     SchedulerMirror schedulerMirror = new SchedulerMirror(here, schedulerStore);
-    Transactions.Purge purge = Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
+    Transactions.Purge purge = isJdbc(adapter) ? Transactions.Purge.NEVER : Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
     Transactions transactions =
         new Transactions(here, schedulerMirror, new MemoryCursors(service), purge);
     SynchronousSends synchronousSends = new SynchronousSends(here, transactions);
@@ -188,7 +207,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
     UnansweredSends unanswered = new UnansweredSends(here, service.getTaskRunnerFactory());
     BridgeAnswers bridges = new BridgeAnswers(here, lease, synchronousSends);
     StoreWrapper stores =
-        new StoreWrapper(here, adapter, transactions, synchronousSends, lease, unanswered);
+        new StoreWrapper(here, store.readers(adapter), transactions, synchronousSends, lease, unanswered);
     Installer.install(next, stores, transactions);
     BrokerInternals.forgetDeadLetters();
     ReplicationConnector connector = new ReplicationConnector(service, listenUri(), tls);

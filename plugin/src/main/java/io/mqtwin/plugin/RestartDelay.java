@@ -1,5 +1,6 @@
 package io.mqtwin.plugin;
 
+import io.mqtwin.plugin.store.Store;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -11,10 +12,11 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A shutdown hook that delays a broker's restart until the store's disk accepts a write again.
+ * A shutdown hook that delays a broker's restart until the store's disk accepts a write again, and
+ * its database, if it has one, answers.
  *
  * <p>Without the delay, a start that cannot write ActiveMQ's lock file would keep the lock and then
- * wait for it for ever, as would any slave.
+ * wait for it for ever, as would any slave. A start without its database would end the process.
  */
 final class RestartDelay implements Runnable {
   private static final Logger LOG = LoggerFactory.getLogger(RestartDelay.class);
@@ -22,8 +24,10 @@ final class RestartDelay implements Runnable {
 
   private final BrokerService service;
   private final PersistenceAdapter adapter;
+  private final Store store;
 
-  RestartDelay(BrokerService service, PersistenceAdapter adapter) {
+  RestartDelay(BrokerService service, PersistenceAdapter adapter, Store store) {
+    this.store = store;
     this.service = service;
     this.adapter = adapter;
   }
@@ -34,11 +38,12 @@ final class RestartDelay implements Runnable {
     for (int tries = 0; service.isRestartRequested(); tries++) {
       try {
         probe(folder);
+        store.probe();
         return;
       } catch (IOException failure) {
         if (tries % 60 == 0) {
           LOG.error(
-              "mqtwin: the broker restarts once {} can be written ({})", folder, "" + failure);
+              "mqtwin: the broker restarts once its store and {} can be written ({})", folder, "" + failure);
         }
       }
       try {

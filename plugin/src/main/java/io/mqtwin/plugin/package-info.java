@@ -11,6 +11,7 @@
  *   <li>{@code internals}: ActiveMQ's private members
  *   <li>{@code store}: the interfaces to a broker's stores
  *   <li>{@code kahadb}: those interfaces on KahaDB, in {@code org.apache.activemq.store.kahadb}
+ *   <li>{@code jdbc}: the message store on PostgreSQL, MySQL and MariaDB
  *   <li>{@code site}: a site's state, its commits and its outbox
  *   <li>{@code lease}: a primary's right to serve
  *   <li>{@code apply}: a standby's writes

@@ -135,6 +135,7 @@ public final class Applier {
   }
 
   private void applyAll(List<Event> events, Position end) throws IOException {
+    store.prefetch(events);
     try {
       for (Event event : events) {
         applyEvent(event);

@@ -41,6 +41,9 @@ public final class Destinations {
   /** Committed changes to scheduled messages that the scheduler's own store may still lack. */
   public static final String SCHEDULE_REMINDERS = LOCAL + "jobs";
 
+  /** The scheduler stores of the site's master and slave, with the last one in use at the end. */
+  public static final String SCHEDULERS = LOCAL + "schedulers";
+
   /** With an epoch appended: that epoch's frames, kept until Kafka has confirmed them. */
   public static final String OUTBOX = LOCAL + "outbox.";
 
@@ -72,7 +75,7 @@ public final class Destinations {
   public static final List<String> LASTING =
       List.of(
           STATE, MARK, DECIDED, PREPARED, SCHEDULED, POLICIES, MERGED, CANARY, PAUSED, WILDCARDS,
-          SELECTORS, RETAINED);
+          SELECTORS, RETAINED, SCHEDULERS);
 
   /** Receives stranded commits that cannot be merged. An ordinary queue, but always replicated. */
   public static final String PARKED = QUEUE + "mqtwin.parked";

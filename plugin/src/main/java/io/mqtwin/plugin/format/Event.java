@@ -76,7 +76,7 @@ public final class Event implements Cloneable {
   public boolean prioritized;
   String messageId = "";
   long timestamp;
-  long expiry;
+  public long expiry;
   public int priority;
   String correlationId = "";
   long size;

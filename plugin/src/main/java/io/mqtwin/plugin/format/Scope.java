@@ -21,7 +21,10 @@ public final class Scope {
   private final List<DestinationFilter> excluded = new ArrayList<>();
   private final Map<String, Boolean> cachedAnswers = new ConcurrentHashMap<>();
 
+  public final String text;
+
   public Scope(String text) {
+    this.text = text;
     text.lines().forEach(this::add);
   }
 

@@ -78,7 +78,9 @@ final class JmxViews {
         store instanceof MultiKahaDBPersistenceAdapter
             ? ((MultiKahaDBPersistenceAdapter) store).getAdapters()
             : List.of(store)) {
-      replaceStoreBean(broker, (KahaDBPersistenceAdapter) journal);
+      if (journal instanceof KahaDBPersistenceAdapter) { // a JDBC store has no bean
+        replaceStoreBean(broker, (KahaDBPersistenceAdapter) journal);
+      }
     }
   }
 

@@ -5,6 +5,7 @@ import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.site.Site;
+import io.mqtwin.plugin.store.Readers;
 import java.io.IOException;
 import java.util.HashSet;
 import java.util.Set;
@@ -12,7 +13,6 @@ import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.store.MessageStore;
-import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.TopicMessageStore;
 
 /**
@@ -21,7 +21,7 @@ import org.apache.activemq.store.TopicMessageStore;
  */
 public final class StoreWrapper {
   private final Site site;
-  private final PersistenceAdapter adapter;
+  private final Readers readers;
   private final Transactions transactions;
   private final SynchronousSends synchronousSends;
   private final Lease lease;
@@ -29,7 +29,7 @@ public final class StoreWrapper {
 
   public StoreWrapper(
       Site site,
-      PersistenceAdapter adapter,
+      Readers readers,
       Transactions transactions,
       SynchronousSends synchronousSends,
       Lease lease,
@@ -38,25 +38,25 @@ public final class StoreWrapper {
     this.lease = lease;
     this.synchronousSends = synchronousSends;
     this.site = site;
-    this.adapter = adapter;
+    this.readers = readers;
     this.transactions = transactions;
   }
 
   public Set<ActiveMQDestination> destinations() {
-    Set<ActiveMQDestination> visible = new HashSet<>(adapter.getDestinations());
+    Set<ActiveMQDestination> visible = new HashSet<>(readers.destinations());
     visible.removeIf(destination -> Destinations.isReserved(Destinations.nameOf(destination)));
     return visible;
   }
 
   public MessageStore queue(ActiveMQQueue queue) throws IOException {
     String name = createIfAbsent(queue);
-    MessageStore unwrapped = adapter.createQueueMessageStore(queue);
+    MessageStore unwrapped = readers.queue(queue);
     return new QueueStore(unwrapped, writes(name, unwrapped));
   }
 
   public TopicMessageStore topic(ActiveMQTopic topic) throws IOException {
     String name = createIfAbsent(topic);
-    TopicMessageStore unwrapped = adapter.createTopicMessageStore(topic);
+    TopicMessageStore unwrapped = readers.topic(topic);
     return new TopicStore(unwrapped, writes(name, unwrapped));
   }
 

@@ -220,12 +220,12 @@ public final class BrokerInternals {
     ((ActiveMQMessageAudit) get(SharedDeadLetterStrategy.class, "messageAudit", strategy)).clear();
   }
 
-  /** KahaDB's index lock: a read-write lock before 5.19.2 and 6.2.1, and a plain lock since. */
   /** The operations of each transaction that has not committed. KahaDB locks the map itself. */
   public static Map<?, ?> openTransactions(MessageDatabase database) throws Refusal {
     return (Map<?, ?>) get(MessageDatabase.class, "inflightTransactions", database);
   }
 
+  /** KahaDB's index lock: a read-write lock before 5.19.2 and 6.2.1, and a plain lock since. */
   public static Object indexLock(MessageDatabase database) throws Refusal {
     return get(MessageDatabase.class, "indexLock", database);
   }

@@ -17,6 +17,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -42,6 +43,8 @@ import org.slf4j.LoggerFactory;
  *       leftover record.
  *   <li>On a standby only the records change. At promotion they replace every scheduled message in
  *       the scheduler's store whose destination is replicated.
+ *   <li>A master and its slave may each have a scheduler's store of their own, as they do on JDBC.
+ *       A broker that takes over from the other one first makes its own equal to the records.
  *   <li>The two stores are compared only under the monitor of the scheduler's store.
  * </ul>
  *
@@ -98,7 +101,11 @@ public final class SchedulerMirror {
     if (state.has(SiteState.INHERIT_SCHEDULES)) {
       LOG.debug("mqtwin: site {} takes over the group's scheduled messages", site.name);
       replaceWithRecords(site.recorder().scope());
+      lastUse().note(site.recorder().scope());
       site.updateState(current -> current.without(SiteState.INHERIT_SCHEDULES));
+    } else if (state.role == Role.PRIMARY && !lastUse().wasHere()) {
+      LOG.debug("mqtwin: this broker takes over the scheduled messages of site {}", site.name);
+      catchUpWithRecords(lastUse().scopeHere());
     }
     applyReminders();
     renameDuplicateIds();
@@ -116,8 +123,15 @@ public final class SchedulerMirror {
       synchronized (schedulerStore) {
         scope = newScope;
         updateAllRecords();
+        if (newScope != null) {
+          lastUse().note(newScope);
+        }
       }
     }
+  }
+
+  private SchedulerUse lastUse() throws IOException {
+    return new SchedulerUse(site, schedulerStore.identity());
   }
 
   public boolean hasScheduler() {
@@ -297,6 +311,26 @@ public final class SchedulerMirror {
       }
     }
     for (long number : records.numbers()) {
+      schedulerStore.add(records.read(number));
+    }
+  }
+
+  /**
+   * After the site's other broker has served. A message in {@code recordedScope} had a record when
+   * this broker last served, so if it has none now, it has fired or was cancelled. That scope is
+   * null if this broker never kept records.
+   */
+  private void catchUpWithRecords(Scope recordedScope) throws IOException {
+    Set<Long> missing = new LinkedHashSet<>(records.numbers());
+    for (Schedule schedule : schedulerStore.schedules()) {
+      Schedule record = records.read(schedule.id);
+      if (record != null && record.nextMillis == schedule.nextMillis) {
+        missing.remove(InternalRecords.numberFor(schedule.id));
+      } else if (record != null || (recordedScope != null && covers(recordedScope, schedule))) {
+        schedulerStore.remove(schedule);
+      }
+    }
+    for (long number : missing) {
       schedulerStore.add(records.read(number));
     }
   }

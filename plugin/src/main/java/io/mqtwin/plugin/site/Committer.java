@@ -150,6 +150,9 @@ public final class Committer {
   }
 
   private Commit submit(Commit commit, long maxDelayNanos) throws IOException {
+    for (Operation operation : commit.operations) {
+      store.refuseIfTooBig(operation.bytes()); // here, so that it fails no other client's commit
+    }
     boolean isQueueFull;
     lock.lock();
     try {

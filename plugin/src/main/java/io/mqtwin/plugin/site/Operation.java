@@ -30,6 +30,11 @@ public final class Operation {
     return event;
   }
 
+  /** About the size of the event's body, without encoding the message. */
+  long bytes() {
+    return unmarshalled == null ? event.body.length : unmarshalled.getSize();
+  }
+
   /** A copy of the event with its body, which the caller may change. */
   public Event event() throws IOException {
     return event.with(unmarshalled == null ? event.body : OpenWire.marshal(unmarshalled));

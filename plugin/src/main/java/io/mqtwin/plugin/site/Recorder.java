@@ -10,6 +10,7 @@ import io.mqtwin.plugin.store.InternalRecords;
 import io.mqtwin.plugin.store.Store;
 import io.mqtwin.plugin.store.StoreOverlay;
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
@@ -245,6 +246,9 @@ public final class Recorder implements Committer.Writer {
   public void commit(List<List<Operation>> commits) throws IOException {
     refuseUnlessOpen();
     clientsActive = true;
+    List<Event> touched = new ArrayList<>();
+    commits.forEach(operations -> operations.forEach(each -> touched.add(each.peek())));
+    store.prefetch(touched);
     Store.Batch batch = store.begin();
     StoreOverlay overlay = new StoreOverlay(store);
     OutboxBatch frames = framesOf(batch);

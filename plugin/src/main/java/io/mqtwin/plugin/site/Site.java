@@ -115,6 +115,7 @@ public final class Site {
     if (committer != null) {
       committer.stop();
     }
+    store.close();
   }
 
   /** Stops the broker from a new thread, because the stop may wait for the calling thread. */

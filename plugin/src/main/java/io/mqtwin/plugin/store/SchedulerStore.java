@@ -117,4 +117,7 @@ public interface SchedulerStore {
    * that is blocked because its destination is full.
    */
   void stopFiring(Runnable abort) throws Exception;
+
+  /** Tells this store's folder from that of a master or slave which has its own. */
+  String identity() throws IOException;
 }

@@ -3,10 +3,12 @@ package io.mqtwin.plugin.store;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.Framer;
+import io.mqtwin.plugin.format.Refusal;
 import java.io.IOException;
 import java.util.List;
 import java.util.SortedSet;
 import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.store.PersistenceAdapter;
 
 /**
  * The plugin's view of a message store. Everything that depends on the kind of store is behind this
@@ -71,7 +73,27 @@ public interface Store {
    */
   void recover() throws IOException;
 
+  /** Call last, even after a failure. */
+  default void close() {}
+
+  /** Fails while a database is out of reach, so that a restart would fail too. */
+  default void probe() throws IOException {}
+
+  /** What the broker reads through. {@code stock} is its persistence adapter. */
+  default Readers readers(PersistenceAdapter stock) {
+    return Readers.of(stock);
+  }
+
   Batch begin();
+
+  /** Refuses a body that {@link Batch#add} would refuse. Does not wait for the store. */
+  default void refuseIfTooBig(long bytes) throws Refusal {}
+
+  /**
+   * Says that {@link #find} is about to be called for these adds and removes, so that a database
+   * can answer with one query. Only the committer thread may call this.
+   */
+  default void prefetch(List<Event> events) throws IOException {}
 
   /** False if {@link Batch#outline} never succeeds. */
   default boolean keepsOutlines() {
@@ -96,7 +118,7 @@ public interface Store {
   /** The total size of a destination's stored messages. */
   long bytes(String destination) throws IOException;
 
-  /** The free space on the fullest of the store's disks. */
+  /** The free space on the fullest of the store's disks; Long.MAX_VALUE if that is unknown. */
   long freeBytes();
 
   /** A subscribe event for each durable subscription of a topic. */

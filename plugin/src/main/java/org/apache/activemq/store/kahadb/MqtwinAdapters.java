@@ -32,7 +32,7 @@ public final class MqtwinAdapters {
       throw new Refusal(
           "mqtwin cannot replicate the store "
               + adapter.getClass().getSimpleName()
-              + "; use <kahaDB> or <mKahaDB>, and persistent=\"true\"");
+              + "; use <kahaDB>, <mKahaDB> or <jdbcPersistenceAdapter>, and persistent=\"true\"");
     }
     KahaDBStore store = ((KahaDBPersistenceAdapter) adapter).getStore();
     if (store.getJournalDiskSyncStrategyEnum() != JournalDiskSyncStrategy.ALWAYS) {

@@ -1,8 +1,15 @@
 package org.apache.activemq.store.kahadb.scheduler;
 
+import static java.nio.file.StandardOpenOption.CREATE;
+import static java.nio.file.StandardOpenOption.SYNC;
+import static java.nio.file.StandardOpenOption.WRITE;
+
 import io.mqtwin.plugin.store.SchedulerStore;
 import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.UUID;
 import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
@@ -46,6 +53,15 @@ public final class MqtwinSchedulerStore extends JobSchedulerStoreImpl implements
               newWatcher.fire(id, message);
             });
     return scheduler();
+  }
+
+  @Override
+  public String identity() throws IOException {
+    Path file = getDirectory().toPath().resolve("mqtwin.id");
+    if (!Files.exists(file) || Files.size(file) == 0) {
+      Files.writeString(file, UUID.randomUUID().toString(), CREATE, WRITE, SYNC);
+    }
+    return Files.readString(file);
   }
 
   @Override

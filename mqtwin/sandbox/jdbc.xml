@@ -1,0 +1,2 @@
+      <jdbcPersistenceAdapter dataSource="#database" $locking>$elements
+      </jdbcPersistenceAdapter>

@@ -1,0 +1,119 @@
+package io.mqtwin.plugin.jdbc;
+
+import java.io.IOException;
+import java.sql.SQLException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+
+/** Writes ActiveMQ's table of marks, so that a stock broker can take the database over any time. */
+final class Marks {
+  /** The priority of the row by which ActiveMQ remembers a destination that is empty. */
+  static final int PLACEHOLDER = 11;
+
+  private static final String COLUMNS =
+      " (CONTAINER, CLIENT_ID, SUB_NAME, SUB_DEST, SELECTOR, LAST_ACKED_ID, PRIORITY)";
+  private static final String BY_NAME = " WHERE CONTAINER = ? AND CLIENT_ID = ? AND SUB_NAME = ?";
+
+  private final Session session;
+  private final Tables tables;
+  private final Catalog catalog;
+  private final Rows rows;
+
+  Marks(Session session, Tables tables, Catalog catalog, Rows rows) {
+    this.session = session;
+    this.tables = tables;
+    this.catalog = catalog;
+    this.rows = rows;
+  }
+
+  void addPlaceholder(String container) throws SQLException {
+    Object[] row = {container, container, container, container, null, 0L, PLACEHOLDER};
+    session.insert(tables.marks + COLUMNS, List.<Object[]>of(row));
+  }
+
+  void removePlaceholder(String container) throws SQLException {
+    session.update(
+        "DELETE FROM " + tables.marks + " WHERE CONTAINER = ? AND PRIORITY = ?",
+        container,
+        PLACEHOLDER);
+  }
+
+  void add(Subscription subscription) throws SQLException {
+    List<Object[]> added = new ArrayList<>();
+    for (int band = 0; band < (subscription.hasRowPerPriority ? Row.PRIORITIES : 1); band++) {
+      List<Object> row = new ArrayList<>(subscription.entry.columns);
+      row.set(4, row.get(4).equals("") ? null : row.get(4));
+      row.addAll(List.of(subscription.marks[band], band));
+      added.add(row.toArray());
+    }
+    session.insert(tables.marks + COLUMNS, added);
+    catalog.checksum += subscription.hash();
+  }
+
+  void remove(Subscription subscription) throws SQLException {
+    Object[] name = subscription.entry.columns.subList(0, 3).toArray();
+    session.update("DELETE FROM " + tables.marks + BY_NAME, name);
+    catalog.checksum -= subscription.hash();
+  }
+
+  void forgetAcks(Subscription subscription) throws SQLException {
+    session.update(
+        "DELETE FROM " + tables.acked + " WHERE ID > ? AND SUBSCRIPTION = ?",
+        subscription.lowestMark(),
+        subscription.entry.id);
+  }
+
+  /** Moves the marks to just below the oldest messages that are held, and drops the acks there. */
+  void advance(Subscription subscription) throws SQLException, IOException {
+    long[] next = new long[Row.PRIORITIES];
+    for (int band = 0; band < next.length; band++) {
+      List<Row> oldest = rows.band(subscription.topic, subscription, band, -1, 1, false);
+      next[band] = oldest.isEmpty() ? catalog.lastId : oldest.get(0).id - 1;
+    }
+    if (!subscription.hasRowPerPriority) {
+      Arrays.fill(next, Arrays.stream(next).min().orElseThrow());
+    }
+    catalog.checksum -= subscription.hash();
+    for (int band = 0; band < (subscription.hasRowPerPriority ? Row.PRIORITIES : 1); band++) {
+      if (next[band] > subscription.marks[band]) {
+        List<Object> values = new ArrayList<>(List.of(next[band]));
+        values.addAll(subscription.entry.columns.subList(0, 3));
+        values.add(band);
+        session.update(
+            "UPDATE " + tables.marks + " SET LAST_ACKED_ID = ?" + BY_NAME + " AND PRIORITY = ?",
+            values.toArray());
+        session.update(
+            "DELETE FROM " + tables.acked
+                + " WHERE ID > ? AND ID <= ? AND SUBSCRIPTION = ? AND PRIORITY BETWEEN ? AND ?",
+            subscription.marks[band],
+            next[band],
+            subscription.entry.id,
+            band,
+            subscription.hasRowPerPriority ? band : Row.PRIORITIES);
+      }
+    }
+    Arrays.setAll(subscription.marks, band -> Math.max(subscription.marks[band], next[band]));
+    catalog.checksum += subscription.hash();
+  }
+
+  /** Gives the subscription ten rows or one, and leaves it holding the same messages. */
+  void reshape(Subscription subscription, boolean rowPerPriority) throws SQLException {
+    remove(subscription);
+    long lowest = subscription.lowestMark();
+    for (int band = 0; band < Row.PRIORITIES && !rowPerPriority; band++) {
+      session.update(
+          "INSERT INTO " + tables.acked + " (ID, SUBSCRIPTION, PRIORITY) SELECT ID, ?, PRIORITY"
+              + " FROM " + tables.messages
+              + " WHERE CONTAINER = ? AND PRIORITY = ? AND ID > ? AND ID <= ?",
+          subscription.entry.id,
+          subscription.topic.container,
+          band,
+          lowest,
+          subscription.marks[band]);
+      subscription.marks[band] = lowest;
+    }
+    subscription.hasRowPerPriority = rowPerPriority;
+    add(subscription);
+  }
+}
