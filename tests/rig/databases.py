@@ -1,0 +1,34 @@
+"""Real database servers for tests, each in a folder of its own."""
+
+import contextlib
+import os
+
+from mqtwin.sandbox.database import Database
+from mqtwin.sandbox.layout import free_ports
+from mqtwin.sandbox.process import Process
+from mqtwin.sandbox.shape import stores_in
+from tests.rig.waiting import eventually
+
+DATABASES = stores_in(os.environ.get("TEST_DATABASES", "postgres"))
+"""Those that tests/database runs on. scripts/test-matrix names the others."""
+
+
+class Server:
+    def __init__(self, home, store):
+        self.database = Database(home, store, free_ports(1)[0], "secret")
+        self.database.write()
+        self.process = Process(home, home.with_name(f"{home.name}.log"))
+
+    def start(self):
+        self.process.start(self.database.command())
+        eventually(lambda: self.database.is_up(self.process.output()), 120)
+
+
+@contextlib.contextmanager
+def database_server(home, store):
+    server = Server(home, store)
+    try:
+        server.start()
+        yield server
+    finally:
+        server.process.end()
