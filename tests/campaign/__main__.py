@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mqtwin.sandbox.shape import Shape, stores_in
 from mqtwin.schemas.versions import ActiveMq
-from tests.campaign.faults import COMMANDS, LASTING, OF_A_FULL_STAGE
+from tests.campaign.faults import COMMANDS, LASTING, OF_A_FULL_STAGE, OF_DATABASES, OF_SLAVES
 from tests.campaign.run import is_sound, run_seed, striking
 from tests.campaign.soak import soaking
 from tests.campaign.stage import full_stage
@@ -23,10 +23,12 @@ def parse():
     add("--seed", type=int, default=1, help="the first seed")
     add("--seeds", type=int, default=20, help="how many seeds")
     add("--faults", type=int, default=25, help="the least number of faults for each seed")
-    add("--only", nargs="+", default=(), choices=[*LASTING, *OF_A_FULL_STAGE, *COMMANDS])
+    kinds = [*LASTING, *OF_A_FULL_STAGE, *OF_DATABASES, *OF_SLAVES, *COMMANDS]
+    add("--only", nargs="+", default=(), choices=kinds)
     add("--soak", type=float, metavar="MINUTES", help="one seed, with no fault but maintenance")
     add("--activemq", type=ActiveMq, choices=list(ActiveMq), default=Shape().activemq)
     add("--store", type=stores_in, default=Shape().stores, help="as for `sandbox up`")
+    add("--slaves", action="store_true", help="a master and a slave at each site")
     return parser.parse_args()
 
 
@@ -38,7 +40,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="mqtwin-campaign-"))
     seed, is_clean = asked.seed, False
     try:
-        with full_stage(folder, Shape(asked.activemq, asked.store)) as stage:
+        with full_stage(folder, Shape(asked.activemq, asked.store, asked.slaves)) as stage:
             for seed in range(asked.seed, asked.seed + (1 if asked.soak else asked.seeds)):
                 watched = {}
                 meanwhile = striking(asked.faults, asked.only)

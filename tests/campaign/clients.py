@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from mqtwin.sandbox.layout import SLAVE
 from tests.campaign.checker import DONE, IN_DOUBT, Work
 from tests.rig.clients import DEADLINE_SECONDS, JmsError
 
@@ -25,7 +26,7 @@ class Client:
     def __init__(self, crowd, **options):
         self.crowd, self._options = crowd, options
         self.dice = random.Random(crowd.dice.random())
-        self._connection = self.site = None
+        self._connection = self.site = self.url = None
         self.answered = 0
 
     def run(self):
@@ -41,11 +42,11 @@ class Client:
         self.close()
 
     def connect(self):
-        sites = self.crowd.urls
-        for site in () if self._connection else random.sample(list(sites), len(sites)):
+        urls = self.crowd.urls
+        for broker in () if self._connection else random.sample(list(urls), len(urls)):
             with contextlib.suppress(JmsError):
-                self._connection = self.crowd.jms.connect(sites[site] + _OPTIONS, **self._options)
-                self.site = site
+                self._connection = self.crowd.jms.connect(urls[broker] + _OPTIONS, **self._options)
+                self.site, self.url = broker.removesuffix(SLAVE), urls[broker]
                 return self.recover()
             self.close()
         if not self._connection:
@@ -267,7 +268,6 @@ class Crowd:
             while consumer.consume(100) or consumer.consume(100):
                 pass
             consumer.close()
-        site = self._coordinator.site
-        parked = self.jms.rest(self.urls[site], "mqtwin.parked", detail="full", quiet_ms=200)
+        parked = self.jms.rest(self._coordinator.url, "mqtwin.parked", detail="full", quiet_ms=200)
         for properties in (each["properties"] for each in parked):
             self.record.parked.append(properties.get("mqtwinMessageId", "").removeprefix("String:"))

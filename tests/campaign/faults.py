@@ -19,6 +19,8 @@ from tests.rig.pair import MQTWIN, STOPPED
 
 LASTING = {"kill": 6, "kill_several": 2, "pause": 4, "full_disk": 2, "lose_checkpoint": 1}
 OF_A_FULL_STAGE = {"cut": 3, "slow": 2, "lose_leader": 2}
+OF_DATABASES = {"cut_commit": 4, "restart_database": 2}
+OF_SLAVES = {"freeze_master": 2}
 COMMANDS = {"maintain": 1.5, "reseed": 0.7, "switchover": 1.5, "disaster": 1.2, "split": 0.8}
 """Each fault's weight."""
 _KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
@@ -29,6 +31,8 @@ class Faults:
     def __init__(self, stage, record, dice):
         self._stage, self._pair, self._record, self._dice = stage, stage.pair, record, dice
         self._lasting = LASTING | (OF_A_FULL_STAGE if stage.links else {})
+        self._lasting |= OF_DATABASES if stage.database_links else {}
+        self._lasting |= OF_SLAVES if stage.database_links and stage.pair.layout.shape.slaves else {}
         self._all = self._lasting | COMMANDS
         if not stage.links:
             del self._all["split"]
@@ -93,6 +97,33 @@ class Faults:
         shutil.rmtree(Path(checkpoints_of(self._pair.settings, GROUP)), ignore_errors=True)
         yield
 
+    @contextlib.contextmanager
+    def cut_commit(self):
+        """The connection ends at a statement of a commit, which the database gets or does not."""
+        site = self._dice.choice(list(self._stage.database_links))
+        requests, is_delivered = self._dice.choice([0, 1, 2, 2, 2]), self._dice.random() < 0.7
+        link = self._stage.database_links[site]
+        if link.cut_after(b"ID:mqtwin", requests, is_delivered=is_delivered).wait(10):
+            self._note("cut_commit", site, requests, is_delivered)
+        yield
+
+    @contextlib.contextmanager
+    def restart_database(self):
+        part = self._dice.choice(self._stage.databases)
+        self._note("restart_database", part)
+        self._stage.process(part).end(grace_seconds=self._dice.choice([0, 1]))
+        yield
+
+    @contextlib.contextmanager
+    def freeze_master(self):
+        """For long enough that its slave takes over. The master then wakes to find that out."""
+        site = self._dice.choice(list(self._stage.database_links))
+        master = self._stage.master_of(site) or site
+        suspend, resume = psutil.Process.suspend, psutil.Process.resume
+        with self._affecting("freeze_master", master, suspend, resume):
+            self._linger(11, 18)
+            yield
+
     def pause(self, among=None):
         part = self._dice.choice(among or self._stage.parts)
         return self._affecting("pause", part, psutil.Process.suspend, psutil.Process.resume)
@@ -102,7 +133,7 @@ class Faults:
         soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         return self._affecting(
             "full_disk",
-            self._dice.choice([*SITES, *SITES, "compact", *self._stage.nodes]),
+            self._dice.choice([*SITES, *SITES, "compact", *self._stage.nodes, *self._stage.databases]),
             lambda process: process.rlimit(resource.RLIMIT_FSIZE, (0, hard)),
             lambda process: process.rlimit(resource.RLIMIT_FSIZE, (soft, hard)),
         )
@@ -145,9 +176,10 @@ class Faults:
         with self._losing_the_primary("disaster") as old:
             with self.cut("kafka") if self._stage.links else self.pause(["capture"]):
                 self._linger()
-                self._stage.process(old).end()
+                for broker in reversed(self._stage.brokers_of(old)):
+                    self._stage.process(broker).end()
                 self._stage.process("capture").end()
-            self._fail_over(STOPPED, down=[old])
+            self._fail_over(STOPPED, down=self._stage.brokers_of(old))
 
     def split(self):
         """The primary lives and keeps clients, while neither a job nor the operator reaches it."""

@@ -6,7 +6,7 @@ import random
 import sys
 import uuid
 
-from mqtwin.sandbox.layout import SITES
+from mqtwin.sandbox.layout import SITES, SLAVE
 from tests.campaign.checker import DONE, IN_DOUBT, Record, check, find_exposed
 from tests.campaign.clients import Crowd
 from tests.campaign.faults import Faults
@@ -17,7 +17,9 @@ from tests.rig.waiting import eventually
 def run_seed(stage, jms, seed, meanwhile, *, is_steady=False):
     """`meanwhile` takes the faults. The seed fixes every choice, but not the timing."""
     pair, record, dice = stage.pair, Record(), random.Random(seed)
-    urls = {site: pair.url(site) for site in SITES}
+    listed = pair.layout.endpoints()["sites"]
+    urls = {site: listed[site]["openwire"] for site in SITES}
+    urls |= {site + SLAVE: own["slave"]["openwire"] for site, own in listed.items() if "slave" in own}
     crowd = Crowd(jms, urls, record, f"s{seed}-{uuid.uuid4().hex[:4]}", dice)
     faults = Faults(stage, record, dice)
     if is_steady:

@@ -9,9 +9,10 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from mqtwin.sandbox.kafka import format_store, new_cluster_id
-from mqtwin.sandbox.layout import GROUP, JOBS, SITES, free_ports
+from mqtwin.sandbox.layout import GROUP, JOBS, SITES, SLAVE, free_ports
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.sandbox.sandbox import Sandbox
+from mqtwin.schemas.errors import MqtwinError
 from tests.campaign.clients import SYNCHRONOUS
 from tests.rig.jvm import share_classes
 from tests.rig.pair import Pair
@@ -25,10 +26,22 @@ NEAR_SECONDS = 0.001
 class Stage:
     """By default that of a plain sandbox: one Kafka node, and no link to damage."""
 
-    def __init__(self, pair, nodes=None, links=None):
+    def __init__(self, pair, nodes=None, links=None, database_links=None):
         self.pair, self.links = pair, links or {}
         self.nodes = nodes or {"kafka": pair.sandbox}
-        self.parts = [*self.nodes, *SITES, *JOBS]
+        self.database_links = database_links or {}
+        self.brokers, self.databases = pair.layout.brokers, pair.layout.databases
+        self.parts = [*self.nodes, *self.databases, *self.brokers, *JOBS]
+
+    def brokers_of(self, site):
+        return [broker for broker in self.brokers if broker.removesuffix(SLAVE) == site]
+
+    def master_of(self, site):
+        """None while the site has none, or two."""
+        with contextlib.suppress(MqtwinError):
+            is_first = "slave" in self.pair.sandbox.addresses(site)
+            return self.brokers_of(site)[0 if is_first else -1]
+        return None
 
     def process(self, part):
         sandbox, name = self._home(part)
@@ -48,7 +61,7 @@ class Stage:
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(start, self.nodes))
-        for part in (*JOBS, *SITES):
+        for part in (*self.databases, *JOBS, *self.brokers):
             start(part)
 
     def leading_node(self):
@@ -84,20 +97,31 @@ def full_stage(folder, shape=None):
             stack.callback(sandbox.down)
         values = yaml.safe_load(pair.layout.settings_file.read_text())
         group = values["groups"][GROUP]
-        links = {site: [link(pair.endpoint(site))] for site in SITES}
+        links = {site: [*map(link, group["sites"][site]["endpoints"])] for site in SITES}
         for site in SITES:
-            group["sites"][site]["endpoints"] = [links[site][0].address]
+            group["sites"][site]["endpoints"] = [each.address for each in links[site]]
+        database_links = dict(_link_databases(pair.layout, stack))
         links["kafka"] = _join(list(nodes.values()), link, folder)
         values["kafka"]["bootstrap"] = ",".join(each.address for each in links["kafka"])
         group.update(RULES)
         pair.layout.settings_file.write_text(yaml.safe_dump(values))
-        stage = Stage(pair, nodes, links)
-        stage.revive(but=(*SITES, *JOBS))
+        stage = Stage(pair, nodes, links, database_links)
+        stage.revive(but=(*stage.brokers, *JOBS))
         pair.sandbox.up()
         assert pair.log().configuration()[1] == len(nodes)
-        for parts in (list(nodes), SITES):
+        for parts in (list(nodes), stage.brokers):
             share_classes(stage.process(parts[0]), [stage.home_of(part) for part in parts])
         yield stage
+
+
+def _link_databases(layout, stack):
+    """Yields each site that has a database, and the link by which its brokers now reach that."""
+    for site in filter(layout.database_of, SITES):
+        address = f"127.0.0.1:{layout.database_of(site).port}"
+        link = stack.enter_context(Proxy(address, 1 << 20))
+        for xml in layout.folder.glob(f"{site}*/activemq.xml"):
+            xml.write_text(xml.read_text().replace(f"//{address}/", f"//{link.address}/"))
+        yield site, link
 
 
 def _join(sandboxes, link, folder):

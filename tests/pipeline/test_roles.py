@@ -23,7 +23,7 @@ from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError
 from tests.rig.clients import JmsError
 from tests.rig.failovers import carry_out_with_hook, failover
-from tests.rig.pair import MQTWIN, STOPPED, mqtwin
+from tests.rig.pair import MQTWIN, STOPPED, Pair, mqtwin
 from tests.rig.proxy import Proxy
 from tests.rig.waiting import eventually
 
@@ -307,11 +307,13 @@ def trio(pair):
         try:
             yield pair
         finally:
-            Sandbox(pair.layout.folder).kill("north")
-            shutil.rmtree(pair.layout.home_of("north"))
+            sandbox = Sandbox(pair.layout.folder)
+            for part in (part for part in sandbox.layout.parts if part.startswith("north")):
+                sandbox.kill(part)
+                shutil.rmtree(pair.layout.home_of(part))
             pair.kill("capture", "replay", *SITES)
             for site in SITES:
-                shutil.rmtree(pair.store_of(site))
+                pair.wipe(site)
             pair.primary, pair.standby = SITES
 
 
@@ -346,7 +348,7 @@ def test_a_standby_is_added_left_behind_and_removed_and_the_other_is_undisturbed
     before = pair.state(pair.standby)
 
     sandbox.kill("north")
-    shutil.rmtree(pair.store_of("north"))
+    Pair(pair.layout.folder).wipe("north")
     sandbox.start("north")
     assert pair.cli("enable", "--yes", "--primary", pair.primary).returncode == 0
     assert pair.depths("north")[f"queue://{queue}"] == 100

@@ -26,7 +26,7 @@ from mqtwin.monitor.wait import wait
 from mqtwin.operations.failover import switchover
 from mqtwin.operations.reconfigure import make_change, plan_change
 from mqtwin.operations.reseed import reseed
-from mqtwin.sandbox.layout import GROUP, JOBS, PARTS, SITES
+from mqtwin.sandbox.layout import DATABASE, GROUP, JOBS, PARTS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.positions import Position
@@ -98,6 +98,14 @@ class Pair:
 
     def store_of(self, site):
         return self.layout.home_of(site) / "data"
+
+    def wipe(self, site):
+        """Give a stopped site an empty store."""
+        shutil.rmtree(self.store_of(site), ignore_errors=True)
+        if database := self.layout.database_of(site):
+            self.kill(site + DATABASE)
+            shutil.rmtree(database.home / "data")
+            self.start(site + DATABASE)
 
     def cli(self, *arguments, config=None):
         return self._command(*arguments, "--config", config or self.layout.settings_file)
@@ -301,7 +309,7 @@ class Pair:
             for part in PARTS
             if part not in self._killed and self.process(part).leader() is None
         ]
-        self.start("kafka", *JOBS, self.primary)
+        self.start(*self.layout.databases, "kafka", *JOBS, self.primary)
         if damage := self._damage():
             surprises.append(damage)
         if damage or self._has_old_primary():
@@ -344,6 +352,6 @@ class Pair:
 
     def _rebuild_standby(self):
         self.kill(self.standby)
-        shutil.rmtree(self.store_of(self.standby), ignore_errors=True)
+        self.wipe(self.standby)
         self.start(self.standby)
         reseed(self.settings, GROUP, first_primary=self.primary)

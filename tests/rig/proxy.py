@@ -9,6 +9,22 @@ import time
 from mqtwin.schemas.settings import split_address
 
 
+class _Trap:
+    def __init__(self, marker, requests, is_delivered):
+        self._marker, self._left, self.is_delivered = marker, requests, is_delivered
+        self._source = None
+        self.sprung = threading.Event()
+
+    def springs(self, source, data):
+        if self._source is None and self._marker in data:
+            self._source = source
+        elif source is self._source:
+            self._left -= 1
+        if source is self._source and self._left == 0:
+            self.sprung.set()
+        return source is self._source and self._left == 0
+
+
 class Proxy:
     """Passes `chunk` bytes at a time. It passes no reply once a request has held `mute_after`.
 
@@ -25,6 +41,7 @@ class Proxy:
         self._sockets = set()
         self._is_severed = False
         self._is_dark = False
+        self._trap = None
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
         self.connections = 0
         self.muted = threading.Event()
@@ -53,6 +70,14 @@ class Proxy:
             yield
         finally:
             self._is_severed = False
+
+    def cut_after(self, marker, requests, *, is_delivered):
+        """End one connection at its nth request after one with the marker. No reply comes back.
+
+        Returns an event that is set once that has happened.
+        """
+        self._trap = _Trap(marker, requests, is_delivered)
+        return self._trap.sprung
 
     def go_dark(self):
         """From now on it passes nothing and closes nothing, as a partition does."""
@@ -97,6 +122,11 @@ class Proxy:
             while data := source.recv(self._chunk):
                 if not is_reply and self._mute_after and self._mute_after in data:
                     self.muted.set()
+                if not is_reply and (trap := self._trap) and trap.springs(source, data):
+                    self._close(source)
+                    if trap.is_delivered:
+                        on_the_way.put((0, data))
+                    break
                 if not (self._is_dark or (is_reply and self.muted.is_set())):
                     count[0] += len(data)
                     on_the_way.put((time.monotonic() + self.round_trip_seconds / 2, data))

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from mqtwin.connectors.activemq.site_client import SiteClient
@@ -14,7 +15,7 @@ from mqtwin.protocol.ledger import Epoch
 from mqtwin.sandbox.launcher import LAUNCHER_CLASS, launcher_jar
 from mqtwin.sandbox.layout import BROKER_OPTIONS, free_ports
 from mqtwin.sandbox.process import Process
-from mqtwin.sandbox.shape import JAR_SETS, Shape, Store
+from mqtwin.sandbox.shape import JAR_SETS, Shape, Store, stores_in
 from mqtwin.schemas.control import Bookmark
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
@@ -24,7 +25,7 @@ from tests.rig.waiting import eventually
 
 SHAPE = Shape(
     ActiveMq(os.environ.get("TEST_ACTIVEMQ", Shape().activemq)),
-    Store(os.environ.get("TEST_STORE", Shape().store)),
+    stores_in(os.environ.get("TEST_STORE", Store.KAHADB)),
 )
 """Of the shared sandbox and of lone brokers. scripts/test-matrix varies it."""
 _ARCHIVES = tempfile.TemporaryDirectory(prefix="mqtwin-classes-")
@@ -51,27 +52,35 @@ def with_elements(xml, elements):
 
 
 class Broker:
-    """The sandbox's broker XML, changed by `edit`, on ports of its own."""
+    """The sandbox's broker XML, changed by `edit`, on ports of its own.
 
-    def __init__(self, home, edit=without_plugin, store=None, shape=SHAPE, site="east"):
+    Without a `database` it keeps its messages in files, whatever the shape says.
+    """
+
+    def __init__(
+        self, home, edit=without_plugin, store=None, shape=SHAPE, site="east", database=None
+    ):
+        if database or shape.stores[0].is_database:
+            shape = replace(shape, stores=(database.store if database else Store.KAHADB,))
         self.home, self._shape = home, shape
         home.mkdir(parents=True)
         (home / "password").write_text("secret")
         if store is not None:
             shutil.copytree(store, home / "data")
         ports = dict(zip(("openwire", "stomp", "replication"), free_ports(3), strict=True))
-        xml = shape.broker_xml(site, ports).replace("../password", "password")
-        (home / "activemq.xml").write_text(edit(xml))
+        xml = shape.broker_xml(site, ports, data_source=database.data_source_xml() if database else "")
+        (home / "activemq.xml").write_text(edit(xml.replace("../password", "password")))
         self.url = f"tcp://127.0.0.1:{ports['openwire']}"
         self.stomp = f"127.0.0.1:{ports['stomp']}"
         self.replication = f"127.0.0.1:{ports['replication']}"
         self.process = Process(home, home / "log")
 
     def launch(self, *first_jars):
-        activemq = find_jars(*JAR_SETS[self._shape.activemq])
+        activemq = find_jars(*JAR_SETS[self._shape.activemq], *self._shape.stores[0].jar_sets)
         jars = class_path([*first_jars, launcher_jar(), plugin_jar(), *activemq])
         main = [LAUNCHER_CLASS, "activemq.xml"]
-        self._archive = None if first_jars else Path(_ARCHIVES.name, self._shape.activemq)
+        archive = "-".join([self._shape.activemq, *self._shape.stores[0].jar_sets])
+        self._archive = None if first_jars else Path(_ARCHIVES.name, archive)
         shared = [f"-XX:SharedArchiveFile={self._archive}"] if self._has_archive() else []
         self.process.start([java_tool("java"), *BROKER_OPTIONS, *shared, "-cp", jars, *main])
 
@@ -112,9 +121,9 @@ class Broker:
             self.process.end()
 
 
-def settings_of(broker):
+def settings_of(broker, *slaves):
     """Of a group `g` with no pipeline."""
-    own = {"endpoints": [broker.replication], "password": "secret"}
+    own = {"endpoints": [each.replication for each in (broker, *slaves)], "password": "secret"}
     groups = {"g": {"topic": "t", "sites": {"east": own, "west": own}}}
     return Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage=str(broker.home), groups=groups)
 

@@ -22,7 +22,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where the sandbox k
 PartName = Annotated[
     str,
     typer.Argument(
-        metavar="PART", help="A broker such as east; or kafka, capture, compact or replay."
+        metavar="PART", help="A broker such as east, a database such as east-db; or kafka, capture, compact or replay."
     ),
 ]
 

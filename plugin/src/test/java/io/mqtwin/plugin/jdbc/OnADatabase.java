@@ -12,9 +12,11 @@ import org.apache.activemq.command.ActiveMQTopic;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.parallel.Isolated;
 
 /** Gives each test an empty database. */
 @Tag("database")
+@Isolated
 abstract class OnADatabase {
   static final String QUEUE = Workload.ORDERS;
   static final String TOPIC = Workload.PRICES;
