@@ -13,6 +13,7 @@ from benchmarks import (
     growth,
     history,
     idle,
+    jdbc,
     long_run,
     memory,
     rejoin,
@@ -24,7 +25,9 @@ from benchmarks import (
 )
 from benchmarks.versus import contest, noisy
 from mqtwin.sandbox.reaper import reaping
+from mqtwin.sandbox.shape import Shape
 from tests.rig.clients import Jms
+from tests.rig.databases import DATABASES
 from tests.rig.pair import Pair
 
 AGAINST_ARTEMIS = {
@@ -32,8 +35,10 @@ AGAINST_ARTEMIS = {
     "long-catch-up": contest.measure_long_catch_up,
     "noisy": noisy.measure,
 }
+ON_A_DATABASE = {"jdbc": jdbc.measure, "jdbc-memory": jdbc.measure_memory}
 BENCHMARKS = {
     **AGAINST_ARTEMIS,
+    **ON_A_DATABASE,
     "bodies": growth.measure_bodies,
     "cores": executors.measure,
     "distance": growth.measure_distance,
@@ -67,7 +72,7 @@ def main() -> None:
         folder = Path(tempfile.mkdtemp(prefix="mqtwin-benchmark-"))
         with reaping(folder, temporary=True):
             pair = Pair(folder)
-            pair.sandbox.up()
+            pair.sandbox.up(shape=Shape(stores=DATABASES) if name in ON_A_DATABASE else None)
             print(json.dumps({"benchmark": name, **BENCHMARKS[name](pair, jms)}), flush=True)
     jms.close()
 

@@ -19,6 +19,7 @@ from tests.rig.waiting import eventually
 LOCKER = r"(?s)<locker>.*</locker>"
 DEFAULT_LOCKER = '<locker><database-locker lockAcquireSleepInterval="500"/></locker>'
 LATER = {"AMQ_SCHEDULED_DELAY": 3_600_000}
+SCHEDULER = "org.apache.activemq:service=JobScheduler,*"
 
 
 class Site:
@@ -127,7 +128,7 @@ def test_a_frozen_master_wakes_to_write_nothing_and_its_schedules_pass_on(site_u
             sent += jms.send(second.url, "orders", 10)
         assert "error" in late.result(90)
     cancelled, kept = jms.administer(second.process, "", "scheduled")
-    jms.administer(second.process, "", "removeJob", cancelled["id"])
+    jms.administer(second.process, SCHEDULER, "removeJob", cancelled["id"])
 
     second.process.end()
     site.open(among=[0])

@@ -10,7 +10,7 @@ from mqtwin.sandbox.shape import stores_in
 from tests.rig.waiting import eventually
 
 DATABASES = stores_in(os.environ.get("TEST_DATABASES", "postgres"))
-"""Those that tests/database runs on. scripts/test-matrix names the others."""
+"""Those that the tests run on. scripts/test-matrix names the others."""
 
 
 class Server:
@@ -19,16 +19,17 @@ class Server:
         self.database.write()
         self.process = Process(home, home.with_name(f"{home.name}.log"))
 
-    def start(self):
-        self.process.start(self.database.command())
+    def start(self, prefix=()):
+        self.process.start([*prefix, *self.database.command()])
         eventually(lambda: self.database.is_up(self.process.output()), 120)
 
 
 @contextlib.contextmanager
-def database_server(home, store):
+def database_server(home, store, prefix=()):
+    """`prefix` is the start of its command, such as one that gives it a network of its own."""
     server = Server(home, store)
     try:
-        server.start()
+        server.start(prefix)
         yield server
     finally:
         server.process.end()

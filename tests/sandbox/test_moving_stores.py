@@ -65,7 +65,7 @@ def test_from_a_stock_broker_to_kahadb_and_back_to_a_stock_broker(tmp_path, jms,
         assert jms.rest(pair.url(), NEWS, "ann") == sent[NEWS]
         assert jms.drain(pair.url(), "long" * 100) == too_long_for_a_column
         succeed(pair, "verify")
-        succeed(pair, "disable", "--yes")
+        succeed(pair, "disable", "east", "--yes")
         pair.process("east").end(grace_seconds=15)
 
         assert as_stock(pair, empty) == (sent, [])

@@ -10,6 +10,7 @@ from pathlib import Path
 from mqtwin.connectors.jvm.jars import cache_folder
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.versions import ActiveMq
+from tests.rig.databases import DATABASES
 from tests.upstream.comparison import compare
 from tests.upstream.jvm import Jvms
 from tests.upstream.lists import read_accepted, read_classes
@@ -37,7 +38,7 @@ def main() -> int:
     output = options.output or cache_folder() / "upstream" / time.strftime("%Y%m%d-%H%M%S")
 
     began = time.monotonic()
-    jvms = Jvms(options.activemq, output, options.timeout)
+    jvms = Jvms(options.activemq, output, options.timeout, DATABASES[0])
     chosen = jvms.having(chosen)
     pool = ThreadPoolExecutor(options.jvms)
     try:

@@ -1,5 +1,6 @@
 """Runs one test class in a JVM with a network and a folder of its own."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -14,10 +15,11 @@ from pathlib import Path
 
 from mqtwin.connectors.jvm.jars import cache_folder, find_jars
 from mqtwin.connectors.jvm.java import build_jar, class_path, java_tool, plugin_jar
-from mqtwin.sandbox.shape import JAR_SETS
+from mqtwin.sandbox.shape import JAR_SETS, Store
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.versions import ActiveMq
-from tests.upstream.lists import HERE, UpstreamClass
+from tests.rig.databases import database_server
+from tests.upstream.lists import HERE, JDBC, UpstreamClass
 from tests.upstream.outcomes import ClassOutcome, read_events
 
 _OPTIONS = [
@@ -36,15 +38,16 @@ _OPTIONS = [
 class Jvms:
     """The output of a class with a failure is kept in `output`."""
 
-    def __init__(self, activemq: ActiveMq, output: Path, timeout_seconds: float) -> None:
+    def __init__(self, activemq: ActiveMq, output: Path, timeout_seconds: float, store: Store) -> None:
+        self._store = store
         self._output = output
         self._timeout_seconds = timeout_seconds
         self._stopping = threading.Event()
         self._isolated = _own_network()
         # Some tests read the broker's log through Log4j, so it must be the only logger.
-        jars = find_jars("upstream", *JAR_SETS[activemq], f"upstream-{activemq}")
+        jars = find_jars("upstream", *JAR_SETS[activemq], f"upstream-{activemq}", *store.jar_sets)
         jars = [jar for jar in jars if not jar.name.startswith("slf4j-simple")]
-        runner = build_jar("mqtwin-upstream", HERE / "java", 17, ["activemq", "upstream"])
+        runner = build_jar("mqtwin-upstream", HERE / "java", 17, ["activemq", "upstream", "pool"])
         self._jars = [runner, *jars]
         self._plugin = plugin_jar()
         self._agent = _agent_jar()
@@ -65,16 +68,21 @@ class Jvms:
         return read_events(self._events_of(tested, arm, only))
 
     def _events_of(self, tested: UpstreamClass, arm: str, only: Sequence[str]) -> str:
-        command = [*self._isolated, java_tool("java"), *_OPTIONS]
+        command = [java_tool("java"), *_OPTIONS]
         jars = [self._plugin] * (arm == "plugin") + self._jars
         command += [f"-javaagent:{self._agent}={arm}", "-cp", class_path(jars)]
-        command += ["io.mqtwin.upstream.Runner", f"org.apache.activemq.{tested.name}"]
-        with tempfile.TemporaryDirectory(prefix="mqtwin-upstream-") as name:
-            scratch = Path(name)
+        main = ["io.mqtwin.upstream.Runner", f"org.apache.activemq.{tested.name}"]
+        with contextlib.ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mqtwin-upstream-")))
+            network = self._isolated
+            if tested.area == JDBC:
+                server = stack.enter_context(database_server(scratch / "db", self._store, network))
+                network = _network_of(server.process.leader().pid)
+                command.append(f"-Dmqtwin.database={server.database.url}")
             (scratch / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
             (scratch / "events.tsv").touch()
             (scratch / "target").mkdir()
-            trouble = self._execute([*command, tested.left_out, *only], scratch)
+            trouble = self._execute([*network, *command, *main, tested.left_out, *only], scratch)
             events = (scratch / "events.tsv").read_text(encoding="utf-8")
             events += f"cut-off\t\t{trouble}\n" if trouble else ""
             if read_events(events).has_failure:
@@ -106,7 +114,7 @@ class Jvms:
 
 def _own_network() -> list[str]:
     """The start of a command that has only a loopback. The tests bind ports on all interfaces."""
-    prefix = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    prefix = ["unshare", "--net", *(["--map-current-user", "--keep-caps"] if os.geteuid() else [])]
     prefix += ["sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"]
     try:
         subprocess.run([*prefix, "true"], check=True)
@@ -116,6 +124,11 @@ def _own_network() -> list[str]:
             "and root or user namespaces"
         ) from None
     return prefix
+
+
+def _network_of(pid: int) -> list[str]:
+    as_user = ["--user", "--preserve-credentials"] if os.geteuid() else []
+    return ["nsenter", f"--target={pid}", "--net", *as_user]
 
 
 def _agent_jar() -> Path:

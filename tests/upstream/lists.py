@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
+JDBC = "jdbc"
+"""The area whose classes get a database."""
+_OTHER_STORES = {False: r"\bJDBC\b|\bMEM\b", True: r"\bKahaDB\b|\bMEM\b"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,10 @@ class Accepted:
 def read_classes() -> list[UpstreamClass]:
     lines = (HERE / "classes.txt").read_text(encoding="utf-8").splitlines()
     rows = [line.split() for line in lines if line and not line.startswith("#")]
-    other_stores = r"\bJDBC\b|\bMEM\b"
-    return [UpstreamClass(area, name, "|".join([other_stores, *out])) for area, name, *out in rows]
+    return [
+        UpstreamClass(area, name, "|".join([_OTHER_STORES[area == JDBC], *out]))
+        for area, name, *out in rows
+    ]
 
 
 def read_accepted() -> list[Accepted]:

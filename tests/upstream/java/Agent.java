@@ -1,9 +1,12 @@
 package io.mqtwin.upstream;
 
+import static net.bytebuddy.matcher.ElementMatchers.isPublic;
 import static net.bytebuddy.matcher.ElementMatchers.named;
 
 import java.lang.instrument.Instrumentation;
 import java.lang.reflect.Field;
+import java.sql.Connection;
+import java.sql.SQLException;
 import net.bytebuddy.agent.builder.AgentBuilder;
 import net.bytebuddy.asm.Advice;
 import org.apache.activemq.broker.Broker;
@@ -13,7 +16,8 @@ import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.apache.activemq.store.kahadb.KahaDBStore;
 
 /**
- * A Java agent that gives each broker which a test makes the usual KahaDB store. With the argument
+ * A Java agent that gives each broker which a test makes the usual KahaDB store, and a
+ * real database in the place of Derby. With the argument
  * "plugin", it also hands it to {@link Primary}.
  */
 public final class Agent {
@@ -36,6 +40,12 @@ public final class Agent {
         .with(AgentBuilder.Listener.StreamWriting.toSystemError().withErrorsOnly())
         .type(named("org.apache.activemq.broker.BrokerService"))
         .transform(advice)
+        .type(named("org.apache.derby.jdbc.BasicEmbeddedDataSource40"))
+        .transform(
+            new AgentBuilder.Transformer.ForAdvice()
+                .include(Agent.class.getClassLoader())
+                .advice(
+                    named("getConnection").and(isPublic()), Agent.class.getName() + "$NotToDerby"))
         .installOn(instrumentation);
   }
 
@@ -46,6 +56,21 @@ public final class Agent {
     inner.setAccessible(true);
     inner.set(adapter, store);
     return adapter;
+  }
+
+  static final class NotToDerby {
+    @Advice.OnMethodEnter(skipOn = Advice.OnNonDefaultValue.class)
+    static boolean enter() {
+      return true;
+    }
+
+    @Advice.OnMethodExit
+    static void exit(
+        @Advice.FieldValue("shutdownDatabase") String shutdown,
+        @Advice.Return(readOnly = false) Connection connection)
+        throws SQLException {
+      connection = Databases.connect(shutdown);
+    }
   }
 
   static final class InAnAdapter {

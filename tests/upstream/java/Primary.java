@@ -10,11 +10,12 @@ import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.jdbc.JDBCPersistenceAdapter;
 import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.apache.activemq.store.kahadb.MultiKahaDBPersistenceAdapter;
 import org.apache.activemq.util.IntrospectionSupport;
 
-/** Makes a test's broker the primary of epoch 1, with no lease, if its store is KahaDB. */
+/** Makes a test's broker the primary of epoch 1, with no lease, if mqtwin supports its store. */
 public final class Primary {
   private static final String BOOKMARK = "topic@1";
   private static final long CONFIRM_MILLIS = 100;
@@ -33,7 +34,8 @@ public final class Primary {
   public static void addPlugin(BrokerService service) throws Exception {
     PersistenceAdapter store = service.getPersistenceAdapter();
     if (!(store instanceof KahaDBPersistenceAdapter
-        || store instanceof MultiKahaDBPersistenceAdapter)) {
+        || store instanceof MultiKahaDBPersistenceAdapter
+        || store instanceof JDBCPersistenceAdapter)) {
       return;
     }
     Primary primary = new Primary();
