@@ -41,7 +41,7 @@ public final class Destinations {
   /** Committed changes to scheduled messages that the scheduler's own store may still lack. */
   public static final String SCHEDULE_REMINDERS = LOCAL + "jobs";
 
-  /** The scheduler stores of the site's master and slave, with the last one in use at the end. */
+  /** Which scheduler's stores, of a master and its slave, have copies of the scheduled messages. */
   public static final String SCHEDULERS = LOCAL + "schedulers";
 
   /** With an epoch appended: that epoch's frames, kept until Kafka has confirmed them. */

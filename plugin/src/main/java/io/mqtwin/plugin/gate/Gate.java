@@ -131,6 +131,7 @@ public final class Gate extends BrokerFilter {
     this.mirrors = mirrors;
     this.site = site;
     this.controlConnector = controlConnector;
+    site.setSlave(true); // a vm:// client makes even a slave install its plugins
   }
 
   /**
@@ -173,6 +174,7 @@ public final class Gate extends BrokerFilter {
 
   @Override
   public void start() throws Exception {
+    site.setSlave(false);
     beforeStart = false;
     mirrors.start();
     if (opensAtStart()) {
@@ -347,6 +349,7 @@ public final class Gate extends BrokerFilter {
   public Destination addDestination(
       ConnectionContext context, ActiveMQDestination destination, boolean createIfTemporary)
       throws Exception {
+    site.setSlave(false); // only the broker's own start gets here first, and it has the lock
     if (beforeStart && !opensAtStart()) {
       return null; // open() creates the XML's destinations later
     }
@@ -373,6 +376,7 @@ public final class Gate extends BrokerFilter {
 
   @Override
   public void virtualDestinationAdded(ConnectionContext context, VirtualDestination destination) {
+    site.setSlave(false); // as in addDestination
     try {
       if (opened || opensAtStart()) {
         super.virtualDestinationAdded(context, destination);
@@ -390,7 +394,7 @@ public final class Gate extends BrokerFilter {
   @Override
   public void addConnection(ConnectionContext context, ConnectionInfo info) throws Exception {
     if (!loaded
-        && !opensAtStart()
+        && (beforeStart || !opensAtStart())
         && context.getConnection() != null
         && DetachedConnectors.isInProcess(context.getConnection())) {
       awaitOpening(context);

@@ -146,8 +146,8 @@ final class Adoption {
     List<Subscription> misses = new ArrayList<>();
     MessageEvaluationContext context = null;
     for (Subscription holder : row.holders) {
-      String selector = holder.entry.columns.get(4);
-      if (selector.isBlank()) {
+      String selector = holder.selector;
+      if (selector == null || selector.isBlank()) {
         continue;
       }
       if (context == null) {

@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
+import java.util.function.Predicate;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.SubscriptionInfo;
 import org.slf4j.Logger;
@@ -60,20 +61,20 @@ final class Changes {
   StoredDestination create(String name) throws SQLException {
     StoredDestination destination = catalog.destinations.get(name);
     if (destination == null) {
-      destination = catalog.create(name, fit(name));
+      destination = catalog.create(name, fit(name, catalog.byContainer::containsKey));
       catalog.lastId++; // a store that has had a destination is not blank
       marks.addPlaceholder(destination.container);
       if (!destination.container.equals(name)) {
         List<String> columns = List.of(destination.container);
-        destination.alias = new Entry(catalog.lastId, columns, name.getBytes(UTF_8));
+        destination.alias = new Entry(catalog.lastId, columns, Names.bytesOf(name));
         destination.alias.store(session, tables);
       }
     }
     return destination;
   }
 
-  private String fit(String name) {
-    String column = Names.fit(name, schema.nameChars);
+  private String fit(String name, Predicate<String> isTaken) {
+    String column = Names.fit(name, schema.nameChars, isTaken);
     if (!column.equals(name)) {
       LOG.warn("mqtwin: a name does not fit the database, where it is stored as {}", column);
     }
@@ -140,11 +141,15 @@ final class Changes {
           tables.marks);
       selector = "";
     }
+    Predicate<String> isTaken =
+        alias ->
+            topic.subscriptions.values().stream()
+                .anyMatch(each -> each.entry.columns.subList(1, 3).contains(alias));
     return Subscription.columns(
         topic.container,
-        fit(String.valueOf(info.getClientId())),
-        fit(String.valueOf(info.getSubscriptionName())),
-        subscribed == null ? topic.container : fit(subscribed.getQualifiedName()),
+        fit(String.valueOf(info.getClientId()), isTaken),
+        fit(String.valueOf(info.getSubscriptionName()), isTaken),
+        subscribed == null ? topic.container : fit(subscribed.getQualifiedName(), alias -> false),
         selector);
   }
 

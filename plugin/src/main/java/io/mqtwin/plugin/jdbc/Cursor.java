@@ -65,8 +65,7 @@ final class Cursor {
     int limit = Math.max(1, Math.min(expected, MAX_PAGE_ROWS));
     for (int band = Row.PRIORITIES - 1; band >= 0; band--) {
       List<Row> page;
-      do {
-        page = nextPage(band, limit);
+      while ((page = nextPage(band, limit)) != null) {
         for (Row row : page) {
           byte[] body = row.body != null ? row.body : store.locked(open -> open.rows.bodyOf(row));
           Message message = body == null ? null : messageOf(body, row.id);
@@ -77,21 +76,31 @@ final class Cursor {
             return;
           }
         }
-      } while (page.size() == limit);
+      }
     }
   }
 
+  /** Null at the end of the band. A page is empty if the search has to go on. */
   private List<Row> nextPage(int band, int limit) throws IOException {
     return store.locked(
         open -> {
           StoredDestination stored = store.stored(destination);
           Subscription holder = stored == null ? null : stored.subscriptions.get(subscription);
           if (stored == null || (holder == null && !subscription.isEmpty())) {
-            return List.of();
+            return null;
           }
-          long end = stored.firstUnreleased();
-          List<Row> page = open.rows.band(stored, holder, band, passed.get(band), limit, true);
-          return page.subList(0, (int) page.stream().filter(row -> row.id < end).count());
+          long after = passed.get(band);
+          long released = stored.firstUnreleased() - 1;
+          long end =
+              holder == null
+                  ? released
+                  : Math.min(released, open.rows.endOfSearch(holder, band, after));
+          List<Row> page = open.rows.band(stored, holder, band, after, end, limit, true);
+          if (page.isEmpty() && end < released) {
+            passed.set(band, end);
+            return page;
+          }
+          return page.isEmpty() ? null : page;
         });
   }
 

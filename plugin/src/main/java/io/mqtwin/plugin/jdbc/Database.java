@@ -23,6 +23,9 @@ final class Database {
   /** How long a commit or a read may take, unless the adapter sets a {@code networkTimeout}. */
   private static final int SILENT_MILLIS = 60_000;
 
+  /** For work that grows with a backlog. Each start would repeat it, so it must not time out. */
+  private static final int SLOW_MILLIS = 3_600_000;
+
   private static final int MARKS_PER_TIDY = 100;
 
   final Schema schema;
@@ -130,7 +133,7 @@ final class Database {
     if (changed != null && event.kind != Event.Kind.CREATE) {
       prefetched.keySet().removeIf(key -> key.container.equals(changed.container));
     }
-    writer.giveUpAfter(event.kind == Event.Kind.DELETE ? 0 : silentMillis); // it can take minutes
+    writer.giveUpAfter(SLOW_MILLIS);
     changes.make(event, isPrioritized);
     commit();
     writer.giveUpAfter(silentMillis);
@@ -141,35 +144,33 @@ final class Database {
    * {@code policies} says, for topics that the broker has just loaded, if they are prioritized.
    */
   boolean tidy(Map<String, Boolean> policies) throws SQLException, IOException {
-    boolean hasWritten = false;
-    for (Map.Entry<String, Boolean> policy : policies.entrySet()) {
-      StoredDestination topic = catalog.destinations.get(policy.getKey());
-      hasWritten |= topic != null && reshape(topic, policy.getValue());
-    }
-    var waiting = catalog.withNewAcks.iterator();
-    for (int count = 0; count < MARKS_PER_TIDY && waiting.hasNext(); count++) {
-      marks.advance(waiting.next());
-      waiting.remove();
-      hasWritten = true;
-    }
-    if (hasWritten) {
-      commit();
-    } else {
+    if (policies.isEmpty() && catalog.withNewAcks.isEmpty()) {
       ledger.confirmWriter();
+    } else {
+      writer.giveUpAfter(SLOW_MILLIS);
+      for (Map.Entry<String, Boolean> policy : policies.entrySet()) {
+        reshape(catalog.destinations.get(policy.getKey()), policy.getValue());
+      }
+      for (Subscription subscription :
+          catalog.withNewAcks.stream().limit(MARKS_PER_TIDY).toArray(Subscription[]::new)) {
+        catalog.withNewAcks.remove(subscription);
+        if (!marks.advance(subscription)) {
+          catalog.withNewAcks.add(subscription);
+        }
+      }
+      commit();
+      writer.giveUpAfter(silentMillis);
     }
     reader.text("SELECT 1"); // or a firewall could drop the idle connection
-    return waiting.hasNext();
+    return !catalog.withNewAcks.isEmpty();
   }
 
-  private boolean reshape(StoredDestination topic, boolean isPrioritized) throws SQLException {
-    boolean hasWritten = false;
-    for (Subscription subscription : topic.subscriptions.values()) {
-      if (subscription.hasRowPerPriority != isPrioritized) {
-        marks.reshape(subscription, isPrioritized);
-        hasWritten = true;
+  private void reshape(StoredDestination topic, boolean isPrioritized) throws SQLException {
+    for (Subscription each : topic == null ? List.<Subscription>of() : topic.subscriptions.values()) {
+      if (each.hasRowPerPriority != isPrioritized) {
+        marks.reshape(each, isPrioritized);
       }
     }
-    return hasWritten;
   }
 
   private void commit() throws SQLException, IOException {

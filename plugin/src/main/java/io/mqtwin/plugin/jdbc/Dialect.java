@@ -65,9 +65,14 @@ enum Dialect {
   }
 
   String writerSetting() {
-    return this == POSTGRESQL
-        ? "SET idle_in_transaction_session_timeout = " + FROZEN_SECONDS * 1000
-        : "SET SESSION wait_timeout = " + FROZEN_SECONDS;
+    switch (this) {
+      case POSTGRESQL:
+        return "SET idle_in_transaction_session_timeout = " + FROZEN_SECONDS * 1000;
+      case MARIADB:
+        return "SET SESSION idle_transaction_timeout = " + FROZEN_SECONDS;
+      default: // this holds outside a transaction too, so no read may keep the lock for that long
+        return "SET SESSION wait_timeout = " + FROZEN_SECONDS;
+    }
   }
 
   /**

@@ -139,9 +139,8 @@ public final class JdbcStore implements Store {
       public void commit() throws IOException {
         locked(
             open -> {
-              if (!events.isEmpty()) {
-                open.commit(events, listeners);
-              }
+              // Even an empty one, as it may be empty only because another master has written.
+              open.commit(events, listeners);
               return null;
             });
       }

@@ -42,10 +42,10 @@ final class Ledger {
   private final long writer;
   private final int maxProducers;
 
-  /** The most recent last. */
+  /** As of the last commit, with the most recent last. */
   private final Map<String, Long> producers = Collections.synchronizedMap(new LinkedHashMap<>());
 
-  private final Map<String, Long> changedProducers = new HashMap<>();
+  private final Map<String, Long> changedProducers = new LinkedHashMap<>();
   private long oldestRow;
   private long newestRow;
 
@@ -66,7 +66,6 @@ final class Ledger {
     session.query(
         "SELECT ID, CONTENT FROM " + tables.commits + " ORDER BY ID",
         row -> replay(row.getLong(1), new AvroReader(row.getBytes(2), 0)));
-    changedProducers.clear();
   }
 
   private long replay(long id, AvroReader in) throws Refusal {
@@ -76,24 +75,24 @@ final class Ledger {
     storedLastId = in.number();
     foreignBefore = in.number();
     for (Map.Entry<String, Long> each : in.array(item -> Map.entry(item.text(), item.number()))) {
-      sent(each.getKey(), each.getValue());
+      raise(producers, each.getKey(), each.getValue());
     }
     return id;
   }
 
+  /** Takes effect with the commit. Before that, a resend must not be dropped. */
   void sent(String producer, long sequence) {
-    if (sequence < 0) {
-      return; // one of the plugin's own records
+    if (sequence >= 0) { // the plugin's own records have negative numbers
+      raise(changedProducers, producer, sequence);
     }
-    synchronized (producers) {
-      Long before = producers.remove(producer);
-      long highest = before == null ? sequence : Math.max(before, sequence);
-      producers.put(producer, highest);
-      changedProducers.put(producer, highest);
-      if (producers.size() > maxProducers) {
-        String oldest = producers.keySet().iterator().next();
-        producers.remove(oldest);
-        changedProducers.remove(oldest);
+  }
+
+  private void raise(Map<String, Long> numbers, String producer, long sequence) {
+    synchronized (numbers) {
+      Long before = numbers.remove(producer);
+      numbers.put(producer, before == null ? sequence : Math.max(before, sequence));
+      if (numbers.size() > maxProducers) {
+        numbers.remove(numbers.keySet().iterator().next());
       }
     }
   }
@@ -107,11 +106,9 @@ final class Ledger {
     boolean isSummary = ++newestRow - oldestRow >= ROWS_PER_SUMMARY;
     AvroWriter out = new AvroWriter(256);
     out.number(catalog.checksum).number(catalog.lastId).number(foreignBefore);
-    synchronized (producers) {
-      Map<String, Long> written = isSummary ? producers : changedProducers;
-      out.block(written.size());
-      written.forEach((producer, sequence) -> out.text(producer).number(sequence));
-      changedProducers.clear();
+    for (Map<String, Long> numbers : List.of(isSummary ? producers : Map.<String, Long>of(), changedProducers)) {
+      out.block(numbers.size());
+      numbers.forEach((producer, sequence) -> out.text(producer).number(sequence));
     }
     String sql =
         "INSERT INTO " + tables.commits + " (ID, CONTENT) SELECT ?, ? FROM " + tables.writer
@@ -125,6 +122,8 @@ final class Ledger {
       oldestRow = newestRow;
     }
     session.connection.commit();
+    changedProducers.forEach((producer, sequence) -> raise(producers, producer, sequence));
+    changedProducers.clear();
   }
 
   /** Lets an idle master notice that it has been replaced, and keeps its connection alive. */

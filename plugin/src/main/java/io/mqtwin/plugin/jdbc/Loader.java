@@ -158,7 +158,7 @@ final class Loader {
     }
     Entry alias = unusedEntries.remove(List.of(container));
     destination =
-        catalog.create(alias == null ? container : new String(alias.content, UTF_8), container);
+        catalog.create(alias == null ? container : Names.nameOf(alias.content), container);
     destination.alias = alias;
     return destination;
   }

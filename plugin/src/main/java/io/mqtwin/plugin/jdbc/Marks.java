@@ -11,6 +11,7 @@ final class Marks {
   /** The priority of the row by which ActiveMQ remembers a destination that is empty. */
   static final int PLACEHOLDER = 11;
 
+  private static final int MAX_DROPPED_ACKS = 50_000;
   private static final String COLUMNS =
       " (CONTAINER, CLIENT_ID, SUB_NAME, SUB_DEST, SELECTOR, LAST_ACKED_ID, PRIORITY)";
   private static final String BY_NAME = " WHERE CONTAINER = ? AND CLIENT_ID = ? AND SUB_NAME = ?";
@@ -64,37 +65,50 @@ final class Marks {
         subscription.entry.id);
   }
 
-  /** Moves the marks to just below the oldest messages that are held, and drops the acks there. */
-  void advance(Subscription subscription) throws SQLException, IOException {
-    long[] next = new long[Row.PRIORITIES];
-    for (int band = 0; band < next.length; band++) {
-      List<Row> oldest = rows.band(subscription.topic, subscription, band, -1, 1, false);
-      next[band] = oldest.isEmpty() ? catalog.lastId : oldest.get(0).id - 1;
-    }
-    if (!subscription.hasRowPerPriority) {
-      Arrays.fill(next, Arrays.stream(next).min().orElseThrow());
-    }
+  /**
+   * Moves the marks up to just below the oldest messages that are held, and drops the acks there.
+   * Returns false if it has stopped short, so as not to keep clients waiting.
+   */
+  boolean advance(Subscription subscription) throws SQLException, IOException {
     catalog.checksum -= subscription.hash();
-    for (int band = 0; band < (subscription.hasRowPerPriority ? Row.PRIORITIES : 1); band++) {
-      if (next[band] > subscription.marks[band]) {
-        List<Object> values = new ArrayList<>(List.of(next[band]));
-        values.addAll(subscription.entry.columns.subList(0, 3));
-        values.add(band);
-        session.update(
-            "UPDATE " + tables.marks + " SET LAST_ACKED_ID = ?" + BY_NAME + " AND PRIORITY = ?",
-            values.toArray());
-        session.update(
-            "DELETE FROM " + tables.acked
-                + " WHERE ID > ? AND ID <= ? AND SUBSCRIPTION = ? AND PRIORITY BETWEEN ? AND ?",
-            subscription.marks[band],
-            next[band],
-            subscription.entry.id,
-            band,
-            subscription.hasRowPerPriority ? band : Row.PRIORITIES);
+    boolean hasArrived = true;
+    int bandsPerRow = subscription.hasRowPerPriority ? 1 : Row.PRIORITIES;
+    for (int band = 0; band < Row.PRIORITIES; band += bandsPerRow) {
+      hasArrived &= advance(subscription, band, band + bandsPerRow - 1);
+    }
+    catalog.checksum += subscription.hash();
+    return hasArrived;
+  }
+
+  /** Moves the one mark that stands for these priorities. */
+  private boolean advance(Subscription subscription, int low, int high)
+      throws SQLException, IOException {
+    long mark = subscription.marks[low];
+    long goal = catalog.lastId;
+    for (int band = low; band <= high; band++) {
+      for (Row oldest : rows.band(subscription.topic, subscription, band, -1, 1, false)) {
+        goal = Math.min(goal, oldest.id - 1);
       }
     }
-    Arrays.setAll(subscription.marks, band -> Math.max(subscription.marks[band], next[band]));
-    catalog.checksum += subscription.hash();
+    if (goal <= mark) {
+      return true;
+    }
+    long id = subscription.entry.id;
+    String acks =
+        " FROM " + tables.acked
+            + " WHERE ID > ? AND ID <= ? AND SUBSCRIPTION = ? AND PRIORITY BETWEEN ? AND ?";
+    String sql = "SELECT ID" + acks + " ORDER BY ID LIMIT 1 OFFSET " + MAX_DROPPED_ACKS;
+    String stop = session.text(sql, mark, goal, id, low, high);
+    long next = stop == null ? goal : Long.parseLong(stop);
+    session.update("DELETE" + acks, mark, next, id, low, high);
+    List<Object> values = new ArrayList<>(List.of(next));
+    values.addAll(subscription.entry.columns.subList(0, 3));
+    values.add(low);
+    session.update(
+        "UPDATE " + tables.marks + " SET LAST_ACKED_ID = ?" + BY_NAME + " AND PRIORITY = ?",
+        values.toArray());
+    Arrays.fill(subscription.marks, low, high + 1, next);
+    return stop == null;
   }
 
   /** Gives the subscription ten rows or one, and leaves it holding the same messages. */

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.mqtwin.plugin.format.Frame;
 import java.math.BigInteger;
 import java.nio.ByteBuffer;
+import java.util.function.Predicate;
 
 /**
  * Fits any name into a column. KahaDB takes names of any length and with any character, and a
@@ -28,12 +29,34 @@ final class Names {
     if (isShort && fits(name, maxChars) && !isAlias(name)) {
       return name;
     }
+    return aliasOf(name);
+  }
+
+  /** Like {@link #fit}, but avoids an alias that a stock broker's rows have made a real name. */
+  static String fit(String name, int maxChars, Predicate<String> isTaken) {
+    String column = fit(name, maxChars);
+    while (isAlias(column) && isTaken.test(column)) {
+      column = aliasOf(column);
+    }
+    return column;
+  }
+
+  private static String aliasOf(String name) {
     StringBuilder alias = new StringBuilder();
     name.codePoints().filter(Names::isStorable).limit(KEPT_CHARS).forEach(alias::appendCodePoint);
+    byte[] hash = Frame.sha256(bytesOf(name), 0);
+    return alias + MARKER + new BigInteger(1, hash).toString(Character.MAX_RADIX);
+  }
+
+  /** Two bytes for each char. A charset would replace half of a surrogate pair. */
+  static byte[] bytesOf(String name) {
     ByteBuffer chars = ByteBuffer.allocate(name.length() * Character.BYTES);
     chars.asCharBuffer().put(name);
-    byte[] hash = Frame.sha256(chars.array(), 0);
-    return alias + MARKER + new BigInteger(1, hash).toString(Character.MAX_RADIX);
+    return chars.array();
+  }
+
+  static String nameOf(byte[] bytes) {
+    return ByteBuffer.wrap(bytes).asCharBuffer().toString();
   }
 
   static boolean fits(String text, int maxChars) {

@@ -18,6 +18,8 @@ final class Rows {
   /** A page of bodies leaves out larger ones, so that its size has a limit. */
   private static final int MAX_PAGED_BODY_BYTES = 32 << 10;
 
+  private static final int MAX_SEARCHED_ROWS = 10_000;
+
   private static final String WITHOUT_BODY = "SELECT " + Row.COLUMNS + ", NULL";
   private static final String WITH_SMALL_BODY =
       String.format(
@@ -105,11 +107,24 @@ final class Rows {
       int limit,
       boolean withSmallBodies)
       throws SQLException, IOException {
+    return band(destination, holder, band, after, Long.MAX_VALUE, limit, withSmallBodies);
+  }
+
+  /** The same, up to an id. */
+  List<Row> band(
+      StoredDestination destination,
+      Subscription holder,
+      int band,
+      long after,
+      long upTo,
+      int limit,
+      boolean withSmallBodies)
+      throws SQLException, IOException {
     if (destination.counts[band] == 0 || (holder != null && holder.count == 0)) {
       return List.of();
     }
     long floor = destination.floors[band];
-    String select = (withSmallBodies ? WITH_SMALL_BODY : WITHOUT_BODY) + inBand + " AND ID > ?";
+    String select = (withSmallBodies ? WITH_SMALL_BODY : WITHOUT_BODY) + inBand + " AND ID > ? AND ID <= ?";
     String order = " ORDER BY CONTAINER, PRIORITY, ID LIMIT ?";
     long from = Math.max(after, floor);
     if (holder != null) {
@@ -118,13 +133,30 @@ final class Rows {
               + " A WHERE A.ID = M.ID AND A.SUBSCRIPTION = ?)";
       from = Math.max(from, holder.marks[band]);
       return session.query(
-          select + unacked + order, Row::new, destination.container, band, from, holder.entry.id, limit);
+          select + unacked + order, Row::new, destination.container, band, from, upTo, holder.entry.id, limit);
     }
-    List<Row> rows = session.query(select + order, Row::new, destination.container, band, from, limit);
+    List<Row> rows = session.query(select + order, Row::new, destination.container, band, from, upTo, limit);
     if (from == floor && !rows.isEmpty()) {
       destination.floors[band] = rows.get(0).id - 1;
     }
     return rows;
+  }
+
+  /**
+   * How far one query may search for the messages that a subscription holds, if it has acknowledged
+   * a great many that others still hold.
+   */
+  long endOfSearch(Subscription holder, int band, long after) throws SQLException, IOException {
+    StoredDestination topic = holder.topic;
+    if (topic.counts[band] == 0 || topic.count() - holder.count < MAX_SEARCHED_ROWS) {
+      return Long.MAX_VALUE;
+    }
+    String sql =
+        "SELECT ID" + inBand + " AND ID > ? ORDER BY CONTAINER, PRIORITY, ID LIMIT 1 OFFSET "
+            + MAX_SEARCHED_ROWS;
+    long from = Math.max(after, Math.max(holder.marks[band], topic.floors[band]));
+    String end = session.text(sql, topic.container, band, from);
+    return end == null ? Long.MAX_VALUE : Long.parseLong(end);
   }
 
   /** The newest message that is not prioritized or has the default priority, or null. */

@@ -4,6 +4,8 @@ import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.internals.BrokerInternals;
 import java.io.IOException;
 import java.lang.reflect.Proxy;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.ToLongFunction;
 import org.apache.activemq.openwire.OpenWireFormat;
 import org.apache.activemq.store.jdbc.JDBCAdapter;
@@ -76,8 +78,8 @@ final class StockAdapter {
                   }
                 }));
     // Wait for a deletion that has begun. It takes no message that a subscription holds.
-    TransactionContext context = adapter.getTransactionContext();
-    context.getExclusiveConnection();
-    context.close();
+    while (adapter.getScheduledThreadPoolExecutor().getActiveCount() > 0) {
+      LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(10));
+    }
   }
 }

@@ -22,6 +22,7 @@ final class Subscription {
   /** As in events: the client's id, a colon and the subscription's name. */
   final String name;
 
+  final String selector;
   final StoredDestination topic;
 
   /** For each priority. They are all equal unless {@link #hasRowPerPriority}. */
@@ -38,6 +39,7 @@ final class Subscription {
     this.entry = entry;
     SubscriptionInfo info = info();
     name = info.getClientId() + ":" + info.getSubscriptionName();
+    selector = info.getSelector();
   }
 
   /** CONTAINER, CLIENT_ID, SUB_NAME, SUB_DEST and SELECTOR, with empty text for a NULL. */

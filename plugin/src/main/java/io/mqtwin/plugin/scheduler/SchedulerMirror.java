@@ -101,11 +101,10 @@ public final class SchedulerMirror {
     if (state.has(SiteState.INHERIT_SCHEDULES)) {
       LOG.debug("mqtwin: site {} takes over the group's scheduled messages", site.name);
       replaceWithRecords(site.recorder().scope());
-      lastUse().note(site.recorder().scope());
+      lastUse().takeOver(site.recorder().scope());
       site.updateState(current -> current.without(SiteState.INHERIT_SCHEDULES));
-    } else if (state.role == Role.PRIMARY && !lastUse().wasHere()) {
-      LOG.debug("mqtwin: this broker takes over the scheduled messages of site {}", site.name);
-      catchUpWithRecords(lastUse().scopeHere());
+    } else if (!lastUse().wasHere()) {
+      catchUpWithRecords(state.role == Role.PRIMARY);
     }
     applyReminders();
     renameDuplicateIds();
@@ -123,8 +122,10 @@ public final class SchedulerMirror {
       synchronized (schedulerStore) {
         scope = newScope;
         updateAllRecords();
-        if (newScope != null) {
-          lastUse().note(newScope);
+        if (newScope == null) {
+          lastUse().leave();
+        } else {
+          lastUse().takeOver(newScope);
         }
       }
     }
@@ -316,19 +317,32 @@ public final class SchedulerMirror {
   }
 
   /**
-   * After the site's other broker has served. A message in {@code recordedScope} had a record when
-   * this broker last served, so if it has none now, it has fired or was cancelled. That scope is
-   * null if this broker never kept records.
+   * After the site's other broker has served. A scheduled message that had a record and now has
+   * none has fired there, or was cancelled. One that is newer than that broker's takeover was
+   * scheduled here without the plugin, and stays.
    */
-  private void catchUpWithRecords(Scope recordedScope) throws IOException {
+  private void catchUpWithRecords(boolean isPrimary) throws IOException {
+    SchedulerUse use = lastUse();
+    Scope recorded = use.scopeHere();
+    if (!isPrimary && recorded == null) {
+      return;
+    }
+    LOG.debug("mqtwin: this broker takes over the scheduled messages of site {}", site.name);
     Set<Long> missing = new LinkedHashSet<>(records.numbers());
     for (Schedule schedule : schedulerStore.schedules()) {
       Schedule record = records.read(schedule.id);
+      boolean hadRecord =
+          recorded != null && schedule.startMillis <= use.sinceMillis() && covers(recorded, schedule);
       if (record != null && record.nextMillis == schedule.nextMillis) {
         missing.remove(InternalRecords.numberFor(schedule.id));
-      } else if (record != null || (recordedScope != null && covers(recordedScope, schedule))) {
+      } else if (record != null || hadRecord) {
         schedulerStore.remove(schedule);
+      } else if (isPrimary && covers(site.recorder().scope(), schedule)) {
+        records.put(schedule);
       }
+    }
+    if (isPrimary) {
+      use.setScopeHere(site.recorder().scope()); // first, as a crash could leave only some copies
     }
     for (long number : missing) {
       schedulerStore.add(records.read(number));

@@ -24,6 +24,7 @@ public final class Site {
   public final String name;
   public final Store store;
   private final BrokerService service;
+  private volatile boolean isSlave;
   private volatile Recorder recorder;
   private volatile Committer committer;
 
@@ -31,6 +32,11 @@ public final class Site {
     this.name = name;
     this.store = store;
     this.service = service;
+  }
+
+  /** A broker that may still be waiting for the store's lock must not touch the store. */
+  public void setSlave(boolean mayLackLock) {
+    isSlave = mayLackLock;
   }
 
   /** The recorder. The first call recovers the store, and starts the committer. */
@@ -135,6 +141,9 @@ public final class Site {
   }
 
   private synchronized Committer start() throws IOException {
+    if (isSlave) {
+      throw new Refusal("this broker of site " + name + " has not started, or is a slave");
+    }
     if (committer == null) {
       store.recover();
       SiteState stored = SiteState.load(store);
