@@ -318,7 +318,7 @@ public final class SchedulerMirror {
 
   /**
    * After the site's other broker has served. A scheduled message that had a record and now has
-   * none has fired there, or was cancelled. One that is newer than that broker's takeover was
+   * none has fired there, or was cancelled. One that is from after the site left its group was
    * scheduled here without the plugin, and stays.
    */
   private void catchUpWithRecords(boolean isPrimary) throws IOException {
@@ -332,7 +332,7 @@ public final class SchedulerMirror {
     for (Schedule schedule : schedulerStore.schedules()) {
       Schedule record = records.read(schedule.id);
       boolean hadRecord =
-          recorded != null && schedule.startMillis <= use.sinceMillis() && covers(recorded, schedule);
+          recorded != null && schedule.startMillis <= use.recordedUntilMillis() && covers(recorded, schedule);
       if (record != null && record.nextMillis == schedule.nextMillis) {
         missing.remove(InternalRecords.numberFor(schedule.id));
       } else if (record != null || hadRecord) {

@@ -7,6 +7,8 @@ import io.mqtwin.plugin.format.Scope;
 import io.mqtwin.plugin.site.Site;
 import io.mqtwin.plugin.store.InternalRecords;
 import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 
@@ -17,7 +19,7 @@ import java.util.TreeMap;
 final class SchedulerUse {
   private static final long NUMBER = 1;
   private static final String LAST = "last";
-  private static final String SINCE = "since";
+  private static final String UNTIL = "until.";
   private static final String SCOPE = "scope.";
 
   private final Site site;
@@ -38,9 +40,9 @@ final class SchedulerUse {
     return identity.equals(fields.get(LAST));
   }
 
-  /** When the store that was in use last took over. */
-  long sinceMillis() {
-    return Long.parseLong(fields.getOrDefault(SINCE, "0"));
+  /** When the site left its group, if it has done so since this store was last in use. */
+  long recordedUntilMillis() {
+    return Long.parseLong(fields.getOrDefault(UNTIL + identity, Long.toString(Long.MAX_VALUE)));
   }
 
   /** The scope in which this store's scheduled messages have had records, or null. */
@@ -50,15 +52,13 @@ final class SchedulerUse {
 
   void setScopeHere(Scope scope) throws IOException {
     fields.put(SCOPE + identity, scope.text);
+    fields.remove(UNTIL + identity);
     save();
   }
 
   /** Call when this store equals the records, and before any of its messages fires. */
   void takeOver(Scope scope) throws IOException {
-    if (!wasHere()) {
-      fields.put(LAST, identity);
-      fields.put(SINCE, Long.toString(System.currentTimeMillis()));
-    }
+    fields.put(LAST, identity);
     setScopeHere(scope);
   }
 
@@ -67,7 +67,15 @@ final class SchedulerUse {
     if (fields.remove(SCOPE + identity) == null) {
       return;
     }
-    if (fields.keySet().stream().anyMatch(key -> key.startsWith(SCOPE))) {
+    fields.remove(UNTIL + identity);
+    List<String> others = new ArrayList<>(fields.keySet());
+    others.removeIf(key -> !key.startsWith(SCOPE));
+    for (String key : others) {
+      // The scheduler rounds a message's start up, by less than a second.
+      String until = Long.toString(System.currentTimeMillis() + 1000);
+      fields.putIfAbsent(UNTIL + key.substring(SCOPE.length()), until);
+    }
+    if (!others.isEmpty()) {
       save();
     } else {
       site.removeInternalRecord(Destinations.SCHEDULERS, NUMBER);
