@@ -60,7 +60,7 @@ class Database:
             collation = _COLLATIONS[self.store]
             options = fill("mysql.cnf", port=self.port, collation=collation)
             (self.home / "my.cnf").write_text(options, encoding="utf-8")
-            first = fill("mysql.sql", name=NAME, password=self.password)
+            first = fill("mysql.sql", user=NAME, password=self.password)
             (self.home / "start.sql").write_text(first, encoding="utf-8")
 
     @property
@@ -103,7 +103,9 @@ class Database:
         else:
             # The script splits its arguments at spaces, so it gets only relative paths.
             script = [find_program(self.store, "installer"), "--no-defaults", "--datadir=./new"]
-            self._run([*script, "--skip-test-db", "--skip-name-resolve", "--innodb-log-file-size=8M"])
+            self._run(
+                [*script, "--skip-test-db", "--skip-name-resolve", "--innodb-log-file-size=8M"]
+            )
         (self.home / "new").rename(self.home / "data")
 
     def _postgres(self, program: str, folder: str, *options: str, mode: str = "") -> list[str]:

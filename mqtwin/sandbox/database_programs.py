@@ -46,7 +46,7 @@ def find_program(store: Store, role: str) -> str:
         for folder in sorted(Path("/").glob(pattern), key=_version_of, reverse=True)
     ]
     name = _PROGRAMS[store][role]
-    for folder in (*os.get_exec_path(), installed_folder(store) / "bin", *usual):
+    for folder in (*map(Path, os.get_exec_path()), installed_folder(store) / "bin", *usual):
         found = shutil.which(name, path=folder)
         if found and not (store == Store.MYSQL and _is_mariadb(found)):
             return found

@@ -205,7 +205,11 @@ class Layout:
     def _write_broker(self, broker: str, shape: Shape) -> tuple[str, dict[str, str]]:
         """Returns the plugin's endpoint, and the addresses for clients."""
         ports = dict(zip(("openwire", "stomp", "replication"), self._unused_ports(), strict=False))
-        site, home, database = broker.removesuffix(SLAVE), self.home_of(broker), self.database_of(broker)
+        site, home, database = (
+            broker.removesuffix(SLAVE),
+            self.home_of(broker),
+            self.database_of(broker),
+        )
         # Brokers that share a database share no disk, so each has a scheduler's store of its own.
         data = "data" if broker == site or database else f"../{site}/data"
         xml = shape.broker_xml(site, ports, data, database.data_source_xml() if database else "")

@@ -18,7 +18,9 @@ JAR_SETS = {
 _FILE_LOCKER = """
         <locker><shared-file-locker lockAcquireSleepInterval="250"/></locker>"""
 _LEASE_LOCKER = """
-        <locker><lease-database-locker lockAcquireSleepInterval="5000" leaseHolderId="{}"/></locker>"""
+        <locker>
+          <lease-database-locker lockAcquireSleepInterval="5000" leaseHolderId="{}"/>
+        </locker>"""
 _MYSQL_ADAPTER = """
         <adapter><mysql-jdbc-adapter/></adapter>"""
 

@@ -32,7 +32,9 @@ class Faults:
         self._stage, self._pair, self._record, self._dice = stage, stage.pair, record, dice
         self._lasting = LASTING | (OF_A_FULL_STAGE if stage.links else {})
         self._lasting |= OF_DATABASES if stage.database_links else {}
-        self._lasting |= OF_SLAVES if stage.database_links and stage.pair.layout.shape.slaves else {}
+        self._lasting |= (
+            OF_SLAVES if stage.database_links and stage.pair.layout.shape.slaves else {}
+        )
         self._all = self._lasting | COMMANDS
         if not stage.links:
             del self._all["split"]
@@ -133,7 +135,9 @@ class Faults:
         soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         return self._affecting(
             "full_disk",
-            self._dice.choice([*SITES, *SITES, "compact", *self._stage.nodes, *self._stage.databases]),
+            self._dice.choice(
+                [*SITES, *SITES, "compact", *self._stage.nodes, *self._stage.databases]
+            ),
             lambda process: process.rlimit(resource.RLIMIT_FSIZE, (0, hard)),
             lambda process: process.rlimit(resource.RLIMIT_FSIZE, (soft, hard)),
         )

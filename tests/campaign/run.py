@@ -19,7 +19,9 @@ def run_seed(stage, jms, seed, meanwhile, *, is_steady=False):
     pair, record, dice = stage.pair, Record(), random.Random(seed)
     listed = pair.layout.endpoints()["sites"]
     urls = {site: listed[site]["openwire"] for site in SITES}
-    urls |= {site + SLAVE: own["slave"]["openwire"] for site, own in listed.items() if "slave" in own}
+    urls |= {
+        site + SLAVE: own["slave"]["openwire"] for site, own in listed.items() if "slave" in own
+    }
     crowd = Crowd(jms, urls, record, f"s{seed}-{uuid.uuid4().hex[:4]}", dice)
     faults = Faults(stage, record, dice)
     if is_steady:

@@ -68,7 +68,9 @@ class Broker:
         if store is not None:
             shutil.copytree(store, home / "data")
         ports = dict(zip(("openwire", "stomp", "replication"), free_ports(3), strict=True))
-        xml = shape.broker_xml(site, ports, data_source=database.data_source_xml() if database else "")
+        xml = shape.broker_xml(
+            site, ports, data_source=database.data_source_xml() if database else ""
+        )
         (home / "activemq.xml").write_text(edit(xml.replace("../password", "password")))
         self.url = f"tcp://127.0.0.1:{ports['openwire']}"
         self.stomp = f"127.0.0.1:{ports['stomp']}"

@@ -38,7 +38,9 @@ _OPTIONS = [
 class Jvms:
     """The output of a class with a failure is kept in `output`."""
 
-    def __init__(self, activemq: ActiveMq, output: Path, timeout_seconds: float, store: Store) -> None:
+    def __init__(
+        self, activemq: ActiveMq, output: Path, timeout_seconds: float, store: Store
+    ) -> None:
         self._store = store
         self._output = output
         self._timeout_seconds = timeout_seconds
@@ -73,7 +75,9 @@ class Jvms:
         command += [f"-javaagent:{self._agent}={arm}", "-cp", class_path(jars)]
         main = ["io.mqtwin.upstream.Runner", f"org.apache.activemq.{tested.name}"]
         with contextlib.ExitStack() as stack:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mqtwin-upstream-")))
+            scratch = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="mqtwin-upstream-"))
+            )
             network = self._isolated
             if tested.area == JDBC:
                 server = stack.enter_context(database_server(scratch / "db", self._store, network))

@@ -22,7 +22,8 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where the sandbox k
 PartName = Annotated[
     str,
     typer.Argument(
-        metavar="PART", help="A broker such as east, a database such as east-db; or kafka, capture, compact or replay."
+        metavar="PART",
+        help="A broker (east), its database (east-db), kafka, capture, compact or replay.",
     ),
 ]
 
@@ -83,7 +84,7 @@ def sandbox_up(
         str | None,
         typer.Option(
             metavar="STORE[,STORE...]",
-            help=f"The store of all sites, or of each in order: {', '.join(Store)}. Default: kahadb.",
+            help=f"For all sites, or for each in order: {', '.join(Store)}. Default: kahadb.",
         ),
     ] = None,
     slaves: Annotated[

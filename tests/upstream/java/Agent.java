@@ -16,9 +16,8 @@ import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.apache.activemq.store.kahadb.KahaDBStore;
 
 /**
- * A Java agent that gives each broker which a test makes the usual KahaDB store, and a
- * real database in the place of Derby. With the argument
- * "plugin", it also hands it to {@link Primary}.
+ * A Java agent that gives each broker which a test makes the usual KahaDB store, and a real
+ * database in the place of Derby. With the argument "plugin", it also hands it to {@link Primary}.
  */
 public final class Agent {
   private Agent() {}

@@ -64,7 +64,8 @@ public final class ReplicationPlugin implements BrokerPlugin {
   /** ActiveMQ's default limit on the body of a STOMP frame. */
   private static final long STOMP_DEFAULT_MAX_BYTES = 100 << 20;
 
-  private static final String JDBC_ADAPTER = "org.apache.activemq.store.jdbc.JDBCPersistenceAdapter";
+  private static final String JDBC_ADAPTER =
+      "org.apache.activemq.store.jdbc.JDBCPersistenceAdapter";
 
   private String site = "";
   private String listen = "";
@@ -198,7 +199,10 @@ public final class ReplicationPlugin implements BrokerPlugin {
     service.addShutdownHook(new RestartDelay(service, adapter, store));
     SchedulerStore schedulerStore = Installer.watchScheduler(next);
     SchedulerMirror schedulerMirror = new SchedulerMirror(here, schedulerStore);
-    Transactions.Purge purge = isJdbc(adapter) ? Transactions.Purge.NEVER : Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
+    Transactions.Purge purge =
+        isJdbc(adapter)
+            ? Transactions.Purge.NEVER
+            : Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
     Transactions transactions =
         new Transactions(here, schedulerMirror, new MemoryCursors(service), purge);
     SynchronousSends synchronousSends = new SynchronousSends(here, transactions);
@@ -207,7 +211,8 @@ public final class ReplicationPlugin implements BrokerPlugin {
     UnansweredSends unanswered = new UnansweredSends(here, service.getTaskRunnerFactory());
     BridgeAnswers bridges = new BridgeAnswers(here, lease, synchronousSends);
     StoreWrapper stores =
-        new StoreWrapper(here, store.readers(adapter), transactions, synchronousSends, lease, unanswered);
+        new StoreWrapper(
+            here, store.readers(adapter), transactions, synchronousSends, lease, unanswered);
     Installer.install(next, stores, transactions);
     BrokerInternals.forgetDeadLetters();
     ReplicationConnector connector = new ReplicationConnector(service, listenUri(), tls);

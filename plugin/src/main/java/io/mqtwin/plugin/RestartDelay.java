@@ -43,7 +43,9 @@ final class RestartDelay implements Runnable {
       } catch (IOException failure) {
         if (tries % 60 == 0) {
           LOG.error(
-              "mqtwin: the broker restarts once its store and {} can be written ({})", folder, "" + failure);
+              "mqtwin: the broker restarts once its store and {} can be written ({})",
+              folder,
+              "" + failure);
         }
       }
       try {

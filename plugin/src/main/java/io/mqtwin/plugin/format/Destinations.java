@@ -74,8 +74,19 @@ public final class Destinations {
    */
   public static final List<String> LASTING =
       List.of(
-          STATE, MARK, DECIDED, PREPARED, SCHEDULED, POLICIES, MERGED, CANARY, PAUSED, WILDCARDS,
-          SELECTORS, RETAINED, SCHEDULERS);
+          STATE,
+          MARK,
+          DECIDED,
+          PREPARED,
+          SCHEDULED,
+          POLICIES,
+          MERGED,
+          CANARY,
+          PAUSED,
+          WILDCARDS,
+          SELECTORS,
+          RETAINED,
+          SCHEDULERS);
 
   /** Receives stranded commits that cannot be merged. An ordinary queue, but always replicated. */
   public static final String PARKED = QUEUE + "mqtwin.parked";

@@ -1,7 +1,5 @@
 package io.mqtwin.plugin.jdbc;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.OpenWire;
 import java.io.IOException;
@@ -173,7 +171,8 @@ final class Changes {
   private void release(Subscription subscription, int band) throws SQLException, IOException {
     List<Row> page;
     for (long after = -1;
-        !(page = rows.band(subscription.topic, subscription, band, after, PAGE_ROWS, false)).isEmpty();
+        !(page = rows.band(subscription.topic, subscription, band, after, PAGE_ROWS, false))
+            .isEmpty();
         after = page.get(page.size() - 1).id) {
       List<Long> unheld = new ArrayList<>();
       for (Row row : rows.withHolders(page)) {

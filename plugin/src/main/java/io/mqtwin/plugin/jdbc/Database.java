@@ -7,13 +7,9 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.HashMap;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import org.apache.activemq.store.jdbc.JDBCPersistenceAdapter;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * An open database of which this broker is the writer. Each method that writes is one transaction.
@@ -166,7 +162,8 @@ final class Database {
   }
 
   private void reshape(StoredDestination topic, boolean isPrioritized) throws SQLException {
-    for (Subscription each : topic == null ? List.<Subscription>of() : topic.subscriptions.values()) {
+    for (Subscription each :
+        topic == null ? List.<Subscription>of() : topic.subscriptions.values()) {
       if (each.hasRowPerPriority != isPrioritized) {
         marks.reshape(each, isPrioritized);
       }

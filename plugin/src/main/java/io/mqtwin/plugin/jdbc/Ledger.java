@@ -6,7 +6,6 @@ import io.mqtwin.plugin.format.Refusal;
 import java.io.IOException;
 import java.sql.SQLException;
 import java.util.Collections;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -106,12 +105,16 @@ final class Ledger {
     boolean isSummary = ++newestRow - oldestRow >= ROWS_PER_SUMMARY;
     AvroWriter out = new AvroWriter(256);
     out.number(catalog.checksum).number(catalog.lastId).number(foreignBefore);
-    for (Map<String, Long> numbers : List.of(isSummary ? producers : Map.<String, Long>of(), changedProducers)) {
+    for (Map<String, Long> numbers :
+        List.of(isSummary ? producers : Map.<String, Long>of(), changedProducers)) {
       out.block(numbers.size());
       numbers.forEach((producer, sequence) -> out.text(producer).number(sequence));
     }
     String sql =
-        "INSERT INTO " + tables.commits + " (ID, CONTENT) SELECT ?, ? FROM " + tables.writer
+        "INSERT INTO "
+            + tables.commits
+            + " (ID, CONTENT) SELECT ?, ? FROM "
+            + tables.writer
             + " WHERE ID = 1 AND WRITER = ? FOR UPDATE";
     if (session.update(sql, newestRow, out.number(0).toBytes(), writer) != 1) {
       throw deposed();

@@ -1,7 +1,5 @@
 package io.mqtwin.plugin.jdbc;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.OpenWire;
 import io.mqtwin.plugin.format.Refusal;
@@ -82,7 +80,11 @@ final class Loader {
           }
           List<String> columns =
               Subscription.columns(
-                  row.getString(1), row.getString(2), row.getString(3), row.getString(4), row.getString(5));
+                  row.getString(1),
+                  row.getString(2),
+                  row.getString(3),
+                  row.getString(4),
+                  row.getString(5));
           List<String> name = columns.subList(0, 3);
           columnsByName.putIfAbsent(name, columns);
           marksByName.computeIfAbsent(name, unused -> new TreeMap<>()).put(band, row.getLong(6));

@@ -95,7 +95,8 @@ final class Marks {
     }
     long id = subscription.entry.id;
     String acks =
-        " FROM " + tables.acked
+        " FROM "
+            + tables.acked
             + " WHERE ID > ? AND ID <= ? AND SUBSCRIPTION = ? AND PRIORITY BETWEEN ? AND ?";
     String sql = "SELECT ID" + acks + " ORDER BY ID LIMIT 1 OFFSET " + MAX_DROPPED_ACKS;
     String stop = session.text(sql, mark, goal, id, low, high);
@@ -117,8 +118,11 @@ final class Marks {
     long lowest = subscription.lowestMark();
     for (int band = 0; band < Row.PRIORITIES && !rowPerPriority; band++) {
       session.update(
-          "INSERT INTO " + tables.acked + " (ID, SUBSCRIPTION, PRIORITY) SELECT ID, ?, PRIORITY"
-              + " FROM " + tables.messages
+          "INSERT INTO "
+              + tables.acked
+              + " (ID, SUBSCRIPTION, PRIORITY) SELECT ID, ?, PRIORITY"
+              + " FROM "
+              + tables.messages
               + " WHERE CONTAINER = ? AND PRIORITY = ? AND ID > ? AND ID <= ?",
           subscription.entry.id,
           subscription.topic.container,

@@ -124,18 +124,28 @@ final class Rows {
       return List.of();
     }
     long floor = destination.floors[band];
-    String select = (withSmallBodies ? WITH_SMALL_BODY : WITHOUT_BODY) + inBand + " AND ID > ? AND ID <= ?";
+    String select =
+        (withSmallBodies ? WITH_SMALL_BODY : WITHOUT_BODY) + inBand + " AND ID > ? AND ID <= ?";
     String order = " ORDER BY CONTAINER, PRIORITY, ID LIMIT ?";
     long from = Math.max(after, floor);
     if (holder != null) {
       String unacked =
-          " AND NOT EXISTS (SELECT 1 FROM " + tables.acked
+          " AND NOT EXISTS (SELECT 1 FROM "
+              + tables.acked
               + " A WHERE A.ID = M.ID AND A.SUBSCRIPTION = ?)";
       from = Math.max(from, holder.marks[band]);
       return session.query(
-          select + unacked + order, Row::new, destination.container, band, from, upTo, holder.entry.id, limit);
+          select + unacked + order,
+          Row::new,
+          destination.container,
+          band,
+          from,
+          upTo,
+          holder.entry.id,
+          limit);
     }
-    List<Row> rows = session.query(select + order, Row::new, destination.container, band, from, upTo, limit);
+    List<Row> rows =
+        session.query(select + order, Row::new, destination.container, band, from, upTo, limit);
     if (from == floor && !rows.isEmpty()) {
       destination.floors[band] = rows.get(0).id - 1;
     }
@@ -152,7 +162,9 @@ final class Rows {
       return Long.MAX_VALUE;
     }
     String sql =
-        "SELECT ID" + inBand + " AND ID > ? ORDER BY CONTAINER, PRIORITY, ID LIMIT 1 OFFSET "
+        "SELECT ID"
+            + inBand
+            + " AND ID > ? ORDER BY CONTAINER, PRIORITY, ID LIMIT 1 OFFSET "
             + MAX_SEARCHED_ROWS;
     long from = Math.max(after, Math.max(holder.marks[band], topic.floors[band]));
     String end = session.text(sql, topic.container, band, from);
@@ -162,7 +174,9 @@ final class Rows {
   /** The newest message that is not prioritized or has the default priority, or null. */
   Row newestOfDefaultPriority(StoredDestination destination) throws SQLException, IOException {
     String sql =
-        WITHOUT_BODY + inBand + " AND ID > ? AND (PRIORITY > 0 OR EXPIRATION >= 0)"
+        WITHOUT_BODY
+            + inBand
+            + " AND ID > ? AND (PRIORITY > 0 OR EXPIRATION >= 0)"
             + " ORDER BY CONTAINER DESC, PRIORITY DESC, ID DESC LIMIT 1";
     List<Row> rows = new ArrayList<>();
     for (int band : List.of(0, 4)) {
@@ -186,7 +200,10 @@ final class Rows {
     for (List<Long> chunk : Session.chunks(ids)) {
       session.query(
           "SELECT ID, SUBSCRIPTION FROM " + tables.acked + Session.whereIdIn(chunk),
-          ack -> acked.computeIfAbsent(ack.getLong(1), id -> new LinkedHashSet<>()).add(ack.getLong(2)),
+          ack ->
+              acked
+                  .computeIfAbsent(ack.getLong(1), id -> new LinkedHashSet<>())
+                  .add(ack.getLong(2)),
           chunk.toArray());
     }
     for (Row row : rows) {

@@ -87,7 +87,9 @@ final class Schema {
       require(
           !session.text("SELECT current_setting(?)", setting).equals("off"),
           "With " + setting + " off, a power cut can take back what was already replicated",
-          "ALTER SYSTEM SET " + setting + " = on; SELECT pg_reload_conf();"
+          "ALTER SYSTEM SET "
+              + setting
+              + " = on; SELECT pg_reload_conf();"
               + (setting.equals("fsync") ? "" : " Reset it for the role and the database too."));
     }
     String encoding = session.text("SHOW server_encoding");
@@ -116,11 +118,14 @@ final class Schema {
           set + setting + " = 1;" + keep);
     }
     long packetBytes = Long.parseLong(session.text("SELECT @@max_allowed_packet"));
-    long wantedBytes = Math.min(2 * (Math.min(neededBytes, maxBodyBytes) + SPARE_BYTES), MAX_PACKET_BYTES);
+    long wantedBytes =
+        Math.min(2 * (Math.min(neededBytes, maxBodyBytes) + SPARE_BYTES), MAX_PACKET_BYTES);
     maxBodyBytes = Math.min(maxBodyBytes, (packetBytes - SPARE_BYTES) / 2);
     require(
         packetBytes >= wantedBytes,
-        "Its max_allowed_packet of " + packetBytes + " is too small for the plugin's"
+        "Its max_allowed_packet of "
+            + packetBytes
+            + " is too small for the plugin's"
             + " maxMessageBytes and maxTransactionBytes; lower those, or",
         set + "max_allowed_packet = " + wantedBytes + ";" + keep);
     require(
@@ -197,7 +202,9 @@ final class Schema {
     String sql =
         dialect == Dialect.POSTGRESQL
             ? "SELECT 1 FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indisvalid"
-                + " AND indrelid = to_regclass('" + tables.messages.replace("'", "''") + "')"
+                + " AND indrelid = to_regclass('"
+                + tables.messages.replace("'", "''")
+                + "')"
                 + " AND relname = lower(?)::name"
             : "SHOW INDEX FROM " + tables.messages + " WHERE Key_name = ?";
     if (session.text(sql, tables.orderIndex) == null) {

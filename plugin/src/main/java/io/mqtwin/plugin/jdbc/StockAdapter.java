@@ -11,7 +11,6 @@ import org.apache.activemq.openwire.OpenWireFormat;
 import org.apache.activemq.store.jdbc.JDBCAdapter;
 import org.apache.activemq.store.jdbc.JDBCPersistenceAdapter;
 import org.apache.activemq.store.jdbc.LeaseDatabaseLocker;
-import org.apache.activemq.store.jdbc.TransactionContext;
 
 /** Checks the settings of ActiveMQ's JDBC adapter, and takes over what it would do by itself. */
 final class StockAdapter {

@@ -159,14 +159,15 @@ public final class MirroredState {
 
   /**
    * Deletes the plugin's reserved queues from the store of an open site that belongs to no group.
-   * Queues with unfinished work stay: prepared transactions, reminders, what a slave must drop, and scheduled messages that
-   * this broker has no scheduler for, together with the site's state.
+   * Queues with unfinished work stay: prepared transactions, reminders, what a slave must drop, and
+   * scheduled messages that this broker has no scheduler for, together with the site's state.
    */
   public synchronized void release() throws IOException {
     scope = null;
     scheduler.follow(null);
     Set<String> keptQueues = new HashSet<>();
-    for (String queue : List.of(Destinations.PREPARED, Destinations.SCHEDULE_REMINDERS, Destinations.SCHEDULERS)) {
+    for (String queue :
+        List.of(Destinations.PREPARED, Destinations.SCHEDULE_REMINDERS, Destinations.SCHEDULERS)) {
       if (site.store.count(queue) > 0) {
         keptQueues.add(queue);
       }

@@ -332,7 +332,9 @@ public final class SchedulerMirror {
     for (Schedule schedule : schedulerStore.schedules()) {
       Schedule record = records.read(schedule.id);
       boolean hadRecord =
-          recorded != null && schedule.startMillis <= use.recordedUntilMillis() && covers(recorded, schedule);
+          recorded != null
+              && schedule.startMillis <= use.recordedUntilMillis()
+              && covers(recorded, schedule);
       if (record != null && record.nextMillis == schedule.nextMillis) {
         missing.remove(InternalRecords.numberFor(schedule.id));
       } else if (record != null || hadRecord) {

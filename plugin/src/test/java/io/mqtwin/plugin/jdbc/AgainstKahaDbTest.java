@@ -6,7 +6,6 @@ import static io.mqtwin.plugin.rig.Events.subscribe;
 import static io.mqtwin.plugin.rig.Events.write;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
-import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.rig.Contents;
 import io.mqtwin.plugin.rig.Delivery;

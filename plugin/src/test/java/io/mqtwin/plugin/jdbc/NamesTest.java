@@ -42,7 +42,8 @@ class NamesTest extends OnADatabase {
       Event fromThatProducer = update(QUEUE, "ID:" + name + ":1:1:1", 16);
       fromThatProducer.kind = Event.Kind.ADD;
       events.addAll(List.of(add("queue://" + name, 1), fromThatProducer));
-      events.addAll(List.of(subscribe(TOPIC, name + ":" + name), subscribe("topic://" + name, ANN)));
+      events.addAll(
+          List.of(subscribe(TOPIC, name + ":" + name), subscribe("topic://" + name, ANN)));
     }
     events.add(add(TOPIC, 1));
     for (String name : List.of(NAMES.get(0), NAMES.get(8))) {

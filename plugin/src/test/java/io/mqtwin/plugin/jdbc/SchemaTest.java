@@ -28,7 +28,8 @@ class SchemaTest extends OnADatabase {
         ? Stream.of(
             List.of("unlogged", "ALTER TABLE ACTIVEMQ_MSGS SET UNLOGGED"),
             List.of("only 100", "ALTER TABLE ACTIVEMQ_ACKS ALTER CLIENT_ID TYPE VARCHAR(100)"),
-            List.of("fsync", "ALTER SYSTEM SET fsync = off", "SELECT pg_reload_conf(), pg_sleep(0.3)"),
+            List.of(
+                "fsync", "ALTER SYSTEM SET fsync = off", "SELECT pg_reload_conf(), pg_sleep(0.3)"),
             List.of(
                 "synchronous_commit",
                 "ALTER SYSTEM SET synchronous_commit = off",
@@ -39,9 +40,7 @@ class SchemaTest extends OnADatabase {
             List.of(
                 "collation",
                 "ALTER TABLE ACTIVEMQ_ACKS CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"),
-            List.of(
-                "InnoDB",
-                "ALTER TABLE ACTIVEMQ_ACKS DROP PRIMARY KEY, ENGINE=MyISAM"),
+            List.of("InnoDB", "ALTER TABLE ACTIVEMQ_ACKS DROP PRIMARY KEY, ENGINE=MyISAM"),
             List.of("innodb_flush_log", "SET GLOBAL innodb_flush_log_at_trx_commit = 2"),
             List.of("max_allowed_packet", "SET GLOBAL max_allowed_packet = 2097152"));
   }
