@@ -60,7 +60,7 @@ class Database:
             collation = _COLLATIONS[self.store]
             options = fill("mysql.cnf", port=self.port, collation=collation)
             (self.home / "my.cnf").write_text(options, encoding="utf-8")
-            first = fill("mysql.sql", user=NAME, password=self.password)
+            first = fill("mysql.sql", user=NAME, password=self.password, collation=collation)
             (self.home / "start.sql").write_text(first, encoding="utf-8")
 
     @property

@@ -14,7 +14,11 @@ from mqtwin.schemas.errors import MqtwinError
 _PROGRAMS = {
     Store.POSTGRES: {"postgres": "postgres", "initdb": "initdb"},
     Store.MYSQL: {"server": "mysqld"},
-    Store.MARIADB: {"server": "mariadbd", "installer": "mariadb-install-db"},
+    Store.MARIADB: {
+        "server": "mariadbd",
+        "installer": "mariadb-install-db",
+        "installer's helper": "my_print_defaults",
+    },
 }
 _USUAL_PLACES = (
     "usr/lib/postgresql/*/bin",
@@ -28,7 +32,8 @@ _USUAL_PLACES = (
 _INSTALLING = {
     Store.POSTGRES: "`apt install postgresql` or `dnf install postgresql-server`",
     Store.MYSQL: "`apt install mysql-server-core` on Ubuntu, or conda-forge's mysql-server",
-    Store.MARIADB: "`apt install mariadb-server-core` or `dnf install mariadb-server`",
+    Store.MARIADB: "`apt install mariadb-server-core mariadb-client-core`"
+    " or `dnf install mariadb-server`",
 }
 
 

@@ -25,6 +25,7 @@ import java.util.List;
 import java.util.Set;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
 import org.apache.activemq.command.MessageId;
 import org.apache.activemq.command.SubscriptionInfo;
 import org.apache.activemq.store.MessageStore;
@@ -61,7 +62,7 @@ class StockBrokerTest extends OnADatabase {
       queue.addMessage(new ConnectionContext(), message(QUEUE, number));
       topic.addMessage(new ConnectionContext(), message(TOPIC, number));
     }
-    topic.acknowledge(new ConnectionContext(), "ann", "all", new MessageId(key(2)), null);
+    topic.acknowledge(new ConnectionContext(), "ann", "all", new MessageId(key(2)), new MessageAck());
 
     for (int starts = 0; starts < 2; starts++) {
       Store store = tables.start();
@@ -116,7 +117,7 @@ class StockBrokerTest extends OnADatabase {
     } else {
       stock
           .createTopicMessageStore(PRICES)
-          .acknowledge(new ConnectionContext(), "ann", "all", new MessageId(key(1)), null);
+          .acknowledge(new ConnectionContext(), "ann", "all", new MessageId(key(1)), new MessageAck());
     }
 
     assertNotEquals("", tables.start().findBreakSince(Destinations.STATE));
