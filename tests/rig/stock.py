@@ -108,6 +108,10 @@ class Broker:
         assert last_line.startswith("the broker did not start")
         return last_line
 
+    def _has_started(self):
+        assert self.process.leader(), self.process.output()[-1000:]
+        return "For help or more information" in self.process.output()
+
     def _has_plugins_port(self):
         return not self._has_plugin() or "Connector mqtwin started" in self.process.output()
 
@@ -115,7 +119,7 @@ class Broker:
     def running(self, *first_jars):
         self.launch(*first_jars)
         try:
-            eventually(lambda: "For help or more information" in self.process.output())
+            eventually(self._has_started)
             eventually(self._has_plugins_port)
             self._share_classes()
             yield self

@@ -7,6 +7,7 @@ import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.site.Site;
 import io.mqtwin.plugin.store.Readers;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.util.HashSet;
 import java.util.Set;
 import org.apache.activemq.command.ActiveMQDestination;
@@ -42,7 +43,14 @@ public final class StoreWrapper {
     this.transactions = transactions;
   }
 
+  /** The first caller is the broker's own start, which has the store's lock by then. */
   public Set<ActiveMQDestination> destinations() {
+    site.setSlave(false);
+    try {
+      site.recorder();
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure.getMessage(), failure);
+    }
     Set<ActiveMQDestination> visible = new HashSet<>(readers.destinations());
     visible.removeIf(destination -> Destinations.isReserved(Destinations.nameOf(destination)));
     return visible;
