@@ -44,19 +44,25 @@ _START_SECONDS = 180.0
 _OPEN_BY_KAFKA_SECONDS = 15.0
 _OPEN_BY_PROMISES_SECONDS = 2.0
 _STOP_SECONDS = 15.0
-_WAITING = ("in slave mode", "failed to acquire lease", "Attempting to acquire the exclusive lock")
+_WAITING = ("in slave mode", "to acquire exclusive lease", "to acquire the exclusive lock")
 """What a slave logs under each of ActiveMQ's lockers."""
 
 
 class Sandbox:
     def __init__(self, folder: Path) -> None:
         self.layout = Layout(folder)
-        self.processes = self._processes({})
+        self._processes: dict[str, Process] = {}
 
-    def _processes(self, known: dict[str, Process]) -> dict[str, Process]:
+    @property
+    def processes(self) -> dict[str, Process]:
+        """By part. A sandbox gains parts when its files are written, and when it grows."""
         layout = self.layout
-        new = {part: Process(layout.home_of(part), layout.log_of(part)) for part in layout.parts}
-        return new | known
+        return {
+            part: self._processes.setdefault(
+                part, Process(layout.home_of(part), layout.log_of(part))
+            )
+            for part in layout.parts
+        }
 
     @property
     def settings(self) -> Settings:
@@ -81,7 +87,6 @@ class Sandbox:
         if not self.layout.exists():
             self.layout.write(shape)
         added = self.layout.grow(standbys, shape)
-        self.processes = self._processes(self.processes)
         is_refollowed = follow is not None and self.layout.set_follow(follow)
         settings, sites = self.settings, self.layout.sites
         with self._lock(), reaping(self.layout.folder, temporary=False):

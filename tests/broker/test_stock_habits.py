@@ -14,18 +14,14 @@ from tests.rig.stock import (
     promote,
     reopen,
     settings_of,
+    with_greeter,
     with_policies,
 )
 from tests.rig.waiting import eventually
 
-GREETER = """<bean class="Embedded" factory-method="greet">
-  <constructor-arg value="vm://east?create=false&amp;waitForStart=60000"/>
-  <constructor-arg value="greetings"/>
-</bean></beans>"""
-
 
 def test_a_bean_that_connects_in_process_waits_until_the_site_opens(tmp_path, jms):
-    broker = Broker(tmp_path / "b", lambda xml: xml.replace("</beans>", GREETER), shape=Shape())
+    broker = Broker(tmp_path / "b", with_greeter, shape=Shape())
     with broker.running(jms.agent), SiteClient(settings_of(broker), "g", "east") as site:
         eventually(lambda: "a vm:// client waits" in broker.process.output())
 

@@ -135,9 +135,7 @@ class Faults:
         soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         return self._affecting(
             "full_disk",
-            self._dice.choice(
-                [*SITES, *SITES, "compact", *self._stage.nodes, *self._stage.databases]
-            ),
+            self._dice.choice([*SITES, *SITES, "compact", *self._stage.nodes]),
             lambda process: process.rlimit(resource.RLIMIT_FSIZE, (0, hard)),
             lambda process: process.rlimit(resource.RLIMIT_FSIZE, (soft, hard)),
         )

@@ -8,12 +8,12 @@ import signal
 import pytest
 
 from mqtwin.connectors.activemq.site_client import SiteClient
-from mqtwin.sandbox.shape import Shape
+from mqtwin.sandbox.shape import Shape, Store
 from mqtwin.schemas.errors import MqtwinError
 from tests.rig.clients import confirmed
 from tests.rig.databases import DATABASES, database_server
 from tests.rig.proxy import Proxy
-from tests.rig.stock import Broker, promote, settings_of
+from tests.rig.stock import Broker, promote, settings_of, with_greeter
 from tests.rig.waiting import eventually
 
 LOCKER = r"(?s)<locker>.*</locker>"
@@ -92,11 +92,13 @@ def site_under(request, tmp_path):
 @pytest.mark.parametrize("locker", ["lease", "default"])
 def test_a_commit_that_is_cut_and_a_restart_of_the_database(site_under, jms, locker):
     site, sent, master = site_under(locker), [], 0
+    is_in_hex = site.server.database.store == Store.MYSQL  # as its driver sends a body
+    marker = b"victim".hex().encode() if is_in_hex else b"victim"
     with jms.connect(site.url) as producer:
         for is_delivered in (True, False):  # the commit is the second request after the rows
             sent += producer.call("send", destination="orders", count=3)
             restarts = site.brokers[master].process.output().count("restarting the broker")
-            is_cut = site.links[master].cut_after(b"victim", 2, is_delivered=is_delivered)
+            is_cut = site.links[master].cut_after(marker, 2, is_delivered=is_delivered)
             victim = {"count": 1, "properties": {"name": "victim"}}
             sending = producer.begin("send", destination="orders", **victim)
             assert is_cut.wait(30)
@@ -148,6 +150,28 @@ def test_a_master_that_has_lost_only_its_lock_stops_as_the_slave_takes_over(site
 
     sent += jms.send(second.url, "orders", 10)
     assert jms.drain(site.url, "orders") == sent
+
+
+@pytest.mark.parametrize("store", DATABASES)
+def test_a_client_inside_a_slave_does_not_depose_the_master(tmp_path, jms, store):
+    def with_client(xml):
+        xml = xml.replace("<broker ", '<broker startAsync="true" ')
+        return with_greeter(xml, wait_millis=0)
+
+    with database_server(tmp_path / "database", store) as server, contextlib.ExitStack() as stack:
+        both = {"shape": Shape(slaves=True), "database": server.database}
+        master = stack.enter_context(Broker(tmp_path / "master", str, **both).running())
+        with SiteClient(settings_of(master), "g", "east") as site:
+            promote(master, site)
+        slave = Broker(tmp_path / "slave", with_client, **both)
+        slave.launch(jms.agent)
+        stack.callback(slave.process.end)
+        eventually(lambda: "a vm:// client waits" in slave.process.output())
+
+        sent = jms.send(master.url, "orders", 3)
+
+        assert jms.drain(master.url, "orders") == sent
+        assert "another broker has become the master" not in master.process.output()
 
 
 @pytest.mark.parametrize("store", DATABASES)

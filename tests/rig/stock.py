@@ -47,6 +47,15 @@ def with_policies(xml, entries):
     return with_elements(xml, f"<destinationPolicy>{policies}</destinationPolicy>")
 
 
+def with_greeter(xml, wait_millis=60_000):
+    """A bean that sends one message through vm://. The broker needs the jar `jms.agent`."""
+    greeter = f"""<bean class="Embedded" factory-method="greet">
+      <constructor-arg value="vm://east?create=false&amp;waitForStart={wait_millis}"/>
+      <constructor-arg value="greetings"/>
+    </bean>"""
+    return xml.replace("</beans>", f"{greeter}</beans>")
+
+
 def with_elements(xml, elements):
     return xml.replace("<managementContext>", f"{elements}<managementContext>", 1)
 

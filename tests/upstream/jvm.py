@@ -70,14 +70,18 @@ class Jvms:
         return read_events(self._events_of(tested, arm, only))
 
     def _events_of(self, tested: UpstreamClass, arm: str, only: Sequence[str]) -> str:
-        command = [java_tool("java"), *_OPTIONS]
-        jars = [self._plugin] * (arm == "plugin") + self._jars
-        command += [f"-javaagent:{self._agent}={arm}", "-cp", class_path(jars)]
         main = ["io.mqtwin.upstream.Runner", f"org.apache.activemq.{tested.name}"]
         with contextlib.ExitStack() as stack:
             scratch = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="mqtwin-upstream-"))
             )
+            # Some tests keep their stores beside their jar, and must not find another run's there.
+            jars = [self._plugin] * (arm == "plugin") + [
+                Path(shutil.copy(jar, scratch)) if jar.name.endswith("-tests.jar") else jar
+                for jar in self._jars
+            ]
+            command = [java_tool("java"), *_OPTIONS, f"-javaagent:{self._agent}={arm}"]
+            command += ["-cp", class_path(jars)]
             network = self._isolated
             if tested.area == JDBC:
                 server = stack.enter_context(database_server(scratch / "db", self._store, network))

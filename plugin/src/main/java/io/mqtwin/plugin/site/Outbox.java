@@ -110,7 +110,10 @@ public final class Outbox {
     return stored + outlines.after(confirmed()).stream().mapToLong(each -> each.bytes.length).sum();
   }
 
-  /** The age of the oldest frame that Kafka has not confirmed, or 0 if there is none. */
+  /**
+   * The age of the oldest frame that Kafka has not confirmed, or 0 if there is none. That frame may
+   * be missing after a run without the plugin, and the site must then still answer a reseed.
+   */
   public long ageMillis() throws IOException {
     long after = confirmed();
     Frame oldest = after >= head().position.sequence ? null : frameAt(after + 1);
@@ -188,8 +191,10 @@ public final class Outbox {
     long bytes = 0;
     for (long next = after + 1; next <= end && bytes < maxBytes; ) {
       Frame frame = frameAt(next);
-      if (frame == null) {
-        break;
+      if (frame == null && confirmed() < next) {
+        throw new Refusal("the outbox has no frame that starts at " + new Position(epoch, next));
+      } else if (frame == null) {
+        break; // it has been confirmed meanwhile
       }
       frames.add(frame.bytes);
       bytes += frame.bytes.length;
@@ -282,18 +287,14 @@ public final class Outbox {
     return head.position.sequence;
   }
 
-  /** Null if the frame is gone because it has been confirmed meanwhile. */
+  /** Null if there is none. */
   private Frame frameAt(long first) throws IOException {
     Frame frame;
     synchronized (this) {
       frame = cached.get(first);
     }
     frame = frame == null ? outlines.at(first) : frame;
-    frame = frame == null ? load(first) : frame;
-    if (frame == null && confirmed() < first) {
-      throw new Refusal("the outbox has no frame that starts at " + new Position(epoch, first));
-    }
-    return frame;
+    return frame == null ? load(first) : frame;
   }
 
   private Frame load(long first) throws IOException {

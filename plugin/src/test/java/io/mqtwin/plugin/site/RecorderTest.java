@@ -22,6 +22,7 @@ import io.mqtwin.plugin.rig.CrashPoint;
 import io.mqtwin.plugin.rig.MemoryStore;
 import io.mqtwin.plugin.rig.RandomizedTest;
 import io.mqtwin.plugin.rig.Workload;
+import io.mqtwin.plugin.store.InternalRecords;
 import java.io.IOException;
 import java.util.List;
 import org.junit.jupiter.api.Test;
@@ -66,6 +67,21 @@ final class RecorderTest {
           assertFramesDescribeStore(workload, primary, kafka);
           assertEquals(0, primary.store.count(Destinations.INTENT));
         });
+  }
+
+  @Test
+  void anOutboxFromWhichAStockBrokerTookAFrameStillTellsItsAgeAndShipsNothing() throws Exception {
+    Primary before = Primary.unseeded(new MemoryStore(), "");
+    write(before.store, create(ORDERS));
+    before.perform(List.of(add(ORDERS, 1)));
+    before.perform(List.of(add(ORDERS, 2)));
+    write(before.store, InternalRecords.remove(Destinations.OUTBOX + 1, 1));
+
+    Outbox outbox = new Primary(before.store.reopen()).recorder.outbox();
+
+    assertEquals(2, outbox.unconfirmedEvents());
+    assertEquals(0, outbox.ageMillis());
+    assertThrows(Refusal.class, () -> kafka.fetchFrom(outbox));
   }
 
   @Test
