@@ -62,7 +62,8 @@ class StockBrokerTest extends OnADatabase {
       queue.addMessage(new ConnectionContext(), message(QUEUE, number));
       topic.addMessage(new ConnectionContext(), message(TOPIC, number));
     }
-    topic.acknowledge(new ConnectionContext(), "ann", "all", new MessageId(key(2)), new MessageAck());
+    topic.acknowledge(
+        new ConnectionContext(), "ann", "all", new MessageId(key(2)), new MessageAck());
 
     for (int starts = 0; starts < 2; starts++) {
       Store store = tables.start();
@@ -117,7 +118,8 @@ class StockBrokerTest extends OnADatabase {
     } else {
       stock
           .createTopicMessageStore(PRICES)
-          .acknowledge(new ConnectionContext(), "ann", "all", new MessageId(key(1)), new MessageAck());
+          .acknowledge(
+              new ConnectionContext(), "ann", "all", new MessageId(key(1)), new MessageAck());
     }
 
     assertNotEquals("", tables.start().findBreakSince(Destinations.STATE));
