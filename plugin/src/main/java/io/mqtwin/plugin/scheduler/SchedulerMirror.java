@@ -104,6 +104,7 @@ public final class SchedulerMirror {
       lastUse().takeOver(site.recorder().scope());
       site.updateState(current -> current.without(SiteState.INHERIT_SCHEDULES));
     } else if (!lastUse().wasHere()) {
+      renameDuplicateIds(); // or one of the two would pass for an outdated copy of the other
       catchUpWithRecords(state.role == Role.PRIMARY);
     }
     applyReminders();
