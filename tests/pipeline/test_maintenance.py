@@ -103,6 +103,8 @@ def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_noth
         finally:
             second.terminate()
     assert "another compact job now writes" in pair.layout.log_of("compact").read_text()[-2000:]
+    assert first.leader() is None
+    pair.kill("compact")  # so that its end is no surprise when the pair is healed
     own = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind = 'add'"
     assert pair.table().count(own) == len(sent)
 
