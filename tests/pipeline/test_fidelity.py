@@ -71,7 +71,7 @@ def test_messages_from_10_producers_with_consumers_running_are_equal(pair, jms, 
 
 @pytest.mark.campaign
 def test_a_standby_with_little_memory_drops_exactly_those_consumed(pair, jms, queue):
-    with pair.editing(pair.standby, "jvm.options", lambda text: text.replace("-Xmx1g", "-Xmx96m")):
+    with pair.editing(pair.standby, "jvm.options", lambda text: f"{text}-Xms96m\n-Xmx96m\n"):
         pair.kill(pair.standby)
         pair.start(pair.standby)
     sent = jms.send(pair.url(), queue, 50_000, batch=500, size=2048)
