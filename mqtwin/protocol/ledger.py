@@ -207,7 +207,10 @@ class Ledger:
         self.last_read = self.mark_of(offset, record) if is_new else self.last_read
         self.offset = offset + 1
         self.seen = max(self.seen, offset + 1)
-        if isinstance(record, Unreadable) or (record.kind != "seal" and record.epoch):
+        # A record of an ended epoch lies after that epoch's seal, and so has renewed nothing.
+        if isinstance(record, Unreadable) or (
+            record.kind != "seal" and record.epoch >= max(self.epoch.number, 1)
+        ):
             self.epoch.renewed_offset = max(self.epoch.renewed_offset, offset)
         if self.objection(record) or isinstance(record, Unreadable):
             self.rejected += is_new

@@ -354,4 +354,8 @@ class Pair:
         self.kill(self.standby)
         self.wipe(self.standby)
         self.start(self.standby)
+        if self.state(self.primary).role == Role.FENCED:  # or every later test would fail too
+            self.kill(self.primary)
+            self.wipe(self.primary)
+            self.start(self.primary)
         reseed(self.settings, GROUP, first_primary=self.primary)

@@ -62,6 +62,17 @@ def test_the_cut_is_the_last_whole_frame_before_the_first_seal():
     assert (ledger.epoch.site, ledger.cut, ledger.fault) == ("west", Position(2, 1), None)
 
 
+def test_late_records_of_an_old_primary_are_no_sign_of_life_from_its_successor():
+    def heartbeat(site, epoch):
+        return read_header(records.primary_heartbeat(GROUP, site, epoch))
+
+    late = [heartbeat("east", 1), *chain(FIRST, 1), read_header(records.heartbeat(GROUP, "a", []))]
+    log = [FIRST, seal(1, "west"), *late]
+
+    assert fold(log)[0].epoch.renewed_offset == 1
+    assert fold([*log, heartbeat("west", 2)])[0].epoch.renewed_offset == len(log)
+
+
 @pytest.mark.parametrize(("restored_at", "time", "size"), [(5, 2, 1), (5, 0, 1), (98, 0, 7)])
 def test_a_second_history_is_a_fork_whatever_its_clock_says(restored_at, time, size):
     frames = chain(FIRST, 100)
