@@ -33,6 +33,7 @@ from tests.rig.pair import Pair
 AGAINST_ARTEMIS = {
     "artemis": contest.measure,
     "long-catch-up": contest.measure_long_catch_up,
+    "until-standby": contest.measure_until_standby,
     "noisy": noisy.measure,
 }
 ON_A_DATABASE = {"jdbc": jdbc.measure, "jdbc-memory": jdbc.measure_memory}

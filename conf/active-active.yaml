@@ -1,8 +1,15 @@
-# Two pairs in one pipeline, with their primaries in opposite regions. Each region's clients use
-# the pair whose primary is near them, and the other region holds its standby.
+# Two pairs with their primaries in opposite regions, joined by exact bridges. A client sends every
+# message to the primary in its own region. The bridges carry `payments.>` to the group payments and
+# `orders.>` to the group orders, where their consumers are, once, whichever group fails over.
 #
-#   mqtwin enable --group payments --primary payments-east
-#   mqtwin enable --group orders --primary orders-west
+# 1. Run `mqtwin init`, replace its settings with this file, and put in your own hosts.
+# 2. Install the plugin on each broker, as `mqtwin plugin` says.
+# 3. Give every broker its group's name as its brokerName, and add its group's file from
+#    conf/bridges to its <broker> element.
+# 4. Start the jobs and the watcher, and run:
+#
+#      mqtwin enable --group payments --primary payments-east
+#      mqtwin enable --group orders --primary orders-west
 
 kafka:
   # In a third region, as each of the other two has a primary.
@@ -14,10 +21,11 @@ storage: delta
 groups:
   payments:
     topic: mqtwin.payments
+    bridges: exact
+    auto_failover: true
     sites:
       payments-east:
-        # A master and its slave, on one store.
-        endpoints: [payments-1.east.example.com:61620, payments-2.east.example.com:61620]
+        endpoints: [payments.east.example.com:61620]
         tls: {ca_file: tls/ca.pem, cert_file: tls/mqtwin.pem, key_file: tls/mqtwin.key}
         password_file: payments-east.password
       payments-west:
@@ -26,6 +34,8 @@ groups:
         password_file: payments-west.password
   orders:
     topic: mqtwin.orders
+    bridges: exact
+    auto_failover: true
     sites:
       orders-west:
         endpoints: [orders.west.example.com:61620]

@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Hashable
+from collections import ChainMap
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,14 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.settings import Login, Settings, SiteSettings, UnknownKeyError, UnusableSite
+from mqtwin.schemas.settings import (
+    HooksSettings,
+    Login,
+    Settings,
+    SiteSettings,
+    UnknownKeyError,
+    UnusableSite,
+)
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
@@ -48,6 +56,7 @@ def load_settings(given: Path | str | None = None, *, needed_site: str | None = 
         if needed_site is not None:
             _mark_unusable_sites(parsed, needed_site, context)
             _drop_sections_with_unset_variables(parsed)
+            _drop_unusable_hooks(parsed)
         return Settings.model_validate(_expand(parsed, "", [MAX_VALUES]), context=context)
     except ValidationError as invalid:
         # No cause: pydantic's own text quotes the values, and one may be a password.
@@ -60,14 +69,28 @@ def load_settings(given: Path | str | None = None, *, needed_site: str | None = 
         raise SettingsError(f"{path}: it is nested too deeply to be settings") from too_deep
 
 
-def _mark_unusable_sites(parsed: Any, needed_site: str, context: dict[str, Path]) -> None:
-    def entries(section: Any, key: str) -> dict[str, Any]:
-        found = section.get(key) if isinstance(section, dict) else None
-        return found if isinstance(found, dict) else {}
+def _entries(section: Any, key: str) -> dict[str, Any]:
+    found = section.get(key) if isinstance(section, dict) else None
+    return found if isinstance(found, dict) else {}
 
+
+def _drop_unusable_hooks(parsed: Any) -> None:
     budget = [MAX_VALUES]
-    for group, section in entries(parsed, "groups").items():
-        sites = entries(section, "sites")
+    for group, section in _entries(parsed, "groups").items():
+        if isinstance(section, dict) and section.get("hooks"):
+            try:
+                HooksSettings.model_validate(_expand(section["hooks"], "", budget, fills=False))
+            except ValidationError as wrong:
+                logging.getLogger("mqtwin").warning(
+                    "groups.%s.hooks: %s; going on without hooks", group, _describe_all(wrong)
+                )
+                del section["hooks"]
+
+
+def _mark_unusable_sites(parsed: Any, needed_site: str, context: dict[str, Path]) -> None:
+    budget = [MAX_VALUES]
+    for group, section in _entries(parsed, "groups").items():
+        sites = _entries(section, "sites")
         for name in sites.keys() - {needed_site}:
             key = f"groups.{group}.sites.{name}"
             try:
@@ -137,27 +160,42 @@ def _parse(path: Path) -> Any:
         ) from None
 
 
-def _expand(value: Any, key: str, budget: list[int]) -> Any:
-    """Fill in each ${VARIABLE}. `budget` counts down the values, which YAML aliases multiply."""
+def _expand(value: Any, key: str, budget: list[int], *, fills: bool = True) -> Any:
+    """Fill in each ${VARIABLE}, except in a group's hooks.
+
+    `budget` counts down the values, which YAML aliases multiply.
+    """
     budget[0] -= 1
     if budget[0] < 0:
         raise ValueError(f"its aliases expand to more than {MAX_VALUES} values")
     if isinstance(value, dict):
         # A key with nothing after it counts as absent.
+        is_group = key.startswith("groups.") and "topic" in value
         return {
-            name: _expand(each, f"{key}.{name}".lstrip("."), budget)
+            name: _expand(
+                each,
+                f"{key}.{name}".lstrip("."),
+                budget,
+                fills=fills and not (is_group and name == "hooks"),
+            )
             for name, each in value.items()
             if each != ""
         }
     if isinstance(value, list):
-        return [_expand(each, key, budget) for each in value]
+        return [_expand(each, key, budget, fills=fills) for each in value]
+    return fill_variables(value, key) if fills and isinstance(value, str) else value
+
+
+def fill_variables(text: str, key: str, more: Mapping[str, str] | None = None) -> str:
+    """Raises a ValueError, which names the key, if a variable is not set."""
+    variables = ChainMap(dict(more or {}), os.environ)
 
     def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
+        if match[1] not in variables:
             raise ValueError(f"{key}: the environment variable {match[1]} is not set")
-        return os.environ[match[1]]
+        return variables[match[1]]
 
-    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value
+    return re.sub(r"\$\{(\w+)\}", variable, text)
 
 
 def _describe_all(invalid: ValidationError) -> str:

@@ -50,9 +50,12 @@ INTERNAL = "queue://mqtwin.internal."
 CANARY = f"{INTERNAL}canary"
 POLICIES = f"{INTERNAL}policies"
 MERGED = f"{INTERNAL}merged"
+BRIDGED = f"{INTERNAL}bridged"
+"""Holds a note of each recent message that came over an exact bridge."""
 MEMORY = f"{INTERNAL}memory."
 """The prefix of the queues that copy what a broker keeps only in memory, such as paused queues."""
 PARKED = "queue://mqtwin.parked"
+PROPERTY = "property."
 LOST_SOURCE_SECONDS = 10.0
 """A source of the lease counts as lost after this much silence."""
 
@@ -109,6 +112,19 @@ class MergeOutcome(StrEnum):
     PARKED = "parked"
     EARLIER = "earlier"
     """An earlier request has merged or parked the commit."""
+
+
+class Kind(StrEnum):
+    """The two ways to change the primary."""
+
+    FAILOVER = "failover"
+    SWITCHOVER = "switchover"
+
+
+class ClaimOutcome(StrEnum):
+    GRANTED = "granted"
+    BUSY = "busy"
+    """Another process has the claim."""
 
 
 @dataclass(frozen=True)
@@ -207,6 +223,8 @@ class BriefState(Message):
     """The seal that began the epoch, if the site was promoted without Kafka; otherwise empty."""
     blob_destination: Annotated[str, "blobs"] = field(compare=False)
     """The last replicated destination that got a blob message; empty if none did."""
+    unannounced: str | None = field(default=None, compare=False)
+    """The change that made the site the primary, as JSON, until its `after` hooks have run."""
 
     @property
     def run(self) -> str:
@@ -266,6 +284,12 @@ class Vitals(Message):
     """The newest Kafka record that may have renewed a lease, as replay last reported it."""
     log_mark_seconds: Annotated[Seconds, "log_mark_ms"]
     """The time since replay first reported that record."""
+    lacks_standby: bool | None = None
+    """Synchronous requests should wait for a standby, and wait only for Kafka until one is near."""
+    relayed: Names | None = None
+    """The schemes of the client ports that now lead to the primary."""
+    relay_trouble: str | None = None
+    """Why a client port does not lead to the primary, although it should."""
 
     @property
     def outbox_fill(self) -> float | None:
@@ -273,6 +297,28 @@ class Vitals(Message):
         room = self.free_bytes + self.outbox_bytes
         cap = min(self.outbox_max_bytes or room, room)
         return self.outbox_bytes / cap if cap else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watching(Message):
+    """What a site knows of the watchers. A key is absent if there is nothing to say."""
+
+    silent_seconds: Annotated[Seconds | None, "watcher_silent_ms"] = None
+    """The time since any watcher's last contact."""
+    armed_silent_seconds: Annotated[Seconds | None, "armed_silent_ms"] = None
+    """The time since the last contact of a watcher that would fail over to this site."""
+    trouble: Annotated[str | None, "watcher_trouble"] = None
+    """Why the last watcher that said so would not."""
+    exposure_seconds: Annotated[Seconds | None, "watched_exposure_ms"] = None
+    """The age of the primary's exposure when a watcher last saw it."""
+    pause_seconds: Annotated[Seconds | None, "pause_ms"] = None
+    """What is left of a pause of automatic failover."""
+    request_id: str | None = None
+    """Names a change of primary that was asked for through JMX, and that no watcher has taken."""
+    request_kind: Kind | None = None
+    """Which change that is."""
+    request_seconds: Annotated[Seconds | None, "request_ms"] = None
+    """The age of that request."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -293,6 +339,7 @@ class SiteState(BriefState):
 
     vitals: Vitals = field(compare=False)
     peers: Mapping[str, Peer] = field(compare=False)
+    watching: Watching = field(default=Watching(), compare=False)
     masters: Names = field(default=(), compare=False, metadata={"local": True})
     """A survey of a site with several endpoints adds one for each broker that answered."""
 
@@ -350,6 +397,54 @@ class PromiseAnswer(Message):
     """The member's role."""
     newest_epoch: int
     """The newest epoch that the member knows of. A later one than its own fences the primary."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredAnswer(Message):
+    stored: Position
+    """Where the standby could be promoted now; 0:0 if it could not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClaimAnswer(Message):
+    outcome: Annotated[ClaimOutcome, "claim"]
+    """Whether the caller has the claim."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PageEnd(Message):
+    """Goes with the BriefState in a reply to `browse`."""
+
+    next_after: int | None = None
+    """The place of the last message that was examined. Absent at the destination's end."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrowsedMessage(Message):
+    """One record of a reply to `browse`, as an Avro map of text."""
+
+    id: str
+    """The JMSMessageID."""
+    key: str
+    """The id by which the store finds the message."""
+    place: int
+    """The message's position in its destination. Later messages have higher numbers."""
+    timestamp: int
+    """The JMSTimestamp, in milliseconds."""
+    expiry: int
+    """The JMSExpiration, or 0."""
+    priority: int
+    """The JMSPriority."""
+    size: int
+    """The stored size, in bytes."""
+    correlation_id: str | None
+    """The JMSCorrelationID."""
+    subscriptions: str
+    """The durable subscriptions that wait for a topic's message, one on each line."""
+    properties: Annotated[Mapping[str, str], PROPERTY]
+    """Each property as text, under PROPERTY and its name."""
+    body: str | None = None
+    """The start of the body as text, if that was asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -111,6 +111,39 @@ class Scan(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Browse(Request):
+    """Reads a page of a destination's stored messages. The reply has a PageEnd too.
+
+    Each record is a BrowsedMessage. A page may be empty before the destination's end.
+    """
+
+    verb = "browse"
+    destination: str
+    """A qualified name."""
+    after: int
+    """The place after which to begin, or -1."""
+    limit: int
+    """The most messages to give."""
+    selector: str | None = None
+    """A JMS selector that the messages must match."""
+    subscription: str | None = None
+    """The durable subscription that must wait for them, as CLIENT:NAME."""
+    bodies: bool = False
+    """Give the start of each body."""
+    stored: bool = False
+    """After those records, give each message as the store has it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discard(Request):
+    """Removes messages from a closed site's unreplicated queue. Each record is a message's key."""
+
+    verb = "discard"
+    destination: str
+    """A qualified name."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Describe(Request):
     """Asks how the broker is configured. The reply's records are Facts."""
 
@@ -193,6 +226,10 @@ class Promote(Renewal):
     """A standby refuses if its last promise is younger than this."""
     owed_seal: bytes | None = None
     """The seal, if it could not be written to Kafka. Capture writes it later."""
+    unannounced: str | None = None
+    """What the `after` hooks are to be told. The site keeps it until they have run."""
+    lacks_standby: bool | None = None
+    """No standby is left, so synchronous requests wait only for Kafka until one has caught up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -325,6 +362,23 @@ class Promise(Request):
     """The primary's group."""
     epoch: int
     """The primary's epoch."""
+    relay_hosts: Names | None = None
+    """From a primary that serves, if the standbys should relay: the hosts of its site."""
+    relay_ports: str | None = None
+    """Its client ports, one on each line, as the port, the scheme and the connector's name."""
+    lease_ms: int | None = None
+    """How long to relay without a further request."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwaitStored(Request):
+    """A primary's plugin waits for a standby to store more. The reply is a StoredAnswer."""
+
+    verb = "stored"
+    group: str
+    """The primary's group."""
+    beyond: Position
+    """The answer comes when the standby has passed this position, or else within a second."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -370,6 +424,8 @@ class Restore(Request):
     verb = "restore"
     queue: str
     """The queue's plain name. A message that the queue already stores is skipped."""
+    unchanged: bool | None = None
+    """The messages keep their expiry and their destination, as they come from the same queue."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -385,6 +441,8 @@ class RestorePiece(Request):
     """The size of the whole message, in bytes."""
     offset: int
     """Where in the message this piece begins."""
+    unchanged: bool | None = None
+    """As in Restore."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -411,3 +469,63 @@ class Merged(Request):
     verb = "merged"
     epoch: int
     """An epoch that has ended."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch(Request):
+    """A watcher's contact. The reply is a SiteState."""
+
+    verb = "watch"
+    armed: bool
+    """This watcher would fail over to the site, if the primary were lost."""
+    trouble: str | None = None
+    """Why it would not, although its settings say so."""
+    exposure_seconds: Annotated[Seconds | None, "exposure_ms"] = None
+    """The age of the primary's exposure, while this watcher sees the primary."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress(Request):
+    """Reports on a change that was asked for through JMX. The first report takes the request.
+
+    The site refuses if another watcher has taken it, or if it has lapsed.
+    """
+
+    verb = "progress"
+    request_id: str
+    """As in the site's state."""
+    watcher: str
+    """An id of the reporting process."""
+    text: str
+    """The present step, or the outcome."""
+    ended: bool
+    """No report follows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause(Request):
+    """Stores a pause of automatic failover, in the place of any earlier one."""
+
+    verb = "pause"
+    seconds: Annotated[Seconds, "millis"]
+    """0 ends a pause."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim(Request):
+    """Lets one of several processes run some hooks. The reply is a ClaimAnswer."""
+
+    verb = "claim"
+    name: str
+    """Which hooks, of which change."""
+    seconds: Annotated[Seconds, "millis"]
+    """How long no other process gets the claim. A restart of the broker ends it sooner."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Announced(Request):
+    """Tells a primary that the `after` hooks of its promotion have run."""
+
+    verb = "announced"
+    change: str
+    """The text that the site has kept. If it keeps another by now, that one stays."""

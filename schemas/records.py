@@ -121,6 +121,7 @@ def seal(
     cut: int = 0,
     terms: Terms = _NO_TERMS,
     drained: bool = False,
+    cause: str = "",
 ) -> bytes:
     """The record that ends an epoch. Each has a random token, so it begins its own hash chain.
 
@@ -128,6 +129,7 @@ def seal(
     """
     attributes = {"seeded": str(seeded).lower(), "scope": scope, "token": uuid.uuid4().hex}
     attributes |= terms.fields() | ({"drained": "true"} if drained else {})
+    attributes |= {"cause": cause} if cause else {}
     header = Header("seal", group, successor, epoch, last=cut, time=now_ms(), attributes=attributes)
     return encode(header)
 

@@ -3,6 +3,7 @@
 import difflib
 import ipaddress
 import re
+import shlex
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    PrivateAttr,
     SecretStr,
     ValidationInfo,
     model_validator,
@@ -22,7 +24,7 @@ from pydantic import (
 
 from mqtwin.schemas.durations import parse_seconds
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.terms import RULE, Rule
+from mqtwin.schemas.terms import RULE, STANDBY, Rule
 
 _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
 
@@ -91,7 +93,23 @@ def _boolean_as_text(value: object) -> object:
 
 def _section_or_boolean(value: object) -> object:
     """`true` stands for a section with its defaults, and `false` for none."""
-    return {"true": {}, "false": None}.get(str(value).lower(), value)
+    word = str(value).strip().lower()
+    if word in ("true", "yes", "on"):
+        return {}
+    return None if word in ("false", "no", "off") else value
+
+
+def _names(value: object) -> list[object]:
+    return value if isinstance(value, list) else [each.strip() for each in str(value).split(",")]
+
+
+def _one_or_several(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _words(value: object) -> object:
+    """A command that is written as one line is split as a shell would split it."""
+    return shlex.split(value) if isinstance(value, str) else value
 
 
 def _lease(value: object) -> float | None:
@@ -245,6 +263,7 @@ class SynchronousSettings(Section):
     destinations: Annotated[Patterns, Field(min_length=1)]
     timeout: Annotated[Seconds, Field(ge=0.1)] = 5.0
     on_timeout: Annotated[Literal["fail", "continue"], BeforeValidator(_lower)] = "fail"
+    until: Annotated[Literal["log", "standby"], BeforeValidator(_lower)] = "log"
 
 
 class OutboxSettings(Section):
@@ -281,6 +300,45 @@ class FlowControlSettings(Section):
         )
 
 
+class AutoFailoverSettings(Section):
+    to: Annotated[list[Name], BeforeValidator(_names)] = Field(default=[])
+    """In the order of preference. Empty stands for all sites, in the order of the settings."""
+    after: Annotated[Seconds, Field(ge=2)] = 30.0
+
+
+class HookSettings(Section):
+    """Its ${VARIABLES} are filled in only when it runs, so that an unset one stops nothing else."""
+
+    command: Annotated[list[SecretStr] | None, BeforeValidator(_words), Field(min_length=1)] = None
+    url: SecretStr | None = None
+    headers: Properties = Field(default={}, repr=False)
+    timeout: Annotated[Seconds, Field(ge=0.1, le=300)] = 10.0
+    _folder: Path = PrivateAttr(default_factory=Path)
+
+    @property
+    def folder(self) -> Path:
+        """That of the settings file, where a command runs."""
+        return self._folder
+
+    @model_validator(mode="after")
+    def _need_one_action(self, info: ValidationInfo) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either 'command' or 'url'")
+        if self.headers and self.url is None:
+            raise ValueError("only a 'url' has 'headers'")
+        self._folder = (info.context or {}).get("folder", self._folder)
+        return self
+
+
+Hooks = Annotated[list[HookSettings], BeforeValidator(_one_or_several), Field(max_length=20)]
+
+
+class HooksSettings(Section):
+    before: Hooks = Field(default=[])
+    after: Hooks = Field(default=[])
+    failed: Hooks = Field(default=[])
+
+
 class GroupSettings(Section):
     topic: Name
     sites: Annotated[dict[Name, SiteSettings], Field(min_length=2)]
@@ -290,6 +348,26 @@ class GroupSettings(Section):
     synchronous: SynchronousSettings | None = None
     outbox: OutboxSettings = OutboxSettings()
     flow_control: FlowControlSettings | None = None
+    auto_failover: Annotated[AutoFailoverSettings | None, BeforeValidator(_section_or_boolean)] = (
+        None
+    )
+    hooks: HooksSettings = HooksSettings()
+    relay: bool = False
+    bridges: Annotated[Literal["at-least-once", "exact"], BeforeValidator(_lower)] = "at-least-once"
+
+    @model_validator(mode="after")
+    def _check_auto_failover(self) -> Self:
+        if unknown := [name for name in self.automatic_targets if name not in self.sites]:
+            hint = nearest(unknown[0], list(self.sites))
+            raise ValueError(f"auto_failover.to: there is no site {unknown[0]!r}; {hint}")
+        if self.auto_failover is not None and self.lease is None:
+            raise ValueError("auto_failover needs a lease; remove 'lease: off'")
+        return self
+
+    @property
+    def automatic_targets(self) -> list[str]:
+        """The sites that the watcher may promote, in the order of preference."""
+        return [] if self.auto_failover is None else self.auto_failover.to or list(self.sites)
 
     @property
     def lease_ms(self) -> int:
@@ -305,6 +383,14 @@ class GroupSettings(Section):
             )
             rules[Rule.TIMEOUT_MS] = str(round(self.synchronous.timeout * 1000))
             rules[Rule.ON_TIMEOUT] = self.synchronous.on_timeout
+            if self.synchronous.until == STANDBY:
+                rules[Rule.UNTIL] = STANDBY
+        if self.bridges == "exact":
+            rules[Rule.BRIDGES] = self.bridges
+        for name, site in self.sites.items():
+            if self.relay and not isinstance(site, UnusableSite):
+                hosts = dict.fromkeys(split_address(each)[0] for each in site.endpoints)
+                rules[f"{Rule.RELAY}.{name}"] = ",".join(hosts)
         if self.outbox.max_size is not None:
             rules[Rule.MAX_OUTBOX_BYTES] = str(int(self.outbox.max_size))
         if self.outbox.when_full == "block":

@@ -10,6 +10,8 @@ from enum import StrEnum
 from typing import Self
 
 RULE = "rule."
+STANDBY = "standby"
+"""The one value of Rule.UNTIL."""
 
 
 class Rule(StrEnum):
@@ -20,6 +22,12 @@ class Rule(StrEnum):
     ON_TIMEOUT = "on_timeout"
     MAX_OUTBOX_BYTES = "max_outbox_bytes"
     WHEN_FULL = "when_full"
+    UNTIL = "until"
+    """Present if a synchronous request waits for a standby too."""
+    BRIDGES = "bridges"
+    """Present if bridges are exact."""
+    RELAY = "relay"
+    """If the standbys relay: followed by a dot and a site's name, the hosts of that site."""
 
 
 _SYNCHRONOUS = RULE + Rule.SYNCHRONOUS
@@ -69,6 +77,10 @@ def number_in(fields: Mapping[str, str], key: str) -> int:
 
 def names_in(fields: Mapping[str, str], key: str) -> tuple[str, ...] | None:
     return tuple(filter(None, fields[key].split(","))) if key in fields else None
+
+
+def waits_for_standby(rules: Mapping[str, str]) -> bool:
+    return RULE + Rule.UNTIL in rules
 
 
 def strongest(in_force: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:

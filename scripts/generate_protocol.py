@@ -13,7 +13,14 @@ from mqtwin.schemas.control_fields import Message, Shape
 
 TARGET = Path(__file__).parents[1] / "plugin/src/main/java/io/mqtwin/plugin/format/Protocol.java"
 
-_ENUMS = (control.Outcome, control.MergeOutcome, control_requests.Job, terms.Rule)
+_ENUMS = (
+    control.Outcome,
+    control.MergeOutcome,
+    control.Kind,
+    control.ClaimOutcome,
+    control_requests.Job,
+    terms.Rule,
+)
 _JAVA_TYPES = {
     "text": "String",
     "number": "Long",
@@ -34,6 +41,7 @@ public interface Protocol {{
   String CHANNEL = "{control.CHANNEL}";
   String PEER_USER = "{control.PEER_USER}";
   String RULE_PREFIX = "{terms.RULE}";
+  String PROPERTY_PREFIX = "{control.PROPERTY}";
 """
 
 

@@ -6,7 +6,7 @@ from tests.rig.jvm import favour_short_lives
 favour_short_lives()
 
 _PATIENT = {"kafka", "obstacles", "races", "rejoin", "roles", "safeguards", "scheduler"}
-_PATIENT |= {"commands", "staying_closed", "true_answers"}
+_PATIENT |= {"commands", "staying_closed", "true_answers", "watcher", "jmx_changes", "hooks"}
 
 
 def pytest_collection_modifyitems(items):

@@ -55,6 +55,35 @@ def measure_long_catch_up(pair: Pair, jms: Jms) -> dict[str, object]:
     return {"seconds": seconds, "ratio": round(seconds["Artemis"] / seconds["mqtwin"], 1)}
 
 
+def measure_until_standby(pair: Pair, jms: Jms) -> dict[str, object]:
+    """Sends that return when the standby has stored them, as those to a synchronous mirror do."""
+    samples, twin = Samples(), Twin(jms, pair)
+
+    def until(where: str, *, pauses_spark: bool = False) -> Figures:
+        with pair.configured(synchronous={"destinations": f"{rows.SYNCHRONOUS}.>", "until": where}):
+            pair.wait()
+            during = twin.spark_paused if pauses_spark else contextlib.nullcontext
+            return rows.synchronous_rates(twin, during)
+
+    with mirrored(jms, pair.layout.folder / "synchronous", sync=True) as mirror:
+        turns: dict[str, Callable[[], Figures]] = {
+            "until standby": lambda: until("standby"),
+            "until standby, Spark paused": lambda: until("standby", pauses_spark=True),
+            "until log": lambda: until("log"),
+            "Artemis": lambda: rows.synchronous_rates(mirror),
+        }
+        rows.warm_up(twin)
+        for name in ("Artemis", "until standby") * 3:
+            turns[name]()
+        for number in range(ROUNDS + 1):
+            taken = {name: turns[name]() for name in (turns if number % 2 else reversed(turns))}
+            for name, rates in taken.items():
+                samples.add(name, rates, "")
+                samples.add(name, {k: v / taken["Artemis"][k] for k, v in rates.items()}, "ratio: ")
+        rows.check_content(mirror, consumed=400)
+    return dict(samples.report())
+
+
 def _warm_up(systems: Field) -> None:
     """On both cores, where compiling is quickest. Artemis needs several hundred thousand."""
     for system in (systems.stock, systems.artemis, systems.mirror, systems.mqtwin):

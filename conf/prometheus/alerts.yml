@@ -125,7 +125,7 @@ groups:
         for: 0m
         labels: {severity: critical}
         annotations:
-          summary: "Kafka does not confirm the synchronous destinations of site {{ $labels.site }}"
+          summary: "The synchronous destinations of site {{ $labels.site }} are not confirmed"
 
       - alert: MqtwinProducersSlowed
         expr: mqtwin_producers_slowed == 1
@@ -133,3 +133,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Site {{ $labels.site }} slows its producers; run `mqtwin status`"
+
+      - alert: MqtwinAutoFailoverDisarmed
+        expr: max by (group) (mqtwin_auto_failover_armed) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} would not fail over by itself; run `mqtwin status`"

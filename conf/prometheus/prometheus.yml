@@ -9,3 +9,5 @@ scrape_configs:
       - targets: ["broker.east.example.com:9471", "broker.west.example.com:9471"]
       # Compact, replay and audit.
       - targets: ["jobs.example.com:9472", "jobs.example.com:9473", "jobs.example.com:9474"]
+      # The watchers, if you run them.
+      # - targets: ["broker.east.example.com:9475", "broker.west.example.com:9475"]

@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from mqtwin.connectors.activemq.stomp_link import (
     Link,
@@ -26,6 +26,7 @@ from mqtwin.connectors.waiting import poll
 from mqtwin.protocol.ledger import Epoch
 from mqtwin.schemas import control_requests as requests
 from mqtwin.schemas.control import (
+    BRIDGED,
     CANARY,
     MERGED,
     PEER_USER,
@@ -33,6 +34,9 @@ from mqtwin.schemas.control import (
     PROTOCOL_VERSION,
     Bookmark,
     BriefState,
+    BrowsedMessage,
+    ClaimAnswer,
+    ClaimOutcome,
     Control,
     Facts,
     Failure,
@@ -42,6 +46,7 @@ from mqtwin.schemas.control import (
     MergeProgress,
     MergeResult,
     Outcome,
+    PageEnd,
     ProtocolError,
     SiteState,
     read_map,
@@ -51,7 +56,7 @@ from mqtwin.schemas.control_fields import FieldError, Message
 from mqtwin.schemas.errors import RefusedError, SettingsError, UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings, refuse_plain_text
-from mqtwin.schemas.terms import Terms
+from mqtwin.schemas.terms import Terms, waits_for_standby
 
 MAX_FETCH_BYTES = 2 << 20
 _PIECE_BYTES = 4 << 20
@@ -65,6 +70,14 @@ _Reply = TypeVar("_Reply", bound=Message)
 _State = TypeVar("_State", bound=BriefState)
 
 log = logging.getLogger("mqtwin")
+
+
+class Page(NamedTuple):
+    state: BriefState
+    messages: list[BrowsedMessage]
+    stored: Sequence[bytes]
+    """Each message as the store has it, if that was asked for."""
+    next_after: int | None
 
 
 class SiteClient:
@@ -149,7 +162,8 @@ class SiteClient:
     def message_counts(self, scope: str) -> dict[str, int]:
         """Like `depths`, without the queues of mqtwin's own bookkeeping."""
         depths = self.depths(scope).items()
-        return {name: count for name, count in depths if name not in (CANARY, MERGED, POLICIES)}
+        own = (BRIDGED, CANARY, MERGED, POLICIES)
+        return {name: count for name, count in depths if name not in own}
 
     def census(self, scope: str = "") -> tuple[BriefState, dict[str, int]]:
         """The state that the site had when it counted the depths, and those depths."""
@@ -165,6 +179,21 @@ class SiteClient:
         reply = self._send(request)
         with self._reading(request):
             return read_scan(reply.records[0])
+
+    def browse(self, request: requests.Browse) -> Page:
+        reply = self._send(request)
+        with self._reading(request):
+            count = len(reply.records) // (2 if request.stored else 1)
+            return Page(
+                BriefState.of(reply.fields),
+                [BrowsedMessage.of(read_map(each)) for each in reply.records[:count]],
+                reply.records[count:],
+                PageEnd.of(reply.fields).next_after,
+            )
+
+    def discard(self, destination: str, keys: Iterable[str]) -> None:
+        """Remove messages from a queue that the site does not replicate. The site is closed."""
+        self._send(requests.Discard(destination=destination), [key.encode() for key in keys])
 
     def facts(self, scope: str) -> Facts:
         request = requests.Describe(scope=scope)
@@ -225,6 +254,8 @@ class SiteClient:
         owed_seal: bytes | None = None,
         outwait_seconds: float = 0,
         peers: Iterable[str] = (),
+        unannounced: str | None = None,
+        lacks_standby: bool = False,
     ) -> BriefState:
         """Make the site the primary of an epoch, and return when it takes clients.
 
@@ -243,6 +274,8 @@ class SiteClient:
             unsealed_since=since,
             outwait_seconds=outwait_seconds,
             owed_seal=owed_seal or None,
+            unannounced=unannounced,
+            lacks_standby=lacks_standby and waits_for_standby(epoch.rules),
         )
         return self._command(request, self._opening_seconds)
 
@@ -320,17 +353,41 @@ class SiteClient:
     def purge_outbox(self) -> BriefState:
         return self._command(requests.Purge())
 
-    def restore(self, queue_name: str, messages: Sequence[bytes]) -> None:
+    def watch(self, request: requests.Watch) -> SiteState:
+        return self._in_group(self._ask(request, SiteState))
+
+    def report_progress(self, request: requests.Progress) -> None:
+        self._send(request)
+
+    def pause(self, seconds: float) -> None:
+        """Store a pause of automatic failover. 0 ends one."""
+        self._command(requests.Pause(seconds=seconds))
+
+    def claim(self, name: str, seconds: float) -> bool:
+        """True if no other process has that claim. None then gets it for so long."""
+        answer = self._ask(requests.Claim(name=name, seconds=seconds), ClaimAnswer)
+        return answer.outcome == ClaimOutcome.GRANTED
+
+    def mark_announced(self, change: str) -> None:
+        self._command(requests.Announced(change=change))
+
+    def restore(
+        self, queue_name: str, messages: Sequence[bytes], *, unchanged: bool = False
+    ) -> None:
         """Send stored messages to a queue, in order. The site skips those that the queue has."""
         for is_big, run in itertools.groupby(messages, lambda each: len(each) > _PIECE_BYTES):
             if not is_big:
-                self._send(requests.Restore(queue=queue_name), list(run))
+                self._send(requests.Restore(queue=queue_name, unchanged=unchanged), list(run))
                 continue
             for message in run:  # sent whole, it would be in the broker's heap many times over
                 token = uuid.uuid4().hex
                 for offset in range(0, len(message), _PIECE_BYTES):
                     request = requests.RestorePiece(
-                        queue=queue_name, token=token, size=len(message), offset=offset
+                        queue=queue_name,
+                        token=token,
+                        size=len(message),
+                        offset=offset,
+                        unchanged=unchanged,
                     )
                     self._send(request, [message[offset : offset + _PIECE_BYTES]])
 

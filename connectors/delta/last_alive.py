@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import os
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -23,35 +24,45 @@ class LastAlive:
     host: str
     time: int
     """In milliseconds, by that host's clock."""
+    job: str = ""
+    """The job's id while it has the turn to write, and otherwise empty."""
+    process: int = 0
 
 
 def read_last_alive(folder: Folder) -> LastAlive | None:
     """None if compact has never run, or the file is damaged."""
     try:
         stored = json.loads(folder.read(_FILE) or b"")
-        return LastAlive(stored["host"], stored["time"])
+        return LastAlive(
+            stored["host"], stored["time"], stored.get("job", ""), stored.get("process", 0)
+        )
     except (ValueError, TypeError, KeyError):
         return None
 
 
 @contextlib.contextmanager
-def reporting_alive(folders: Callable[[], Iterable[Folder]]) -> Iterator[None]:
-    """Write the groups' last-alive time now, and keep it current. Only the first write raises."""
+def reporting_alive(
+    folders: Callable[[], Iterable[Folder]], job: Callable[[], str]
+) -> Iterator[None]:
+    """Write the groups' last-alive time now, and keep it current. Only the first write raises.
+
+    An end with no error gives up the turn at once.
+    """
     stopping = threading.Event()
 
-    def write() -> None:
+    def write(holder: str) -> None:
         for folder in folders():
-            alive = LastAlive(socket.gethostname(), now_ms())
+            alive = LastAlive(socket.gethostname(), now_ms(), holder, os.getpid())
             folder.write(_FILE, json.dumps(asdict(alive)).encode(), is_durable=False)
 
     def keep_writing() -> None:
         while not stopping.wait(_WRITE_EVERY_SECONDS):
             try:
-                write()
+                write(job())
             except UnavailableError as error:
                 log.debug("compact's last-alive time is written again later: %s", error.reason)
 
-    write()
+    write(job())
     thread = threading.Thread(target=keep_writing, daemon=True)
     thread.start()
     try:
@@ -59,3 +70,5 @@ def reporting_alive(folders: Callable[[], Iterable[Folder]]) -> Iterator[None]:
     finally:
         stopping.set()
         thread.join()
+    with contextlib.suppress(UnavailableError):
+        write("")

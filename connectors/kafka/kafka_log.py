@@ -382,10 +382,19 @@ class KafkaLog:
         scope: str,
         cut: int = 0,
         drained: bool = False,
+        cause: str = "",
     ) -> Ledger:
         """Append a seal that ends an epoch, and read past it. The result shows which seal won."""
         seal = records.seal(
-            self.group, ended, to, seeded=seeded, scope=scope, cut=cut, terms=terms, drained=drained
+            self.group,
+            ended,
+            to,
+            seeded=seeded,
+            scope=scope,
+            cut=cut,
+            terms=terms,
+            drained=drained,
+            cause=cause,
         )
         self.append([seal])
         return self.advance(ledger)

@@ -27,6 +27,7 @@ from mqtwin.schemas.control import Bookmark, Role
 from mqtwin.schemas.errors import IntegrityError
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.settings import Follow
+from mqtwin.schemas.terms import waits_for_standby
 
 _READ_STATE_EVERY_SECONDS = 0.5
 _GAUGES = metrics.REPLAY_EVENTS, metrics.REPLAY_SECONDS, metrics.STANDBY_SECONDS
@@ -38,7 +39,9 @@ class Follower:
     ) -> None:
         settings, self._stack = run.settings, contextlib.ExitStack()
         self._once, self._stopping = run.once, run.stopping
-        self._follows_log = settings.replay.follow == Follow.LOG and not run.once
+        self._follows_log = settings.replay.follow == Follow.LOG or waits_for_standby(
+            settings.groups[group].rules
+        )
         self._succession = succession
         self._site = self._stack.enter_context(SiteClient(settings, group, name, job="replay"))
         self._delta = self._stack.enter_context(
@@ -120,7 +123,11 @@ class Follower:
                     f"group {stored.group}: {stored.fault}", next_step="run `mqtwin reseed`"
                 )
             return False
-        if not (self._follows_log and self._log.follows(stored, applied)):
+        # The terms in force count too, so that `reconfigure` needs no restart of this job.
+        follows_log = self._follows_log or waits_for_standby(newest.epoch.rules)
+        if not follows_log:
+            self._log.stop()
+        if not (follows_log and self._log.follows(stored, applied)):
             self._delta.await_batch(self._seconds_to_state())
         elif tail := self._log.next_part(applied, self._seconds_to_state()):
             self._send(applied, tail[0], [tail[1]])

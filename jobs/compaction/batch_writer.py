@@ -17,7 +17,7 @@ _MAX_COMMIT_ATTEMPTS = 5
 
 
 class ReplacedError(Exception):
-    """Another job has claimed a group of this one. This job exits, or the two would take turns."""
+    """Another job has claimed a group of this one. This job must wait until that one ends."""
 
 
 class GoneBackError(Exception):

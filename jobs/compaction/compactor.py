@@ -70,6 +70,8 @@ class Compactor:
         self._failed_at = 0.0
         self._drained: list[Member] = []
         self._failure: Exception | None = None
+        self.reaches_kafka = False
+        """While this is false, another job that does reach Kafka should take over."""
 
     def serve(self) -> list[MqtwinError]:
         """Run until stopped or drained. Returns what --once must report."""
@@ -100,6 +102,7 @@ class Compactor:
         if not self._topics.describe([settings.groups[group].topic for group in groups]):
             with KafkaLog(settings, groups[0]) as kafka:
                 kafka.extent()  # a job that cannot reach Kafka must not take the table
+        self.reaches_kafka = True
         self._healer.heal_log()
         self._claim_new_groups()
         self._healer.heal_files()
@@ -115,6 +118,8 @@ class Compactor:
     def _supervise(self) -> None:
         asked = list(self._members)
         described = self._topics.describe(asked)
+        topics = [self._run.settings.groups[group].topic for group in self._claimed]
+        self.reaches_kafka = bool(described if asked else self._topics.describe(topics))
         ends = self._topics.ends([name for name, each in described.items() if each.has_leader])
         with self._busy:
             if self._failure is not None:

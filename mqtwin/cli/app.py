@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from mqtwin.cli.commands import change_primary, history, installing, local, monitoring, replication
+from mqtwin.cli.commands import (
+    browsing,
+    change_primary,
+    history,
+    installing,
+    local,
+    monitoring,
+    replication,
+)
 from mqtwin.runtime.command_line import new_app, run_app, with_shared_flags
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -20,12 +28,14 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "status": monitoring.status,
     "wait": monitoring.wait,
     "verify": monitoring.verify,
+    "browse": browsing.browse,
     "reseed": replication.reseed,
     "disable": replication.disable,
     "switchover": change_primary.switchover,
     "failover": change_primary.failover,
     "rejoin": replication.rejoin,
     "drill": change_primary.drill,
+    "watch": change_primary.watch,
     "open": replication.open_,
     "reconfigure": replication.reconfigure,
     "purge-outbox": replication.purge_outbox,

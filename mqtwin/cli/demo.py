@@ -18,11 +18,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
-from mqtwin.cli.role_views import failover_lines
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.waiting import poll
 from mqtwin.operations.failover import carry_out, plan
+from mqtwin.operations.failover_text import failover_lines
 from mqtwin.runtime import terminal
 from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP

@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from mqtwin.monitor.gaps import Gap
-from mqtwin.monitor.status_report import GroupStatus, Lease, SiteStatus, Verdict
+from mqtwin.monitor.status_report import AutoFailover, GroupStatus, Lease, SiteStatus, Verdict
+from mqtwin.protocol.change import Cause
 from mqtwin.runtime.terminal import printable
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds
@@ -72,13 +73,28 @@ def _summary_lines(report: GroupStatus) -> Iterator[str]:
         yield f"Failover to {name}: {safety}{obstacle}"
     if report.lease is not None:
         yield f"Lease: {_lease(report.lease)}"
+    if report.auto_failover is not None:
+        yield f"Automatic failover: {printable(_auto_failover(report.auto_failover))}"
+    for name, site in report.sites.items():
+        if site.relayed:
+            yield f"Relay of {name}: {', '.join(site.relayed)}"
     if masters := [
         f"{name} at {site.master}" for name, site in report.sites.items() if site.master
     ]:
         yield f"Masters: {', '.join(masters)}"
     for change in report.role_changes[-_SHOWN_CHANGES:]:
         sites = f"from {change.old_primary} to {change.primary}"
-        yield f"Changed {sites} at {change.cut}, {change.time or 'at an unknown time'}"
+        cause: dict[str, str] = {Cause.WATCHER: ", by the watcher", Cause.JMX: ", through JMX"}
+        when = f"{change.time or 'at an unknown time'}{cause.get(change.cause, '')}"
+        yield f"Changed {sites} at {change.cut}, {when}"
+
+
+def _auto_failover(automatic: AutoFailover) -> str:
+    if not automatic.configured:
+        return "off"
+    if automatic.armed:
+        return f"armed, to {automatic.to}"
+    return f"{'unknown' if automatic.armed is None else 'NOT armed'} ({automatic.reason})"
 
 
 def _lease(lease: Lease) -> str:

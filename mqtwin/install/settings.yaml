@@ -34,6 +34,12 @@ groups:
     # A primary that reaches neither Kafka nor all its standbys for this long closes, and a failover
     # from a silent primary waits as long.
     # lease: 20s
+    # `mqtwin run watch` fails over by itself when the primary has been silent for this long.
+    # auto_failover: {after: 30s}
+    # Commands or webhooks for each change of primary.
+    # hooks: {after: [{command: ./move-dns.sh}]}
+    # A standby's client ports lead to the primary.
+    # relay: true
 
 compact:
   # The time between Spark's micro-batches. A longer one compacts more, and adds lag.

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.hooks import HookError, check_hook
 from mqtwin.monitor.broker_checks import check_brokers
 from mqtwin.monitor.findings import Finding, Level
 from mqtwin.monitor.link_checks import check_certificates, check_topic
 from mqtwin.monitor.survey import ANSWER_SECONDS, STORAGE_SECONDS
 from mqtwin.monitor.timed_table import TimedTable
 from mqtwin.monitor.wait import wait
-from mqtwin.schemas.control import CANARY, Facts, Role, SiteState
+from mqtwin.protocol.change import Cause, Change, Moment
+from mqtwin.schemas.control import CANARY, Facts, Kind, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.settings import GroupSettings, Settings
@@ -42,11 +44,14 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
             if not is_tested(version):
                 text = f"ActiveMQ {version} is untested; the tested ones are {', '.join(ActiveMq)}"
                 yield Finding(Level.WARNING, f"site {name}", text)
+            if state.vitals.relay_trouble:
+                yield Finding(Level.FAILED, f"relay of {name}", state.vitals.relay_trouble)
             if state.vitals.obstacle:
                 text = f"it could not open to clients, as {state.vitals.obstacle}"
                 yield Finding(Level.FAILED, f"site {name}", text)
     yield from _peer_links(settings, group, states)
     yield _lease(settings.groups[group])
+    yield from _hooks(settings.groups[group], group)
     primary = next((name for name, state in states.items() if state.role == Role.PRIMARY), None)
     links = [*check_topic(settings, group, primary is not None), _storage(settings, group)]
     yield from links
@@ -101,6 +106,28 @@ def _lease(wanted: GroupSettings) -> Finding:
         f"{describe_seconds(wanted.lease)}. If one region holds both Kafka and a standby, losing "
         "it stops the primary until `mqtwin open --alone`, so run Kafka in a third place",
     )
+
+
+def _hooks(wanted: GroupSettings, group: str) -> Iterator[Finding]:
+    """Runs none. A hook runs where the change is carried out, which may be another machine."""
+    old, new, *_ = wanted.sites
+    change = Change(
+        group=group,
+        kind=Kind.FAILOVER,
+        cause=Cause.OPERATOR,
+        old_primary=old,
+        primary=new,
+        epoch=1,
+        time=0,
+    )
+    for moment in Moment:
+        for number, hook in enumerate(getattr(wanted.hooks, moment), 1):
+            try:
+                check_hook(hook, change.event(moment))
+            except HookError as error:
+                yield Finding(Level.WARNING, f"`{moment}` hook {number}", str(error))
+            else:
+                yield Finding(Level.OK, f"`{moment}` hook {number}", "could be started here")
 
 
 def _storage(settings: Settings, group: str) -> Finding:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 
 from mqtwin.connectors.delta.last_maintenance import LastMaintenance, reseed_warning
-from mqtwin.monitor import gaps, role_checks
+from mqtwin.monitor import arming, gaps, role_checks
 from mqtwin.monitor.gaps import Gap
 from mqtwin.monitor.status_report import (
     GroupStatus,
@@ -20,6 +20,7 @@ from mqtwin.monitor.status_report import (
     Verdict,
 )
 from mqtwin.monitor.survey import ANSWER_SECONDS, Survey, survey
+from mqtwin.protocol.change import Cause
 from mqtwin.protocol.failover_steps import Intent, check_promotable, check_rivals, known_loss
 from mqtwin.protocol.rivals import View
 from mqtwin.runtime.logs import log
@@ -34,6 +35,7 @@ from mqtwin.schemas.errors import (
 )
 from mqtwin.schemas.records import age_of, now_ms
 from mqtwin.schemas.settings import Settings
+from mqtwin.schemas.terms import waits_for_standby
 from mqtwin.schemas.topic import extra_partitions
 
 _DEAD_SECONDS = 10.0
@@ -101,6 +103,9 @@ def status(
     is_chosen = max_lag_seconds is not None or "objective" in settings.model_fields_set
     _check_jobs(observed, report, max(max_seconds if is_chosen else 0, _DEAD_SECONDS))
     _check_bound(report, max_seconds)
+    report.auto_failover = automatic = arming.auto_failover(settings, observed, report.sites)
+    if automatic.configured and automatic.armed is False and not automatic.pause_seconds:
+        report.add(Health.BEHIND, Problem(f"automatic failover is not armed: {automatic.reason}"))
     silence = observed.errors.get(observed.primary or "")
     if silence and not isinstance(silence, ProtocolError):  # such a primary is alive
         _advise_failover(observed, report)
@@ -137,6 +142,7 @@ def _site(state: SiteState | None) -> SiteStatus:
         capture_silent_seconds=state.vitals.capture_silent_seconds,
         replay_silent_seconds=state.vitals.replay_silent_seconds,
         master=state.masters[0] if len(state.masters) == 1 else None,
+        relayed=list(state.vitals.relayed or ()),
     )
 
 
@@ -159,6 +165,7 @@ def _measure_group(settings: Settings, observed: Survey, report: GroupStatus) ->
                 old_primary=old.site,
                 primary=new.site,
                 cut=f"{old.number}:{old.cut}",
+                cause=new.cause or Cause.OPERATOR,
             )
             for old, new in itertools.pairwise(ledger.epochs)
             if old.site not in ("", new.site)
@@ -200,7 +207,20 @@ def _alarms(name: str, state: SiteState) -> Iterator[Problem]:
     """The safeguards that have acted on a site, and what would keep a standby from opening."""
     vitals, check_capture = state.vitals, _repair_of("capture")
     if vitals.stalled:
-        yield Problem(f"synchronous destinations of {name} are NOT confirmed", check_capture)
+        is_in_kafka = waits_for_standby(state.rules) and state.confirmed == state.position.sequence
+        yield Problem(
+            f"synchronous destinations of {name} are NOT confirmed",
+            f"start a standby, and {_repair_of('replay')}" if is_in_kafka else check_capture,
+        )
+    if vitals.lacks_standby and state.role == Role.PRIMARY:
+        yield Problem(
+            f"synchronous destinations of {name} wait only for Kafka, until a standby has caught up"
+        )
+    if vitals.relay_trouble:
+        yield Problem(
+            f"the relay of site {name} does not lead to the primary, so {vitals.relay_trouble}",
+            next_step="let that broker reach the primary's client ports",
+        )
     if vitals.blocking:
         yield Problem(f"the outbox of {name} is full, and its producers wait", check_capture)
     if vitals.paced:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from mqtwin.monitor.gaps import Gap, LastExposure
+from mqtwin.protocol.change import Cause
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import Exit, Problem
 
@@ -68,6 +69,19 @@ class RoleChange:
     old_primary: str
     primary: str
     cut: str
+    cause: str = Cause.OPERATOR
+
+
+@dataclass(frozen=True)
+class AutoFailover:
+    configured: bool
+    armed: bool | None
+    """Whether a watcher would fail over if the primary were lost now. None if that is unknown."""
+    to: str | None = None
+    reason: str | None = None
+    """Why it is not armed."""
+    pause_seconds: float | None = None
+    """What is left of a pause."""
 
 
 @dataclass
@@ -88,6 +102,8 @@ class SiteStatus:
     replay_silent_seconds: float | None = None
     master: str | None = None
     """Of a site with several endpoints, the one that answers."""
+    relayed: list[str] = field(default_factory=list)
+    """The schemes of the client ports that lead to the primary."""
 
 
 @dataclass
@@ -110,6 +126,7 @@ class GroupStatus:
     last_exposure: LastExposure | None = None
     role_changes: list[RoleChange] = field(default_factory=list)
     lease: Lease | None = None
+    auto_failover: AutoFailover | None = None
     settings_errors: list[str] = field(default_factory=list)
     """Why some sites could not even be asked."""
 

@@ -10,7 +10,7 @@ import time
 from concurrent import futures
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.last_alive import LastAlive, read_last_alive
@@ -24,7 +24,7 @@ from mqtwin.protocol.rivals import View
 from mqtwin.runtime.background import in_background, within
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
-from mqtwin.schemas.control import ProtocolError, Role, SiteState
+from mqtwin.schemas.control import Bookmark, ProtocolError, Role, SiteState
 from mqtwin.schemas.errors import MqtwinError, Problem, UnavailableError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import Header
@@ -40,6 +40,12 @@ STORAGE_SECONDS = 10.0
 _TAIL_SECONDS = 0.3
 """How long a quick survey reads the Kafka records that Delta does not have yet."""
 _LAST_RECORDS = 16
+
+
+class LogEnd(NamedTuple):
+    end: Bookmark
+    seen_at: float
+    """By the monotonic clock, when Kafka had every record before that end."""
 
 
 @dataclass
@@ -70,6 +76,8 @@ class Survey:
     partitions: int = 1
     ended_at: float = 0
     """When the survey ended, by the monotonic clock."""
+    known_end: LogEnd | None = None
+    """An earlier end of the log, if the caller has been watching it."""
 
     @property
     def silent(self) -> dict[str, str]:

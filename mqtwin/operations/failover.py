@@ -15,19 +15,23 @@ crash at any step the same command continues from what Kafka and the sites show.
 fails after it has closed the old primary opens that site again: see `turn_back.py`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from mqtwin.monitor import gaps
 from mqtwin.monitor.gaps import LastExposure
-from mqtwin.monitor.survey import Survey
+from mqtwin.monitor.survey import LogEnd, Survey
+from mqtwin.operations import hooks
 from mqtwin.operations.handover import Handover, survey_for_change, view_for
 from mqtwin.operations.step_reasons import describe_view
 from mqtwin.operations.turn_back import turn_back
 from mqtwin.protocol import failover_steps, rivals
+from mqtwin.protocol.change import Cause
 from mqtwin.protocol.failover_steps import Action, Intent, Step
 from mqtwin.protocol.faults import Fault
 from mqtwin.protocol.ledger import Epoch
 from mqtwin.protocol.rivals import View
+from mqtwin.protocol.watching import Conditions
 from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds, describe_time
@@ -35,6 +39,8 @@ from mqtwin.schemas.errors import MqtwinError, RefusedError
 from mqtwin.schemas.positions import Position
 from mqtwin.schemas.records import now_ms
 from mqtwin.schemas.settings import Settings
+
+_BEFORE_THE_SEAL = Action.FENCE, Action.DRAIN, Action.SEAL
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class Failover:
     last_exposure: LastExposure | None = None
     """If `stranded_events` is unknown: what the old primary had beyond the cut when last seen."""
     old_role: Role | None = None
+    failed_hooks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,8 @@ class Plan:
     intent: Intent
     steps: list[str]
     fault: Fault | None = None
+    begins: bool = True
+    """False if the change has its seal already."""
 
 
 def switchover(settings: Settings, group: str, to: str) -> Failover:
@@ -80,9 +89,16 @@ def plan(
     accept_data_loss: bool = False,
     old_primary_is_stopped: bool = False,
     decided_at_ms: int | None = None,
+    cause: Cause = Cause.OPERATOR,
+    conditions: Conditions | None = None,
+    known_end: LogEnd | None = None,
 ) -> Plan:
-    """Changes nothing. `decided_at_ms` is when the operator gave the command."""
+    """Changes nothing. `decided_at_ms` is when the operator gave the command.
+
+    The watcher gives `conditions`, and `known_end` as the evidence of the log's silence.
+    """
     observed = survey_for_change(settings, group, to, planned=planned)
+    observed.known_end = known_end
     view = view_for(observed, to)
     epoch = view.ledger.epoch
     # Ignore a seal dated in the future: its writer's clock is ahead, and it would otherwise make
@@ -99,17 +115,37 @@ def plan(
         planned=planned,
         accept_data_loss=accept_data_loss,
         old_primary_is_stopped=old_primary_is_stopped,
+        cause=cause,
+        conditions=conditions,
     )
     log.debug("planning a change to site %s: %s", to, describe_view(view))
     first_step = failover_steps.next_step(intent, view)
-    return Plan(observed, intent, _describe(view, intent, first_step), view.fault)
+    begins = first_step is not None and first_step.action in _BEFORE_THE_SEAL
+    return Plan(observed, intent, _describe(view, intent, first_step), view.fault, begins)
 
 
-def carry_out(settings: Settings, chosen: Plan) -> Failover:
-    """Returns when the new primary takes clients."""
-    old_primary = _primary_before(chosen)
+def carry_out(
+    settings: Settings, chosen: Plan, on_step: Callable[[str], None] | None = None
+) -> Failover:
+    """Returns when the new primary takes clients, and the group's hooks have been told."""
+    ledger = view_for(chosen.observed, chosen.intent.to).ledger
+    change = chosen.intent.as_change(
+        ledger, settings.groups[ledger.group].sites, now_ms(), is_sealed=not chosen.begins
+    )
+    failed_hooks = hooks.run_before(settings, change) if chosen.begins else []
     try:
-        with Handover(settings, chosen.observed, chosen.intent) as handover:
+        done = _hand_over(settings, chosen, on_step)
+    except MqtwinError as error:
+        hooks.run_failed(settings, change, error)
+        raise
+    return replace(done, failed_hooks=(*failed_hooks, *done.failed_hooks))
+
+
+def _hand_over(settings: Settings, chosen: Plan, on_step: Callable[[str], None] | None) -> Failover:
+    to = chosen.intent.to
+    old_primary = failover_steps.primary_before(view_for(chosen.observed, to).ledger, to)
+    try:
+        with Handover(settings, chosen.observed, chosen.intent, on_step) as handover:
             view = handover.run()
     except MqtwinError as error:
         if not (chosen.intent.planned and old_primary):
@@ -118,14 +154,8 @@ def carry_out(settings: Settings, chosen: Plan) -> Failover:
         if outcome is None:
             raise
         raise type(error)(f"{error}. {outcome.reason}", outcome.next_step) from error
-    return _report(settings, chosen, handover, view)
-
-
-def _primary_before(chosen: Plan) -> str | None:
-    ledger = chosen.observed.logged
-    if ledger is None or ledger.epoch.site != chosen.intent.to:
-        return ledger.epoch.site if ledger else None
-    return next((each.site for each in reversed(failover_steps.replaced_epochs(ledger))), None)
+    done = _report(settings, chosen, handover, view)
+    return replace(done, failed_hooks=tuple(handover.failed_hooks()))
 
 
 def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) -> Failover:
@@ -196,7 +226,7 @@ def _describe(view: View, intent: Intent, first: Step | None) -> list[str]:
     name = ledger.epoch.site
     if first is None:
         return [f"Nothing: site {to} is the primary already."]
-    if first.action not in (Action.FENCE, Action.DRAIN, Action.SEAL):
+    if first.action not in _BEFORE_THE_SEAL:
         return [f"Finish the change to site {to}, which was given epoch {ledger.epoch.number}."]
     old = view.sites.get(name)
     steps = []

@@ -7,6 +7,9 @@ the state is read again after each one, so the loop also copes with a second ope
 
 import contextlib
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from typing import Self
 
 from mqtwin.connectors.activemq.site_client import SiteClient
@@ -15,12 +18,15 @@ from mqtwin.jobs.applying.catch_up import BeyondTheLogError, catch_up
 from mqtwin.jobs.shipping.shipment import Shipment
 from mqtwin.monitor.survey import ANSWER_SECONDS, STORAGE_SECONDS, Survey, survey
 from mqtwin.monitor.timed_table import TimedTable
+from mqtwin.operations.hooks import run_after
 from mqtwin.operations.step_reasons import describe_view, reason_for
 from mqtwin.operations.stopwatch import Stopwatch
 from mqtwin.protocol import failover_steps, rivals
+from mqtwin.protocol.change import Cause
 from mqtwin.protocol.failover_steps import Action, Intent, Step
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import View
+from mqtwin.runtime.background import in_background
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
@@ -90,7 +96,16 @@ def view_for(observed: Survey, to: str) -> View:
 class Handover:
     """Runs the loop, and keeps its survey current. A site that went silent is not asked again."""
 
-    def __init__(self, settings: Settings, observed: Survey, intent: Intent) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        observed: Survey,
+        intent: Intent,
+        on_step: Callable[[str], None] | None = None,
+    ) -> None:
+        """`on_step` gets the words that are logged as each long step begins."""
+        self._on_step = on_step
+        self._announcing: Future[list[str]] | None = None
         self._settings = settings
         self._observed = observed
         self._intent = intent
@@ -121,6 +136,23 @@ class Handover:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+        self.failed_hooks()
+
+    def failed_hooks(self) -> list[str]:
+        """Waits for the `after` hooks, if they have begun."""
+        return self._announcing.result() if self._announcing else []
+
+    def _tell(self, step: str) -> None:
+        log.info("%s", step)
+        if self._on_step is not None:
+            self._on_step(step)
+
+    def _announce_if_open(self) -> None:
+        """The hooks move the clients, so they do not wait for the old primary's restart."""
+        target = self._view.sites[self._intent.to]
+        if self._announcing is None and target.serving and target.unannounced:
+            announce = partial(run_after, self._settings, target.group, target.unannounced)
+            self._announcing = in_background(announce)
 
     def run(self) -> View:
         """Take steps until the change is complete, and return the final state."""
@@ -164,7 +196,7 @@ class Handover:
         ledger = self._view.ledger
         match action:
             case Action.FENCE:
-                log.info("closing site %s to clients", site.name)
+                self._tell(f"closing site {site.name} to clients")
                 fenced = site.fence(state.position.epoch, sealed=False)
                 self._observed.sites[site.name] = state.updated(fenced)
             case Action.DRAIN:
@@ -178,14 +210,16 @@ class Handover:
             case Action.WITHDRAW:
                 site.withdraw(ledger.epoch.number)
             case Action.STAND_DOWN:
-                log.info("site %s becomes a standby at %s", site.name, state.position)
+                self._tell(f"site {site.name} becomes a standby at {state.position}")
                 site.stand_down(state.position)
                 site.await_state(lambda now: not now.loaded, "as a standby")
             case Action.CATCH_UP:
                 self._catch_up()
             case Action.OUTWAIT:
                 seconds = rivals.seconds_to_outwait(self._view, site.name)
-                log.info("waiting %s for the old primary's lease to end", describe_seconds(seconds))
+                self._tell(
+                    f"waiting {describe_seconds(seconds)} for the old primary's lease to end"
+                )
                 time.sleep(seconds + _SPARE_SECONDS)
             case Action.PROMOTE:
                 self._promote(site, state)
@@ -199,8 +233,11 @@ class Handover:
         if not self._kafka.confirm_epoch(ledger):
             log.debug("not promoting site %s: Kafka has a later seal", site.name)
             return
-        log.info("promoting site %s at %s", site.name, state.position)
+        self._tell(f"promoting site {site.name} at {state.position}")
         lease_seconds = 0 if is_stopped else rivals.longest_lease_seconds(self._view, site.name)
+        sites = self._settings.groups[ledger.group].sites
+        others = [each for name, each in self._view.sites.items() if name != site.name]
+        is_joined_soon = self._intent.planned and not self._intent.turns_back
         site.promote(
             ledger.epoch,
             ledger.topic_id,
@@ -208,6 +245,10 @@ class Handover:
             state.clock,
             outwait_seconds=lease_seconds,
             peers=self._view.sites.keys(),
+            unannounced=self._intent.as_change(
+                ledger, sites, records.now_ms(), is_sealed=True
+            ).model_dump_json(),
+            lacks_standby=not (is_joined_soon or any(s.role == Role.STANDBY for s in others)),
         )
 
     def _refresh(self) -> None:
@@ -228,6 +269,7 @@ class Handover:
             closed=frozenset(closed), elapsed=self._stopwatch.read()
         )
         log.debug("state: %s", describe_view(self._view))
+        self._announce_if_open()
 
     def _ask(self, names: list[str]) -> None:
         for name in names:
@@ -286,11 +328,19 @@ class Handover:
         wanted = self._settings.groups[ledger.group]
         rules = strongest(in_force, wanted.rules)
         terms = Terms(wanted.lease_ms, failover_steps.next_members(view, to), rules)
-        log.info("sealing epoch %d at %s", ended, ledger.cut)
+        self._tell(f"sealing epoch {ended} at {ledger.cut}")
         drained = bool(
             old and old.role == Role.FENCED and old.position == ledger.cut and not old.broken
         )
         log.debug("the seal names site %s: seeded=%s, drained=%s, %s", to, seeded, drained, terms)
         self._kafka.seal(
-            ledger, ended, to, terms, seeded=seeded, scope=state.scope, cut=cut, drained=drained
+            ledger,
+            ended,
+            to,
+            terms,
+            seeded=seeded,
+            scope=state.scope,
+            cut=cut,
+            drained=drained,
+            cause="" if self._intent.cause == Cause.OPERATOR else self._intent.cause,
         )

@@ -226,6 +226,10 @@ def _merge(source: _StrandedEvents, primary: SiteClient, table: EventTable, done
     reasons: Counter[str] = Counter()
     for commit in commits:
         commit_events = list(itertools.islice(events, commit.last - commit.first + 1))
+        if commit.last > through and commit.has_come_again(added_again):
+            parked.add(commit.first)  # so that what consumed its message is not merged
+            done.compacted_commits += 1
+            continue
         reason = reason_to_park(commit, added_again, parked)
         if lacks_history and commit.added and commit.kept:
             reason = reason or "the history has too little to tell if it was sent again"
@@ -243,7 +247,7 @@ def _merge(source: _StrandedEvents, primary: SiteClient, table: EventTable, done
             reasons[reason] += 1
         done.merged_commits += bool(commit.kept and not reason)
         done.compacted_commits += not (commit.kept or reason)
-    done.parked_commits, done.reasons = len(parked), dict(reasons)
+    done.parked_commits, done.reasons = reasons.total(), dict(reasons)
 
 
 def _added_since(table: EventTable, epoch: int, wanted: set[Key]) -> tuple[set[Key], set[int]]:

@@ -29,6 +29,10 @@ class Stopwatch:
         times = {epoch.renewed_offset: now}
         if (mark := target.vitals.log_mark) and mark.topic_id == observed.logged.topic_id:
             times[mark.offset] = now - target.vitals.log_mark_seconds
+        known = observed.known_end
+        is_same_log = known is not None and known.end.topic_id == observed.logged.topic_id
+        if known is not None and is_same_log and epoch.renewed_offset < known.end.offset:
+            times[epoch.renewed_offset] = min(times[epoch.renewed_offset], known.seen_at)
         for offset, at in times.items():
             self._logged_by[offset] = min(at, self._logged_by.get(offset, at))
         if epoch.site == to and not must_seal_again(target, epoch):

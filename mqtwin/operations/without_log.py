@@ -16,8 +16,10 @@ from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.applying.catch_up import catch_up
 from mqtwin.monitor import gaps
 from mqtwin.monitor.survey import Survey
+from mqtwin.operations import hooks
 from mqtwin.operations.failover import Failover
 from mqtwin.operations.handover import survey_for_change
+from mqtwin.protocol.change import Cause, Change
 from mqtwin.protocol.failover_steps import (
     Intent,
     check_rivals,
@@ -29,7 +31,7 @@ from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View, longest_lease_seconds, newest_epoch
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Role
+from mqtwin.schemas.control import Kind, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError, RefusedError
 from mqtwin.schemas.positions import Position
@@ -83,6 +85,7 @@ def plan_without_log(
             "state that no primary had",
             next_step="restore `storage`, or choose another standby",
         )
+    _refuse_if_another_has_more(observed, to, goal)
     steps = [
         f"Bring site {to} from {state.position} to {goal}, with what Delta has.",
         "GIVE UP whatever else Kafka and the old primary have.",
@@ -95,6 +98,22 @@ def plan_without_log(
     return observed, steps
 
 
+def _refuse_if_another_has_more(observed: Survey, to: str, goal: Position) -> None:
+    """Under `until: standby`, a confirmed send may be on only the standby that is furthest."""
+    positions = {
+        name: state.position
+        for name, state in observed.sites.items()
+        if state.role == Role.STANDBY and state.position >= state.dirty_until
+        if name != to and not (state.broken or state.vitals.obstacle)
+    }
+    furthest = max(positions, key=positions.__getitem__, default=None)
+    if furthest is not None and positions[furthest] > goal:
+        raise RefusedError(
+            f"site {furthest} is at {positions[furthest]}, and site {to} can reach only {goal}",
+            next_step=f"fail over to site {furthest}, which loses less; or stop its broker",
+        )
+
+
 def _view_of(observed: Survey) -> View:
     """Uses Delta's copy of the ledger, as Kafka cannot be read."""
     return observed.view(observed.stored or Ledger(observed.group))
@@ -104,15 +123,27 @@ def fail_over_without_log(
     settings: Settings, observed: Survey, to: str, *, old_primary_is_stopped: bool = False
 ) -> Failover:
     seconds = 0 if old_primary_is_stopped else longest_lease_seconds(_view_of(observed), to)
-    with SiteClient(settings, observed.group, to) as site:
-        if site.state().role == Role.STANDBY:
-            _promote(settings, observed, site, seconds)
-        state = site.state()
-        if not state.owed_seal:
-            raise RefusedError(f"site {to} was promoted meanwhile", next_step="see `mqtwin status`")
-        if not state.serving:
-            log.debug("opening site %s with its lease suspended, as Kafka cannot renew it", to)
-            site.open_alone(state.position.epoch)
+    view, failed_hooks = _view_of(observed), []
+    change = Change(
+        group=observed.group,
+        kind=Kind.FAILOVER,
+        cause=Cause.OPERATOR,
+        old_primary=next(
+            (name for name in observed.silent if name == view.ledger.epoch.site), None
+        ),
+        primary=to,
+        epoch=newest_epoch(view) + 1,
+        time=records.now_ms(),
+    )
+    if observed.sites[to].role == Role.STANDBY:
+        failed_hooks += hooks.run_before(settings, change)
+    try:
+        state = _promote_and_open(settings, observed, change, seconds)
+    except MqtwinError as error:
+        hooks.run_failed(settings, change, error)
+        raise
+    if state.unannounced:
+        failed_hooks += hooks.run_after(settings, observed.group, state.unannounced)
     seal = cast(Header, records.read_header(state.owed_seal))
     ended = observed.stored.find(seal.epoch) if observed.stored else None
     old = ended.site if ended else next(iter(observed.silent), None)
@@ -129,10 +160,29 @@ def fail_over_without_log(
         stranded_events=None,
         given_up=_GIVEN_UP,
         last_exposure=exposure,
+        failed_hooks=tuple(failed_hooks),
     )
 
 
-def _promote(settings: Settings, observed: Survey, site: SiteClient, lease_seconds: float) -> None:
+def _promote_and_open(
+    settings: Settings, observed: Survey, change: Change, lease_seconds: float
+) -> SiteState:
+    to = change.primary
+    with SiteClient(settings, observed.group, to) as site:
+        if site.state().role == Role.STANDBY:
+            _promote(settings, observed, site, change, lease_seconds)
+        state = site.state()
+        if not state.owed_seal:
+            raise RefusedError(f"site {to} was promoted meanwhile", next_step="see `mqtwin status`")
+        if not state.serving:
+            log.debug("opening site %s with its lease suspended, as Kafka cannot renew it", to)
+            site.open_alone(state.position.epoch)
+    return state
+
+
+def _promote(
+    settings: Settings, observed: Survey, site: SiteClient, change: Change, lease_seconds: float
+) -> None:
     view, wanted = _view_of(observed), settings.groups[observed.group]
     ended = newest_epoch(view)
     if lease_seconds:
@@ -164,4 +214,6 @@ def _promote(settings: Settings, observed: Survey, site: SiteClient, lease_secon
         owed_seal=seal,
         outwait_seconds=lease_seconds,
         peers=observed.sites.keys(),
+        unannounced=change.model_dump_json(),
+        lacks_standby=True,
     )

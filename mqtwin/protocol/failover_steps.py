@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from mqtwin.protocol.change import Cause, Change
 from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View, rivals, seconds_to_outwait, silent_rivals, why_unbounded
 from mqtwin.protocol.route import next_range, refuse_below, route
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.protocol.watching import Conditions, objection
+from mqtwin.schemas.control import Kind, Role, SiteState
 from mqtwin.schemas.errors import IntegrityError, Problem, RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
 
@@ -63,6 +65,26 @@ class Intent:
     """The operator confirms that the old primary is stopped, so no lease has to run out."""
     turns_back: bool = False
     """The change undoes a switchover whose promotion failed; that site may be in any state."""
+    cause: Cause = Cause.OPERATOR
+    conditions: Conditions | None = None
+    """For an automatic failover: what must still hold when the epoch is sealed."""
+
+    def as_change(
+        self, ledger: Ledger, sites: Collection[str], time_ms: int, *, is_sealed: bool
+    ) -> Change:
+        """`sites` are those of the settings. Whoever has written the seal has begun the change."""
+        epoch, old, cause = ledger.epoch, primary_before(ledger, self.to), self.cause
+        if is_sealed:
+            cause = next((each for each in Cause if each == epoch.cause), Cause.OPERATOR)
+        return Change(
+            group=ledger.group,
+            kind=Kind.SWITCHOVER if self.planned else Kind.FAILOVER,
+            cause=cause,
+            old_primary=old if old in sites else None,
+            primary=self.to,
+            epoch=epoch.number if is_sealed else epoch.number + 1,
+            time=time_ms,
+        )
 
 
 def next_step(intent: Intent, view: View, taken: Collection[Step] = ()) -> Step | None:
@@ -104,6 +126,8 @@ def _before_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step:
     ledger, name = view.ledger, view.ledger.epoch.site
     old = view.sites.get(name)
     leads = old is not None and old.has_led(ledger.epoch.number)
+    if intent.conditions and (why := objection(view, intent.to, intent.conditions)):
+        raise RefusedError(f"the failover is not begun by itself, as {why}")
     if loss := known_loss(view, intent.to):
         if intent.planned:
             raise RefusedError(
@@ -303,6 +327,13 @@ def replaced_epochs(ledger: Ledger) -> list[Epoch]:
         if epoch.head:
             break  # its site was promoted, which had closed the primaries of all earlier epochs
     return [each for each in found if each.site not in ("", ledger.epoch.site)]
+
+
+def primary_before(ledger: Ledger, to: str) -> str | None:
+    """The site that a change to `to` replaces, before or after its seal."""
+    if ledger.epoch.site != to:
+        return ledger.epoch.site
+    return next((each.site for each in reversed(replaced_epochs(ledger))), None)
 
 
 def was_replaced(name: str, state: SiteState, ledger: Ledger) -> bool:

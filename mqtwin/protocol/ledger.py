@@ -28,6 +28,7 @@ _LEFT_OUT: list[tuple[str, object]] = [
     ("rules", {}),
     ("terms_version", 0),
     ("drained", False),
+    ("cause", ""),
 ]
 
 
@@ -82,6 +83,8 @@ class Epoch:
     """The offset of the newest record whose append may have renewed the primary's lease."""
     drained: bool = False
     """The previous primary was seen to be closed, with no commit beyond its cut."""
+    cause: str = ""
+    """What has sealed the previous epoch: `watcher` or `jmx`, or empty for an operator."""
 
     @classmethod
     def begun_by(cls, seal: Header, offset: int) -> Self:
@@ -96,6 +99,7 @@ class Epoch:
             base=seal.last,
             renewed_offset=offset,
             drained="drained" in seal.attributes,
+            cause=seal.attributes.get("cause", ""),
         )
         epoch.adopt(Terms.of(seal.attributes))
         return epoch

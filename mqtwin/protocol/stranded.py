@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mqtwin.schemas.control import CANARY, INTERNAL, MEMORY, MERGED, POLICIES
+from mqtwin.schemas.control import BRIDGED, CANARY, INTERNAL, MEMORY, MERGED, POLICIES
 
 Key = tuple[str, str]
 """A destination, and a message's key."""
@@ -29,6 +29,12 @@ class Commit:
     """The first sequences of the commits whose messages it removed."""
     obstacle: str | None = None
     """Why the commit can never be merged, if so."""
+    note: Key | None = None
+    """The note of the commit's message, if that came over an exact bridge."""
+
+    def has_come_again(self, added_since: Container[Key]) -> bool:
+        """True if the bridge has sent the message to the new primary, which needs no other copy."""
+        return self.note is not None and self.note in added_since
 
 
 def commits_of(events: Iterable[Mapping[str, Any]]) -> list[Commit]:
@@ -42,6 +48,12 @@ def commits_of(events: Iterable[Mapping[str, Any]]) -> list[Commit]:
         commit = commits[-1]
         commit.last = sequence if event["commit_end"] else 0
         if kind == "update" or key[0].startswith(_IGNORED):  # an update counts a redelivery
+            continue
+        if key[0] == BRIDGED:  # the new primary removes old notes by itself
+            if kind == "add":
+                commit.kept.add(sequence)
+                commit.added.append(key)
+                commit.note = key
             continue
         commit.kept.add(sequence)
         if kind == "add":
@@ -65,7 +77,7 @@ def reason_to_park(
     """Why a commit must be parked and not merged, if it must.
 
     `added_since` has the keys that later epochs added, and `parked` the first sequence of
-    each commit that is parked so far.
+    each commit so far that is parked, or that has come again.
     """
     if any(key in added_since for key in commit.added if not key[0].startswith(INTERNAL)):
         return "a message that it added was sent again"

@@ -22,6 +22,8 @@ def masked(value: object) -> object:
             name: masked(each) if fields[name].repr else dict.fromkeys(each, MASK)
             for name, each in value
         }
+    if isinstance(value, list):
+        return [masked(each) for each in value]
     if isinstance(value, dict):
         return {key: masked(each) for key, each in value.items()}
     if isinstance(value, str) and "://" in value:

@@ -31,6 +31,8 @@ LEASE_SOURCE_UP = Gauge(
 )
 OUTBOX_FILL = Gauge("mqtwin_outbox_fill_ratio", "The outbox's size, as a share of its room", _SITE)
 
+ARMED = Gauge("mqtwin_auto_failover_armed", "1 while this watcher could fail over", _GROUP)
+
 HALTED = Gauge("mqtwin_halted", "1 while a hole, fork or break holds the group", _GROUP)
 REJECTS = Gauge("mqtwin_rejected_records", "Records that could not be read", _GROUP)
 BACKLOG = Gauge("mqtwin_compact_backlog_records", "Records in Kafka and not in Delta", _GROUP)

@@ -20,6 +20,8 @@ GROUP = "sandbox"
 SITES = ("east", "west")
 JOBS = ("capture", "compact", "replay")
 PARTS = (*SITES, "kafka", *JOBS)
+WATCH = "watch"
+"""The part that a sandbox has once it has a folder of that name."""
 MORE_SITES = ("north", "south", "central")
 SLAVE = "-slave"
 """The suffix of the name of a site's second broker, even while that broker is the master."""
@@ -76,8 +78,12 @@ class Layout:
         return tuple(name for name in names if Database.read(self.home_of(name)))
 
     @property
+    def jobs(self) -> tuple[str, ...]:
+        return (*JOBS, WATCH) if self.home_of(WATCH).is_dir() else JOBS
+
+    @property
     def parts(self) -> tuple[str, ...]:
-        return (*self.brokers, *self.databases, "kafka", *JOBS)
+        return (*self.brokers, *self.databases, "kafka", *self.jobs)
 
     @property
     def shape(self) -> Shape:
@@ -120,7 +126,7 @@ class Layout:
 
     def write(self, shape: Shape | None = None) -> None:
         others = (site + suffix for site in SITES for suffix in (SLAVE, DATABASE))
-        needed = (*PARTS, *MORE_SITES, *others, "mqtwin.yaml", "password", "delta")
+        needed = (*PARTS, *MORE_SITES, *others, WATCH, "mqtwin.yaml", "password", "delta")
         taken = [name for name in needed if (self.folder / name).exists()]
         if taken:
             raise SettingsError(
@@ -169,6 +175,15 @@ class Layout:
             return False
         text = yaml.safe_dump(settings | {"replay": replay}, sort_keys=False)
         self.settings_file.write_text(text, encoding="utf-8")
+        return True
+
+    def turn_on(self, key: str) -> bool:
+        """Set one of the group's keys, unless it is set. True if that has changed the settings."""
+        settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
+        if settings["groups"][GROUP].get(key):
+            return False
+        settings["groups"][GROUP][key] = True
+        self.settings_file.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
         return True
 
     def _write_sites(self, names: Sequence[str], shape: Shape, settings: Any, listing: Any) -> None:

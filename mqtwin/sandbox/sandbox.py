@@ -26,7 +26,7 @@ from mqtwin.runtime.logs import LogLevel, log
 from mqtwin.sandbox import kafka
 from mqtwin.sandbox.database_programs import require_programs
 from mqtwin.sandbox.launcher import LAUNCHER_CLASS, launcher_jar
-from mqtwin.sandbox.layout import GROUP, JOBS, SLAVE, Layout
+from mqtwin.sandbox.layout import GROUP, SLAVE, WATCH, Layout
 from mqtwin.sandbox.process import Process
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.sandbox.shape import JAR_SETS, Shape
@@ -69,7 +69,13 @@ class Sandbox:
         return load_settings(self.layout.settings_file)
 
     def up(
-        self, standbys: int = 1, shape: Shape | None = None, follow: Follow | None = None
+        self,
+        standbys: int = 1,
+        shape: Shape | None = None,
+        follow: Follow | None = None,
+        *,
+        auto_failover: bool = False,
+        relay: bool = False,
     ) -> None:
         """Create the sandbox, or start the stopped parts of an existing one. Its shape is fixed."""
         if shape is not None and self.layout.exists() and not self.layout.has(shape):
@@ -88,21 +94,30 @@ class Sandbox:
             self.layout.write(shape)
         added = self.layout.grow(standbys, shape)
         is_refollowed = follow is not None and self.layout.set_follow(follow)
+        is_changed = [
+            auto_failover and self.layout.turn_on("auto_failover"),
+            relay and self.layout.turn_on("relay"),
+        ]
+        if self.settings.groups[GROUP].auto_failover:
+            self.layout.home_of(WATCH).mkdir(exist_ok=True)
+        light_jobs = [job for job in self.layout.jobs if job != "compact"]
         settings, sites = self.settings, self.layout.sites
         with self._lock(), reaping(self.layout.folder, temporary=False):
             log.info("starting Kafka, %d brokers and Spark in %s", len(sites), self.layout.folder)
-            for job in ("capture", "replay") if added or is_refollowed else ():
+            for job in light_jobs if added or is_refollowed or any(is_changed) else ():
                 self.processes[job].end(_STOP_SECONDS)  # a job reads such changes only at its start
             self._start_all(self.layout.databases)
             self._start_all(["kafka", *sites], unawaited=["compact"])
             self._start_all(self.layout.brokers)  # the slaves, now that the stores are locked
             if added or all(self._state(site).role == Role.UNASSIGNED for site in sites):
                 self._assign_roles(settings)
-            self._start_all(["capture", "replay"])
+            self._start_all(light_jobs)
             for site in sites:
                 self._await_opening(site, site)
             log.info("waiting for the first events to pass through Spark")
             self._await("compact", lambda: self._replicates(settings))
+            for site in sites:
+                self._await(site, partial(self._has_relay_and_watcher, settings, site))
 
     def start(self, part: str) -> None:
         self._check(part)
@@ -121,7 +136,7 @@ class Sandbox:
 
     def down(self) -> None:
         self._check("kafka")
-        for parts in (JOBS, (*self.layout.brokers, "kafka"), self.layout.databases):
+        for parts in (self.layout.jobs, (*self.layout.brokers, "kafka"), self.layout.databases):
             with ThreadPoolExecutor(len(self.processes)) as pool:
                 list(pool.map(lambda part: self.processes[part].end(_STOP_SECONDS), parts))
 
@@ -159,7 +174,7 @@ class Sandbox:
                 self._await(part, partial(self._is_up, part))
 
     def command(self, part: str) -> list[str]:
-        if part in JOBS:
+        if part in self.layout.jobs:
             config = ["--config", str(self.layout.settings_file), "--metrics", "127.0.0.1:0"]
             return [sys.executable, "-P", "-m", "mqtwin", "run", part, *config]
         if part in self.layout.brokers:
@@ -206,6 +221,15 @@ class Sandbox:
         """False while a new standby has yet to restart."""
         state = self._state(site)
         return state.role != Role.STANDBY or not state.loaded
+
+    def _has_relay_and_watcher(self, settings: Settings, site: str) -> bool:
+        """True once a standby has those of the two that the settings ask for."""
+        wanted, state = settings.groups[GROUP], self._state(site)
+        has_relay = state.vitals.relay_trouble or state.vitals.relayed
+        is_watched = state.watching.armed_silent_seconds is not None
+        return state.role != Role.STANDBY or bool(
+            (has_relay or not wanted.relay) and (is_watched or site not in wanted.automatic_targets)
+        )
 
     def _await_opening(self, name: str, broker: str) -> None:
         """A primary starts closed to clients. Wait briefly until it opens or is fenced.

@@ -13,6 +13,7 @@ from tests.campaign.faults import COMMANDS, LASTING, OF_A_FULL_STAGE, OF_DATABAS
 from tests.campaign.run import is_sound, run_seed, striking
 from tests.campaign.soak import soaking
 from tests.campaign.stage import full_stage
+from tests.campaign.watched import TO_ANSWER, TO_SIT_OUT
 from tests.rig.clients import Jms
 from tests.rig.jvm import favour_short_lives
 
@@ -23,13 +24,25 @@ def parse():
     add("--seed", type=int, default=1, help="the first seed")
     add("--seeds", type=int, default=20, help="how many seeds")
     add("--faults", type=int, default=25, help="the least number of faults for each seed")
-    kinds = [*LASTING, *OF_A_FULL_STAGE, *OF_DATABASES, *OF_SLAVES, *COMMANDS]
+    kinds = [
+        *LASTING,
+        *OF_A_FULL_STAGE,
+        *OF_DATABASES,
+        *OF_SLAVES,
+        *COMMANDS,
+        *TO_SIT_OUT,
+        *TO_ANSWER,
+    ]
     add("--only", nargs="+", default=(), choices=kinds)
     add("--soak", type=float, metavar="MINUTES", help="one seed, with no fault but maintenance")
     add("--activemq", type=ActiveMq, choices=list(ActiveMq), default=Shape().activemq)
     add("--store", type=stores_in, default=Shape().stores, help="as for `sandbox up`")
     add("--slaves", action="store_true", help="a master and a slave at each site")
-    return parser.parse_args()
+    add("--watcher", action="store_true", help="with automatic failover, and the relay")
+    asked = parser.parse_args()
+    if not asked.watcher and (needing := set(asked.only) & {*TO_SIT_OUT, *TO_ANSWER}):
+        parser.error(f"the fault {needing.pop()} needs --watcher")
+    return asked
 
 
 def main():
@@ -40,7 +53,8 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="mqtwin-campaign-"))
     seed, is_clean = asked.seed, False
     try:
-        with full_stage(folder, Shape(asked.activemq, asked.store, asked.slaves)) as stage:
+        shape = Shape(asked.activemq, asked.store, asked.slaves)
+        with full_stage(folder, shape, asked.watcher) as stage:
             for seed in range(asked.seed, asked.seed + (1 if asked.soak else asked.seeds)):
                 watched = {}
                 meanwhile = striking(asked.faults, asked.only)

@@ -26,6 +26,8 @@ class Work:
     synchronous: bool = False
     """Its answer promised that it, and so all before it, would survive a disaster."""
     ordered: bool = True
+    is_one_connections: bool = True
+    """False for work that one site may have begun, and another ended."""
 
 
 @dataclass
@@ -38,11 +40,23 @@ class Disaster:
 
 
 @dataclass
+class Change:
+    """A change of primary, from a moment at which its target did not serve yet."""
+
+    to: str
+    begun: float
+    silence: float = 0
+    """If a watcher began it: for how many seconds before that `old` must have served nobody."""
+    old: str = ""
+
+
+@dataclass
 class Record:
     works: list = field(default_factory=list)
     disasters: list = field(default_factory=list)
     parked: list = field(default_factory=list)
     """The ids that a rejoin has set aside."""
+    changes: list = field(default_factory=list)
 
 
 def check(record):
@@ -82,6 +96,27 @@ def check(record):
                 gone[copy] = work
 
     found["reordered"] = _overtaken(works, certain)
+    return found
+
+
+def check_roles(record):
+    """The changes after which two sites served, and those that replaced a primary that served."""
+    done = [work for work in record.works if work.outcome == DONE and work.is_one_connections]
+    changes = sorted(record.changes, key=lambda change: change.begun)
+    found = {"split brain": [], "false failover": []}
+    for change, until in zip(
+        changes, [*(c.begun for c in changes[1:]), float("inf")], strict=False
+    ):
+        during = [work for work in done if change.begun < work.begun and work.ended < until]
+        opened = min(
+            (work.ended for work in during if work.site == change.to), default=float("inf")
+        )
+        if any(work.site != change.to and work.begun > opened for work in during):
+            found["split brain"].append((change.to, change.begun))
+        # A primary that returns in the last second, as the seal is written, may be replaced.
+        since, last = change.begun - change.silence, change.begun - 1
+        if any(w.site == change.old and since < w.begun and w.ended < last for w in done):
+            found["false failover"].append((change.to, change.begun))
     return found
 
 

@@ -46,7 +46,8 @@ class Client:
         for broker in () if self._connection else random.sample(list(urls), len(urls)):
             with contextlib.suppress(JmsError):
                 self._connection = self.crowd.jms.connect(urls[broker] + _OPTIONS, **self._options)
-                self.site, self.url = broker.removesuffix(SLAVE), urls[broker]
+                (self.site,), self.url = self.call("broker"), urls[broker]
+                self.crowd.relayed += self.site != broker.removesuffix(SLAVE)
                 return self.recover()
             self.close()
         if not self._connection:
@@ -173,7 +174,7 @@ class Coordinator(Client):
 
     def turn(self):
         name = f"{self.crowd.name}.{next(self._numbers)}"
-        with self.work() as work:
+        with self.work(is_one_connections=False) as work:
             self.call("xa", step="start", name=name)
             for queue in self._queues:
                 self.send(work, queue, 2, size=200)
@@ -200,6 +201,8 @@ class Crowd:
     def __init__(self, jms, urls, record, name, dice):
         self.jms, self.urls, self.record, self.name, self.dice = jms, urls, record, name, dice
         self.stopping = threading.Event()
+        self.relayed = 0
+        """About how many connections have led to another site than their address's."""
         single, large, later, brief, left, right, moved = (
             f"{name}.{each}"
             for each in ("single", "large", "later", "brief", "left", "right", "moved")

@@ -13,7 +13,7 @@ import psutil
 
 from mqtwin.connectors.spark import checkpoints_of
 from mqtwin.sandbox.layout import GROUP, JOBS, SITES
-from tests.campaign.checker import Disaster
+from tests.campaign.checker import Change, Disaster
 from tests.campaign.stage import NEAR_SECONDS
 from tests.rig.pair import MQTWIN, STOPPED
 
@@ -169,6 +169,7 @@ class Faults:
 
     def switchover(self):
         self._note("switchover", self._pair.standby)
+        self._record.changes.append(Change(self._pair.standby, time.time()))
         with self._with_a_job_stopped():
             self.command("switchover", "--to", self._pair.standby, "--yes")
         self._pair.swap()
@@ -193,6 +194,7 @@ class Faults:
         self._stage.revive()
         disaster = Disaster(self._pair.primary, time.time())
         self._record.disasters.append(disaster)
+        self._record.changes.append(Change(self._pair.standby, disaster.begun))
         self._note(name, disaster.site)
         yield disaster.site
         self._stage.revive()

@@ -4,12 +4,14 @@ import dataclasses
 import json
 import random
 import sys
+import time
 import uuid
 
 from mqtwin.sandbox.layout import SITES, SLAVE
-from tests.campaign.checker import DONE, IN_DOUBT, Record, check, find_exposed
+from tests.campaign.checker import DONE, IN_DOUBT, Change, Record, check, check_roles, find_exposed
 from tests.campaign.clients import Crowd
 from tests.campaign.faults import Faults
+from tests.campaign.watched import WatchedFaults
 from tests.rig.jvm import dump_threads
 from tests.rig.waiting import eventually
 
@@ -23,7 +25,7 @@ def run_seed(stage, jms, seed, meanwhile, *, is_steady=False):
         site + SLAVE: own["slave"]["openwire"] for site, own in listed.items() if "slave" in own
     }
     crowd = Crowd(jms, urls, record, f"s{seed}-{uuid.uuid4().hex[:4]}", dice)
-    faults = Faults(stage, record, dice)
+    faults = (WatchedFaults if stage.is_watched else Faults)(stage, record, dice)
     if is_steady:
         crowd.keep_up()
     crowd.subscribe()
@@ -39,6 +41,7 @@ def run_seed(stage, jms, seed, meanwhile, *, is_steady=False):
             faults.command("wait", "--timeout", "1m", interrupt=0)
             is_verified = pair.cli("verify").returncode == 0
             # What is left is taken from the copy, and not from the original.
+            record.changes.append(Change(pair.standby, time.time()))
             faults.command("switchover", "--to", pair.standby, "--yes", interrupt=0)
             pair.swap()
         except AssertionError as failure:
@@ -60,7 +63,8 @@ def run_seed(stage, jms, seed, meanwhile, *, is_steady=False):
         "parked": len(record.parked),
         "stuck": stuck,
         "verified": is_verified,
-        "found": check(record),
+        "relayed": crowd.relayed,
+        "found": check(record) | check_roles(record),
     }
 
 

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from mqtwin.sandbox.kafka import format_store, new_cluster_id
-from mqtwin.sandbox.layout import GROUP, JOBS, SITES, SLAVE, free_ports
+from mqtwin.sandbox.layout import GROUP, SITES, SLAVE, WATCH, free_ports
 from mqtwin.sandbox.reaper import reaping
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.errors import MqtwinError
@@ -21,6 +21,12 @@ from tests.rig.waiting import eventually
 
 RULES = {"synchronous": {"destinations": [f"{SYNCHRONOUS}.>"], "timeout": "2s"}}
 NEAR_SECONDS = 0.001
+LEASE_SECONDS, AFTER_SECONDS = 6, 14
+WATCHED = {
+    "lease": f"{LEASE_SECONDS}s",
+    "auto_failover": {"after": f"{AFTER_SECONDS}s"},
+    "relay": True,
+}
 
 
 class Stage:
@@ -31,7 +37,8 @@ class Stage:
         self.nodes = nodes or {"kafka": pair.sandbox}
         self.database_links = database_links or {}
         self.brokers, self.databases = pair.layout.brokers, pair.layout.databases
-        self.parts = [*self.nodes, *self.databases, *self.brokers, *JOBS]
+        self.jobs, self.is_watched = pair.layout.jobs, WATCH in pair.layout.jobs
+        self.parts = [*self.nodes, *self.databases, *self.brokers, *self.jobs]
 
     def brokers_of(self, site):
         return [broker for broker in self.brokers if broker.removesuffix(SLAVE) == site]
@@ -61,7 +68,7 @@ class Stage:
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(start, self.nodes))
-        for part in (*self.databases, *JOBS, *self.brokers):
+        for part in (*self.databases, *self.jobs, *self.brokers):
             start(part)
 
     def leading_node(self):
@@ -82,7 +89,7 @@ class Stage:
 
 
 @contextlib.contextmanager
-def full_stage(folder, shape=None):
+def full_stage(folder, shape=None, is_watched=False):
     """Each further Kafka node is the only running part of a sandbox in a folder of its own."""
     pair = Pair(folder)
     nodes = {"kafka": pair.sandbox, **{n: Sandbox(folder / n) for n in ("kafka-2", "kafka-3")}}
@@ -104,9 +111,12 @@ def full_stage(folder, shape=None):
         links["kafka"] = _join(list(nodes.values()), link, folder)
         values["kafka"]["bootstrap"] = ",".join(each.address for each in links["kafka"])
         group.update(RULES)
+        if is_watched:
+            group.update(WATCHED)
+            pair.layout.home_of(WATCH).mkdir()
         pair.layout.settings_file.write_text(yaml.safe_dump(values))
         stage = Stage(pair, nodes, links, database_links)
-        stage.revive(but=(*stage.brokers, *JOBS))
+        stage.revive(but=(*stage.brokers, *stage.jobs))
         pair.sandbox.up()
         assert pair.log().configuration()[1] == len(nodes)
         for parts in (list(nodes), stage.brokers):

@@ -1,7 +1,6 @@
 """Maintenance under traffic, and tables that are written or restored from outside."""
 
 import shutil
-import subprocess
 from concurrent.futures import wait
 from datetime import UTC, datetime
 
@@ -16,7 +15,6 @@ from mqtwin.jobs.upkeep.auditing import audit_group
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from tests.rig.clients import confirmed
-from tests.rig.pair import MQTWIN
 from tests.rig.written import maintain_group
 
 KEEP_NOTHING = {"keep_history": "0s", "keep_log": "0s", "keep_files": "0s"}
@@ -64,10 +62,8 @@ def test_maintenance_again_and_again_under_load_strands_no_standby(pair, jms, qu
 
 
 @pytest.mark.campaign
-def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_nothing(
-    pair, jms, queue, tmp_path
-):
-    location, first = Table(pair.settings).location, pair.sandbox.processes["compact"]
+def test_a_restored_table_and_deleted_rows_skip_and_double_nothing(pair, jms, queue, tmp_path):
+    location = Table(pair.settings).location
     pair.kill("replay")
     sent = jms.send(pair.url(), queue, 50)
     pair.await_delta()
@@ -93,18 +89,6 @@ def test_a_restored_table_a_second_compact_and_deleted_rows_skip_and_double_noth
 
     sent += jms.send(pair.url(), queue, 50)
     pair.await_delta()
-    with subprocess.Popen(
-        [*MQTWIN, "run", "compact", "--config", pair.layout.settings_file]
-    ) as second:
-        try:
-            while first.leader() is not None and second.poll() is None:
-                sent += jms.send(pair.url(), queue, 5, batch=0, rate=10)
-            pair.await_delta()
-        finally:
-            second.terminate()
-    assert "another compact job now writes" in pair.layout.log_of("compact").read_text()[-2000:]
-    assert first.leader() is None
-    pair.kill("compact")  # so that its end is no surprise when the pair is healed
     own = f"{tables.VIEWS['history']} and destination = 'queue://{queue}' and kind = 'add'"
     assert pair.table().count(own) == len(sent)
 

@@ -68,12 +68,16 @@ class Pair:
     def stomp(self, site=None):
         return self.layout.endpoints()["sites"][site or self.primary]["stomp"]
 
-    def site(self, name):
-        return SiteClient(self.settings, GROUP, name)
+    def site(self, name, settings=None):
+        return SiteClient(settings or self.settings, GROUP, name)
 
     def state(self, name):
         with self.site(name) as site:
             return site.barrier()
+
+    def full_state(self, name):
+        with self.site(name) as site:
+            return site.state()
 
     def log(self):
         return KafkaLog(self.settings, GROUP)
@@ -263,9 +267,13 @@ class Pair:
             yield
             return
         with self.configured(lease=lease):
-            reseed(self.settings, GROUP)
-            self.wait()
+            self.begin_epoch()
             yield
+
+    def begin_epoch(self):
+        """Puts the settings' lease and scope in force, and returns the epoch's number."""
+        reseed(self.settings, GROUP)
+        return self.wait().epoch
 
     @contextlib.contextmanager
     def following(self, source):

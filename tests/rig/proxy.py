@@ -40,6 +40,7 @@ class Proxy:
         self._server = socket.create_server(("127.0.0.1", 0))
         self._sockets = set()
         self._is_severed = False
+        self._severing_marker = None
         self._is_dark = False
         self._trap = None
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
@@ -70,6 +71,15 @@ class Proxy:
             yield
         finally:
             self._is_severed = False
+
+    @contextlib.contextmanager
+    def severed_after(self, marker):
+        """For a while it ends each connection that began with the marker, at its next use."""
+        self._severing_marker = marker
+        try:
+            yield
+        finally:
+            self._severing_marker = None
 
     def cut_after(self, marker, requests, *, is_delivered):
         """End one connection at its nth request after one with the marker. No reply comes back.
@@ -119,7 +129,12 @@ class Proxy:
         delivery.start()
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            first = b""
             while data := source.recv(self._chunk):
+                first = first or data[:200]
+                if not is_reply and (marker := self._severing_marker) and marker in first:
+                    self._close(source, sink)
+                    break
                 if not is_reply and self._mute_after and self._mute_after in data:
                     self.muted.set()
                 if not is_reply and (trap := self._trap) and trap.springs(source, data):

@@ -16,6 +16,7 @@ from mqtwin.protocol.failover_steps import Action, Intent, must_seal_again, next
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import Elapsed, View, longest_lease_seconds
 from mqtwin.protocol.route import next_range
+from mqtwin.protocol.watching import Conditions
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
@@ -82,6 +83,8 @@ class Operator(NamedTuple):
     confirms_stopped: bool = False
     """Passes --old-primary-is-stopped, and only while the sites in `blind` really are stopped."""
     turns_back: bool = False
+    is_watcher: bool = False
+    """Tries at any moment, and again after each refusal. The real rules say when it may seal."""
     epoch: int | None = None
     """None until the command is given."""
     pending: tuple | None = None
@@ -94,7 +97,14 @@ class Operator(NamedTuple):
     ended: bool = False
 
     def afresh(self):
-        return Operator(self.to, self.planned, self.blind, self.confirms_stopped, self.turns_back)
+        return Operator(
+            self.to,
+            self.planned,
+            self.blind,
+            self.confirms_stopped,
+            self.turns_back,
+            self.is_watcher,
+        )
 
 
 class World(NamedTuple):
@@ -318,6 +328,8 @@ def _surveyed(world, operator):
     )
     deciding = operator if world.timed else operator._replace(has_outwaited_seal=True)
     decision, has_seal = _decide(deciding, seen, world.log, world.flaw)
+    if decision is False and operator.is_watcher:
+        return operator.afresh()
     if not decision:
         return operator.afresh()._replace(epoch=operator.epoch, ended=True)
     if has_seal and deciding.has_outwaited_seal is None:
@@ -356,6 +368,7 @@ def _decide(operator, sites, log, flaw):
         operator.planned,
         old_primary_is_stopped=operator.confirms_stopped,
         turns_back=operator.turns_back,
+        conditions=Conditions(1, 1) if operator.is_watcher else None,
     )
     try:
         step = next_step(intent, view, operator.drained)

@@ -7,7 +7,17 @@ from pathlib import Path
 import pytest
 
 from tests.campaign import checker
-from tests.campaign.checker import DONE, IN_DOUBT, UNDONE, Disaster, Record, Work, check
+from tests.campaign.checker import (
+    DONE,
+    IN_DOUBT,
+    UNDONE,
+    Change,
+    Disaster,
+    Record,
+    Work,
+    check,
+    check_roles,
+)
 
 DISASTER, REJOIN, WEST = "disaster", "rejoin", {"site": "west"}
 
@@ -77,3 +87,15 @@ def test_it_shares_no_code_with_the_product():
     nodes = ast.walk(ast.parse(Path(checker.__file__).read_text()))
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     assert {node.module for node in imports} == {"collections", "dataclasses", "itertools"}
+
+
+def test_an_old_primary_that_serves_beside_the_new_one_or_just_before_a_watchers_seal_is_found():
+    def faults(*answers):
+        works = [Work(site, at, at + 0.1, DONE) for site, at in answers]
+        changes = [Change("west", 20, silence=8, old="east"), Change("east", 40)]
+        return [kind for kind, own in check_roles(Record(works, changes=changes)).items() if own]
+
+    sound = [("east", 11), ("east", 19.5), ("west", 25), ("west", 41), ("east", 42)]
+    assert faults(*sound) == []
+    assert faults(*sound, ("east", 26)) == ["split brain"]
+    assert faults(*sound, ("east", 15)) == ["false failover"]

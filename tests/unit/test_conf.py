@@ -70,6 +70,7 @@ def test_promtool_accepts_the_rules_and_the_queries_and_the_right_alerts_fire(tm
         "MqtwinPrimaryChanged": {'mqtwin_primary_epoch{group="g",site="a"}': "0x5 2x14"},
         "MqtwinLeaseSourceLost": {'mqtwin_lease_source_up{site="a",source="log"}': "0x20"},
         "MqtwinOutboxFilling": {"mqtwin_outbox_fill_ratio": "0.6x20"},
+        "MqtwinAutoFailoverDisarmed": {'mqtwin_auto_failover_armed{group="g"}': "0x20"},
         "MqtwinAuditFailed": {"mqtwin_audit_failures": "1x20"},
     }
     firing = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "10m"}

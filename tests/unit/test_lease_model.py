@@ -2,12 +2,17 @@
 
 import pytest
 
+from mqtwin.protocol.failover_steps import Action
 from mqtwin.schemas.control import Role
-from tests.rig.world import Flaw, Operator, begin, explore
+from tests.rig.world import Flaw, Operator, begin, explore, operate
 
 FAIL_OVER = Operator("b", blind="a")
 SWITCH_OVER = Operator("b", planned=True)
+WATCHER = Operator("b", blind="a", is_watcher=True)
 STORIES = {
+    "a watcher, with a crash": begin([WATCHER], crashes=1),
+    "two watchers with different targets": begin([WATCHER, WATCHER._replace(to="c")]),
+    "a watcher beside a switchover": begin([WATCHER._replace(to="c"), SWITCH_OVER]),
     "a failover, with a crash": begin([FAIL_OVER], crashes=1),
     "two failovers from one primary": begin([FAIL_OVER, Operator("c", blind="a")]),
     "a failover from each of two primaries": begin([FAIL_OVER, Operator("c", blind="ab")]),
@@ -71,3 +76,26 @@ def test_a_primary_that_has_long_been_silent_is_not_waited_for_again():
         return world.site("b").role == Role.PRIMARY and operator.has_outwaited_seal is False
 
     assert any(map(is_promoted_with_no_tick_since_the_seal, explore(begin([FAIL_OVER]))))
+
+
+def false_failovers(start):
+    """Each world in which a watcher decides on its seal while a site serves."""
+    for world in explore(start):
+        for index, operator in enumerate(world.operators):
+            if operator.is_watcher and operator.pending is None and world.serving():
+                decided = operate(world, index).operators[index].pending
+                if decided and decided[0].step.action in (Action.FENCE, Action.SEAL):
+                    yield world
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("story", [name for name in STORIES if "watcher" in name])
+def test_a_watcher_never_begins_a_failover_while_a_site_serves(story):
+    assert next(false_failovers(STORIES[story]), None) is None
+
+
+@pytest.mark.parametrize(
+    "flaw", [Flaw.NO_WAIT_AFTER_THE_LAST_PROMISE, Flaw.A_HEARTBEAT_DOES_NOT_END_A_SILENCE]
+)
+def test_a_watcher_that_overlooks_either_source_of_the_lease_replaces_a_serving_primary(flaw):
+    assert any(false_failovers(begin([WATCHER], flaw=flaw)))

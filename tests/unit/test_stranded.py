@@ -1,4 +1,5 @@
 from mqtwin.protocol.stranded import commits_of, reason_to_park
+from mqtwin.schemas.control import BRIDGED
 from tests.rig.model import event
 
 Q = "queue://q"
@@ -31,3 +32,17 @@ def test_a_commit_that_consumed_a_resent_message_is_parked_with_the_one_that_sen
 
 def test_a_deletion_is_never_merged():
     assert reason_to_park(commits("!")[0], set(), set()) == "a stranded delete is never merged"
+
+
+def test_a_bridged_message_is_merged_with_its_note_unless_the_bridge_has_sent_it_again():
+    def bridged(kind, key, sequence):
+        return event(kind, BRIDGED, key, commit_end=kind == "add", sequence=sequence)
+
+    message = event("add", Q, "a", commit_end=False, sequence=1)
+    (commit,) = commits_of([message, bridged("remove", "old", 2), bridged("add", "note", 3)])
+
+    assert (commit.kept, reason_to_park(commit, set(), set())) == ({1, 3}, None)
+    assert (commit.has_come_again(set()), commit.has_come_again({(BRIDGED, "note")})) == (
+        False,
+        True,
+    )

@@ -20,7 +20,8 @@ from mqtwin.cli.commands.options import (
 )
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.runtime.command_line import Config, GroupName
-from mqtwin.schemas.errors import RefusedError
+from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.errors import CannotTellError, Problem, RefusedError, SettingsError
 from mqtwin.schemas.records import now_ms
 from mqtwin.schemas.settings import Settings
 
@@ -143,6 +144,39 @@ def drill(
     raise typer.Exit(done.exit_code)
 
 
+def watch(
+    pause: Annotated[
+        str | None, typer.Option(metavar="D", help="Begin no failover for this long, such as 1h.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="End a pause.")] = False,
+    config: Config = None,
+    group: GroupName = None,
+) -> None:
+    """Pause or resume automatic failover. `mqtwin run watch` runs the watcher itself."""
+    from mqtwin.operations.pause import MAX_SECONDS
+    from mqtwin.operations.pause import pause as store_pause
+
+    if (pause is None) != resume:
+        raise SettingsError(
+            "give either --pause or --resume", next_step="`mqtwin run watch` runs the watcher"
+        )
+    seconds = 0 if pause is None else seconds_of("--pause", pause)
+    if pause is not None and not 1 <= seconds <= MAX_SECONDS:
+        raise SettingsError("--pause is from 1s to 30d")
+    settings = load_settings(config)
+    outcome = f"paused for {describe_seconds(seconds)}" if seconds else "resumed"
+    problems = []
+    for name in settings.choose_groups(group):
+        untold = store_pause(settings, name, seconds)
+        problems += [error.problem for error in untold.values()]
+        if told := [site for site in settings.groups[name].sites if site not in untold]:
+            print(f"group {name}: automatic failover is {outcome} on {', '.join(told)}")
+    if problems:
+        raise CannotTellError(
+            Problem.combined(problems).reason, next_step="run this again when every site answers"
+        )
+
+
 def _started_at_ms() -> int:
     """When this process began, in milliseconds. Estimated from CPU time, so never too early."""
     return now_ms() - round(time.thread_time() * 1000)
@@ -174,6 +208,6 @@ def _confirm_plan(
 
 
 def _print_outcome(done: "Failover", as_json: bool) -> None:
-    from mqtwin.cli.role_views import failover_lines
+    from mqtwin.operations.failover_text import failover_lines
 
     print(json.dumps(asdict(done)) if as_json else "\n".join(failover_lines(done)))

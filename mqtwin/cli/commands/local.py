@@ -23,7 +23,7 @@ PartName = Annotated[
     str,
     typer.Argument(
         metavar="PART",
-        help="A broker (east), its database (east-db), kafka, capture, compact or replay.",
+        help="A broker (east), its database (east-db), kafka, or a job (capture).",
     ),
 ]
 
@@ -34,6 +34,7 @@ class Job(StrEnum):
     REPLAY = "replay"
     MAINTAIN = "maintain"
     AUDIT = "audit"
+    WATCH = "watch"
 
 
 def demo(
@@ -46,13 +47,14 @@ def demo(
 
 
 def run(job: Job, options: JobOptions) -> None:
-    """Run one of the five jobs in this process, as spark-submit would."""
+    """Run one of the jobs in this process."""
     from mqtwin.runtime.imports import forgo_pandas
     from mqtwin.runtime.lifecycle import run_job
 
     if job == "replay":
         forgo_pandas()
-    run_job(getattr(importlib.import_module(f"mqtwin.jobs.{job}"), job), options)
+    package = "watcher" if job == Job.WATCH else "jobs"
+    run_job(getattr(importlib.import_module(f"mqtwin.{package}.{job}"), job), options)
 
 
 def submit_line(
@@ -67,6 +69,8 @@ def submit_line(
     """Print the whole spark-submit command for a job: its jars, code and properties."""
     from mqtwin.install.submit import submission
 
+    if job == Job.WATCH:
+        raise SettingsError("the watcher is no Spark job", next_step="use `mqtwin run watch`")
     load_settings(options.config).choose_groups(options.group, options.site)
     planned = submission(job, find_settings(options.config), options.arguments(), properties_file)
     print(json.dumps(asdict(planned)) if as_json else shlex.join(planned.command(master)))
@@ -93,6 +97,12 @@ def sandbox_up(
     follow: Annotated[
         Follow | None, typer.Option(help="What replay follows while caught up. Default: delta.")
     ] = None,
+    auto_failover: Annotated[
+        bool, typer.Option("--auto-failover", help="Run the watcher, as the part `watch`.")
+    ] = False,
+    relay: Annotated[
+        bool, typer.Option("--relay", help="Lead each standby's client ports to the primary.")
+    ] = False,
 ) -> None:
     """Start every part on free loopback ports, and return when they replicate."""
     from mqtwin.sandbox.layout import DATABASE, SLAVE
@@ -106,7 +116,13 @@ def sandbox_up(
             next_step="name fewer, or raise --standbys",
         )
     shape = Shape(activemq or Shape().activemq, stores, slaves)
-    sandbox.up(standbys, shape if activemq or store or slaves else None, follow)
+    sandbox.up(
+        standbys,
+        shape if activemq or store or slaves else None,
+        follow,
+        auto_failover=auto_failover,
+        relay=relay,
+    )
     print(f"settings: {sandbox.layout.settings_file}")
     for name, master in sandbox.layout.endpoints()["sites"].items():
         for broker, listed in ((name, master), (name + SLAVE, master.get("slave"))):

@@ -10,6 +10,7 @@ from mqtwin.schemas.durations import parse_seconds
 from mqtwin.schemas.errors import RefusedError, SettingsError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SiteArgument = Annotated[str, typer.Argument(metavar="SITE")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")]
 AcceptDataLoss = Annotated[
     bool, typer.Option("--accept-data-loss", help="Go on even if known data will be lost.")

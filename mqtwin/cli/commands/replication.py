@@ -9,6 +9,7 @@ import typer
 from mqtwin.cli.commands.options import (
     AcceptDataLoss,
     AsJson,
+    SiteArgument,
     Timeout,
     Yes,
     confirm,
@@ -22,7 +23,6 @@ from mqtwin.schemas.settings import Settings
 
 _MAX_DELTA_WAIT_SECONDS = 300.0
 
-SiteArgument = Annotated[str, typer.Argument(metavar="SITE")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the seed has begun.")]
 
 
@@ -130,6 +130,8 @@ def open_(
     settings = load_settings(config, needed_site=site)
     name = settings.choose_group(group, site)
     risk = " If another site was promoted, or is promoted later, both will serve." if alone else ""
+    if alone and settings.groups[name].auto_failover:
+        risk += " A watcher that reaches Kafka and a standby promotes that standby by itself."
     confirm(f"Open site {site} to clients?{risk}", yes)
     if open_site(settings, name, site, alone=alone):
         print(f"Site {site} takes clients.")

@@ -109,6 +109,7 @@ final class Client {
           ((ActiveMQConnection) connection)
               .destroyDestination((ActiveMQDestination) destination(request));
       case "xa" -> confirmed.addAll(Branch.run(((XASession) session).getXAResource(), request));
+      case "broker" -> confirmed.add(((ActiveMQConnection) connection).getBrokerName());
       case "commit" -> session.commit();
       case "rollback" -> session.rollback();
       case "close" -> connection.close();

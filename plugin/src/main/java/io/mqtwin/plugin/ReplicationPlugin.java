@@ -1,17 +1,25 @@
 package io.mqtwin.plugin;
 
+import io.mqtwin.plugin.bridge.BridgeAnswers;
+import io.mqtwin.plugin.bridge.BridgeDispatch;
+import io.mqtwin.plugin.bridge.BridgeNotes;
+import io.mqtwin.plugin.bridge.BridgeRepeats;
+import io.mqtwin.plugin.bridge.KafkaWait;
 import io.mqtwin.plugin.control.BrokerConfiguration;
+import io.mqtwin.plugin.control.ChangeRequests;
 import io.mqtwin.plugin.control.Control;
 import io.mqtwin.plugin.control.ControlChannel;
 import io.mqtwin.plugin.control.Inspector;
 import io.mqtwin.plugin.control.LeaseWatch;
+import io.mqtwin.plugin.control.PeerControl;
 import io.mqtwin.plugin.control.PortSecurity;
 import io.mqtwin.plugin.control.ReplicationConnector;
 import io.mqtwin.plugin.control.RoleChanges;
+import io.mqtwin.plugin.control.SiteBean;
 import io.mqtwin.plugin.control.SiteMetrics;
+import io.mqtwin.plugin.control.Watchers;
 import io.mqtwin.plugin.format.OpenWire;
 import io.mqtwin.plugin.format.Refusal;
-import io.mqtwin.plugin.gate.BridgeAnswers;
 import io.mqtwin.plugin.gate.ClientLimits;
 import io.mqtwin.plugin.gate.ClientThrottle;
 import io.mqtwin.plugin.gate.Gate;
@@ -30,8 +38,11 @@ import io.mqtwin.plugin.jdbc.JdbcStore;
 import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.lease.PromiseRequests;
 import io.mqtwin.plugin.lease.Promises;
+import io.mqtwin.plugin.lease.StandbyPositions;
+import io.mqtwin.plugin.lease.StoredAnswers;
 import io.mqtwin.plugin.merge.Merger;
 import io.mqtwin.plugin.mirror.MirroredState;
+import io.mqtwin.plugin.relay.Relay;
 import io.mqtwin.plugin.scheduler.SchedulerMirror;
 import io.mqtwin.plugin.site.Site;
 import io.mqtwin.plugin.store.SchedulerStore;
@@ -74,6 +85,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private String passwordFile = "";
   private String tlsFile = "";
   private boolean allowPlainText;
+  private boolean jmxFailover;
   private long minFreeBytes = 128L << 20;
   private final ClientLimits.Values limits = new ClientLimits.Values();
 
@@ -131,6 +143,11 @@ public final class ReplicationPlugin implements BrokerPlugin {
   /** Allows {@code listen} to be an unencrypted {@code stomp://} address other than loopback. */
   public void setAllowPlainText(boolean allowPlainText) {
     this.allowPlainText = allowPlainText;
+  }
+
+  /** Lets anyone who may invoke JMX operations on this broker make it the primary. */
+  public void setJmxFailover(boolean jmxFailover) {
+    this.jmxFailover = jmxFailover;
   }
 
   /** Refuses missing or unsafe properties, and a password file or TLS file that cannot be read. */
@@ -205,11 +222,14 @@ public final class ReplicationPlugin implements BrokerPlugin {
             : Transactions.Purge.valueOf(MqtwinAdapters.purgeStrategyOf(adapter));
     Transactions transactions =
         new Transactions(here, schedulerMirror, new MemoryCursors(service), purge);
-    SynchronousSends synchronousSends = new SynchronousSends(here, transactions);
+    StandbyPositions standbys = new StandbyPositions(here, service, tls);
+    SynchronousSends synchronousSends = new SynchronousSends(here, transactions, standbys);
     Promises promises = new Promises(here);
     Lease lease = new Lease(here, promises);
     UnansweredSends unanswered = new UnansweredSends(here, service.getTaskRunnerFactory());
-    BridgeAnswers bridges = new BridgeAnswers(here, lease, synchronousSends);
+    KafkaWait kafkaWait = new KafkaWait(here, lease, synchronousSends);
+    BridgeAnswers bridges = new BridgeAnswers(here, lease, kafkaWait);
+    BridgeNotes notes = new BridgeNotes(here, transactions);
     StoreWrapper stores =
         new StoreWrapper(
             here, store.readers(adapter), transactions, synchronousSends, lease, unanswered);
@@ -224,32 +244,39 @@ public final class ReplicationPlugin implements BrokerPlugin {
           new SchedulerFirings(here, schedulerMirror, transactions, schedulerStore, scheduler);
       filtered = new ScheduledSends(filtered, transactions, schedulerStore);
     }
+    filtered = new BridgeDispatch(new BridgeRepeats(filtered, here, notes), here, kafkaWait);
     ClientThrottle throttle =
         new ClientThrottle(filtered, here, lease, synchronousSends, unanswered, bridges);
     Broker plugins = installLaterPlugins(throttle, service);
     MirroredState mirrors =
         new MirroredState(here, plugins, transactions, schedulerMirror, firings);
     Broker memoryChanges = new MemoryChanges(plugins, mirrors, throttle, synchronousSends);
-    Gate gate = new Gate(memoryChanges, here, lease, throttle, mirrors, transactions, connector);
+    Relay relay = new Relay(here, promises, service);
+    Gate gate =
+        new Gate(memoryChanges, here, lease, throttle, mirrors, transactions, connector, relay);
     SiteMetrics metrics =
         new SiteMetrics(
             here, gate, throttle, synchronousSends, bridges, mirrors.policies, minFreeBytes);
     new SafeguardMonitor(here, gate, throttle).watch(service);
-    metrics.register(service);
+    Watchers watchers = new Watchers(here);
+    ChangeRequests changes = new ChangeRequests(here, watchers, jmxFailover);
+    new SiteBean(here, gate, metrics, synchronousSends, changes).register(service);
     Inspector inspector = new Inspector(here, service, configuration, mirrors);
-    Merger merger = new Merger(here, gate, transactions, mirrors.paused);
-    PromiseRequests requests = new PromiseRequests(here, lease, promises, service, tls);
+    Merger merger = new Merger(here, gate, transactions, mirrors.paused, notes);
+    PromiseRequests requests =
+        new PromiseRequests(here, lease, promises, service, tls, gate::advertise);
     RoleChanges roles = new RoleChanges(here, gate, mirrors, lease, promises, requests);
-    LeaseWatch watch = new LeaseWatch(here, gate, roles, lease, requests);
+    LeaseWatch watch = new LeaseWatch(here, gate, roles, lease, requests, standbys);
     gate.beforeListening(
         () -> {
           promises.start();
           watch.start();
         });
+    PeerControl peers = new PeerControl(promises, new StoredAnswers(here), relay);
     Control control =
         new Control(
             here, gate, mirrors, inspector, metrics, throttle, lease, promises, requests, roles,
-            merger);
+            merger, peers, watchers, changes);
     connector.leadTo(new ControlChannel(next, control, user, secret()));
     return gate;
   }

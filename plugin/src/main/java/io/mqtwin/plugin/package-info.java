@@ -14,9 +14,11 @@
  *   <li>{@code jdbc}: the message store on PostgreSQL, MySQL and MariaDB
  *   <li>{@code site}: a site's state, its commits and its outbox
  *   <li>{@code lease}: a primary's right to serve
+ *   <li>{@code relay}: a closed site's client ports, led to the primary
  *   <li>{@code apply}: a standby's writes
  *   <li>{@code scheduler}: scheduled messages
  *   <li>{@code intercept}: a primary's writes, turned into events
+ *   <li>{@code bridge}: messages that cross a network bridge
  *   <li>{@code mirror}: policies, and state that is only in memory
  *   <li>{@code gate}: what clients may do, and when
  *   <li>{@code merge}: recovery of stranded commits and past messages

@@ -3,6 +3,6 @@
  * transaction with the standby's new position.
  *
  * <p>This package may import only the packages that {@link io.mqtwin.plugin} lists before it:
- * {@code format} to {@code lease}.
+ * {@code format} to {@code relay}.
  */
 package io.mqtwin.plugin.apply;

@@ -8,13 +8,17 @@ import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Fields;
 import io.mqtwin.plugin.format.Protocol;
 import io.mqtwin.plugin.format.Protocol.Address;
+import io.mqtwin.plugin.format.Protocol.Announced;
 import io.mqtwin.plugin.format.Protocol.Apply;
 import io.mqtwin.plugin.format.Protocol.Barrier;
 import io.mqtwin.plugin.format.Protocol.BriefState;
+import io.mqtwin.plugin.format.Protocol.Browse;
 import io.mqtwin.plugin.format.Protocol.Canary;
 import io.mqtwin.plugin.format.Protocol.ChangeTerms;
+import io.mqtwin.plugin.format.Protocol.Claim;
 import io.mqtwin.plugin.format.Protocol.Depths;
 import io.mqtwin.plugin.format.Protocol.Describe;
+import io.mqtwin.plugin.format.Protocol.Discard;
 import io.mqtwin.plugin.format.Protocol.Fence;
 import io.mqtwin.plugin.format.Protocol.Fetch;
 import io.mqtwin.plugin.format.Protocol.Greeting;
@@ -27,7 +31,8 @@ import io.mqtwin.plugin.format.Protocol.Merged;
 import io.mqtwin.plugin.format.Protocol.OpenAlone;
 import io.mqtwin.plugin.format.Protocol.Outcome;
 import io.mqtwin.plugin.format.Protocol.Pace;
-import io.mqtwin.plugin.format.Protocol.Promise;
+import io.mqtwin.plugin.format.Protocol.Pause;
+import io.mqtwin.plugin.format.Protocol.Progress;
 import io.mqtwin.plugin.format.Protocol.Promote;
 import io.mqtwin.plugin.format.Protocol.Purge;
 import io.mqtwin.plugin.format.Protocol.Reach;
@@ -41,6 +46,7 @@ import io.mqtwin.plugin.format.Protocol.StandBy;
 import io.mqtwin.plugin.format.Protocol.StandDown;
 import io.mqtwin.plugin.format.Protocol.State;
 import io.mqtwin.plugin.format.Protocol.Vouch;
+import io.mqtwin.plugin.format.Protocol.Watch;
 import io.mqtwin.plugin.format.Protocol.Withdraw;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
@@ -91,6 +97,11 @@ public final class Control {
   private final Promises promises;
   private final PromiseRequests requests;
   private final Merger merger;
+  private final PeerControl peers;
+  private final Watchers watchers;
+  private final ChangeRequests changes;
+  private final Browser browser;
+  private final HookTurns hooks;
 
   public Control(
       Site site,
@@ -103,7 +114,15 @@ public final class Control {
       Promises promises,
       PromiseRequests requests,
       RoleChanges roles,
-      Merger merger) {
+      Merger merger,
+      PeerControl peers,
+      Watchers watchers,
+      ChangeRequests changes) {
+    this.peers = peers;
+    this.watchers = watchers;
+    this.changes = changes;
+    browser = new Browser(site);
+    hooks = new HookTurns(site);
     this.site = site;
     this.gate = gate;
     this.mirrors = mirrors;
@@ -117,13 +136,10 @@ public final class Control {
     this.merger = merger;
   }
 
-  /** Answers another site's plugin, which may ask for a promise and for nothing else. */
-  Request answerPeer(Request request) throws IOException {
+  /** Answers another site's plugin. */
+  Request answerPeer(Request request) throws IOException, InterruptedException {
     checkSite(request);
-    if (!request.verb.equals(Promise.VERB)) {
-      throw new Refusal("a peer's token allows only the request 'promise'");
-    }
-    return promises.answer(request);
+    return peers.answer(request);
   }
 
   /** Answers one of mqtwin's jobs or commands. */
@@ -150,6 +166,25 @@ public final class Control {
       case Scan.VERB:
         return done(
             List.of(inspector.scan(request.get(Scan.DESTINATION), request.get(Scan.AFTER))));
+      case Browse.VERB:
+        return browser.browse(request, briefState());
+      case Discard.VERB:
+        browser.discard(request);
+        return done();
+      case Watch.VERB:
+        watchers.recordContact(request);
+        return fullState();
+      case Progress.VERB:
+        changes.report(request);
+        return done();
+      case Pause.VERB:
+        watchers.pause(request);
+        return done();
+      case Claim.VERB:
+        return hooks.claim(request);
+      case Announced.VERB:
+        hooks.markAnnounced(request);
+        return done();
       case Describe.VERB:
         mirrors.compare();
         return done(inspector.facts(new Scope(request.get(Describe.SCOPE))));
@@ -193,7 +228,7 @@ public final class Control {
         site.purgeOutbox("an operator purged it");
         return done();
       case Restore.VERB:
-        Restorer.restore(site, gate, request.get(Restore.QUEUE), request.records);
+        Restorer.restore(site, gate, request);
         return done();
       case RestorePiece.VERB:
         restorer.restorePiece(site, gate, request);
@@ -285,6 +320,7 @@ public final class Control {
     SegmentPart part = new SegmentPart(request);
     AtomicBoolean applied = new AtomicBoolean();
     site.committer().runAlone(() -> applied.set(Applier.apply(site.store, site.recorder(), part)));
+    peers.stored.onApplied();
     return briefState().withVerb(applied.get() ? Outcome.DONE : Outcome.STALE);
   }
 
@@ -319,6 +355,8 @@ public final class Control {
     Fields fields = briefState();
     metrics.describe(fields);
     requests.describe(fields);
+    watchers.describe(fields);
+    changes.describe(fields);
     return fields.withVerb(Outcome.DONE);
   }
 

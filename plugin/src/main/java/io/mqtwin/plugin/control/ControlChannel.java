@@ -37,7 +37,8 @@ import org.slf4j.LoggerFactory;
 /**
  * Stands in for the broker on the plugin's own port. The replication user logs in, subscribes once,
  * and gets one message in reply to each that it sends. Every other broker operation is an error.
- * Another site's plugin logs in with a token, which allows only a request for a promise.
+ * Another site's plugin logs in with a token, which allows only the requests of {@link
+ * PeerControl}.
  */
 public final class ControlChannel extends ErrorBroker {
   private static final Logger LOG = LoggerFactory.getLogger(ControlChannel.class);

@@ -5,6 +5,7 @@ import io.mqtwin.plugin.gate.ClientThrottle;
 import io.mqtwin.plugin.gate.Gate;
 import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.lease.PromiseRequests;
+import io.mqtwin.plugin.lease.StandbyPositions;
 import io.mqtwin.plugin.site.FailoverTerms;
 import io.mqtwin.plugin.site.Role;
 import io.mqtwin.plugin.site.Site;
@@ -32,6 +33,7 @@ public final class LeaseWatch implements Runnable {
   private final RoleChanges roles;
   private final Lease lease;
   private final PromiseRequests requests;
+  private final StandbyPositions standbys;
   private FailoverTerms terms;
 
   /** A lapse closes the site only once a whole lease has passed since this reading of the clock. */
@@ -41,7 +43,13 @@ public final class LeaseWatch implements Runnable {
   private Thread worker;
 
   public LeaseWatch(
-      Site site, Gate gate, RoleChanges roles, Lease lease, PromiseRequests requests) {
+      Site site,
+      Gate gate,
+      RoleChanges roles,
+      Lease lease,
+      PromiseRequests requests,
+      StandbyPositions standbys) {
+    this.standbys = standbys;
     this.site = site;
     this.gate = gate;
     this.roles = roles;
@@ -73,6 +81,7 @@ public final class LeaseWatch implements Runnable {
 
   private void check() throws Exception {
     requests.follow();
+    standbys.follow();
     FailoverTerms now = site.recorder().terms();
     // A slow opening may outlast the lease, and new terms start without a renewal.
     if (!gate.isServing() || needsOtherRenewals(now)) {

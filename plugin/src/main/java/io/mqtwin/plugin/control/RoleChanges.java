@@ -75,6 +75,9 @@ public final class RoleChanges {
             .withIfGiven(
                 SiteState.OWED_SEAL,
                 request.find(Promote.OWED_SEAL).map(Base64.getEncoder()::encodeToString))
+            .withIfGiven(SiteState.UNANNOUNCED, request.find(Promote.UNANNOUNCED))
+            .withIfGiven(
+                SiteState.LACKS_STANDBY, request.find(Promote.LACKS_STANDBY).filter(on -> on))
             .with(anchor)
             .with(SiteState.BOOKMARK, request.get(Promote.BOOKMARK))
             .with(SiteState.SCOPE, scope);
@@ -94,7 +97,10 @@ public final class RoleChanges {
             () -> {
               SiteState state = recorder.state();
               if (mustBegin(state, next, at, seeded)) {
-                recorder.beginRole(inheritingSchedules(state, next), seeded);
+                // A reseed keeps what is left to do since the site's promotion.
+                SiteState kept =
+                    next.keeping(state, SiteState.UNANNOUNCED, SiteState.LACKS_STANDBY);
+                recorder.beginRole(inheritingSchedules(state, kept), seeded);
               }
             });
     return open();

@@ -1,6 +1,8 @@
 package io.mqtwin.plugin.control;
 
 import java.io.IOException;
+import java.util.List;
+import java.util.Map;
 
 /** What the plugin shows through JMX, as {@code io.mqtwin:type=Site,name="SITE"}, in any role. */
 public interface SiteMXBean {
@@ -28,7 +30,7 @@ public interface SiteMXBean {
   /** The age of the oldest frame that Kafka has not confirmed. */
   long getOutboxMillis() throws IOException;
 
-  /** True from a timeout on a synchronous destination until Kafka has caught up. */
+  /** True from a timeout on a synchronous destination until that request is confirmed. */
   boolean isSynchronousStalled() throws IOException;
 
   long getSynchronousTimeouts();
@@ -38,4 +40,22 @@ public interface SiteMXBean {
 
   /** The time since replay's last contact, or else since the broker's start. */
   long getReplaySilentMillis();
+
+  /** The number of stored messages in each destination. */
+  Map<String, Long> getDepths() throws IOException;
+
+  /**
+   * The headers and properties of a destination's stored messages that match a selector, which may
+   * be empty. {@code after} is -1, or the {@code place} of the last message of the page before.
+   */
+  List<Map<String, String>> browse(String destination, String selector, long after, int limit);
+
+  /** Asks a watcher to fail over to this standby. Returns at once, with {@link #getLastChange}. */
+  String failover() throws IOException;
+
+  /** Asks a watcher to switch over to this standby. Returns as {@link #failover} does. */
+  String switchover() throws IOException;
+
+  /** The progress or the outcome of the last call of those two; empty if there was none. */
+  String getLastChange();
 }

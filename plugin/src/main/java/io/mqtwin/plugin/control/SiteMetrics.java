@@ -1,5 +1,6 @@
 package io.mqtwin.plugin.control;
 
+import io.mqtwin.plugin.bridge.BridgeAnswers;
 import io.mqtwin.plugin.format.Fields;
 import io.mqtwin.plugin.format.Protocol.Address;
 import io.mqtwin.plugin.format.Protocol.Fetch;
@@ -8,21 +9,17 @@ import io.mqtwin.plugin.format.Protocol.State;
 import io.mqtwin.plugin.format.Protocol.Vitals;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
-import io.mqtwin.plugin.gate.BridgeAnswers;
 import io.mqtwin.plugin.gate.ClientThrottle;
 import io.mqtwin.plugin.gate.Gate;
 import io.mqtwin.plugin.intercept.SynchronousSends;
 import io.mqtwin.plugin.mirror.PolicyMirror;
 import io.mqtwin.plugin.site.Outbox;
 import io.mqtwin.plugin.site.Site;
-import io.mqtwin.plugin.site.SiteState;
 import java.io.IOException;
 import java.util.concurrent.TimeUnit;
-import javax.management.ObjectName;
-import org.apache.activemq.broker.BrokerService;
 
 /** The site's figures for {@code status} and JMX. None of them is stored. */
-public final class SiteMetrics implements SiteMXBean {
+public final class SiteMetrics {
   private final Site site;
   private final Gate gate;
   private final ClientThrottle throttle;
@@ -53,14 +50,6 @@ public final class SiteMetrics implements SiteMXBean {
     this.gate = gate;
   }
 
-  /** Registers this MBean, if JMX is on. The broker unregisters it when it stops. */
-  public void register(BrokerService service) throws Exception {
-    if (service.isUseJmx()) {
-      ObjectName name = new ObjectName("io.mqtwin:type=Site,name=" + ObjectName.quote(site.name));
-      service.getManagementContext().registerMBean(this, name);
-    }
-  }
-
   /** Records which job has made a request, and what the request says of Kafka. */
   synchronized void recordContact(Request request) throws Refusal {
     String mark = request.find(State.LOG_MARK).orElse(logMark);
@@ -82,20 +71,22 @@ public final class SiteMetrics implements SiteMXBean {
   /** Adds every key of {@link Vitals} to a reply. */
   void describe(Fields fields) throws IOException {
     fields
-        .put(Vitals.CAPTURE_SILENT_MILLIS, getCaptureSilentMillis())
-        .put(Vitals.REPLAY_SILENT_MILLIS, getReplaySilentMillis())
+        .put(Vitals.CAPTURE_SILENT_MILLIS, captureSilentMillis())
+        .put(Vitals.REPLAY_SILENT_MILLIS, replaySilentMillis())
         .put(Vitals.LOG_SILENT_MILLIS, millisSince(logHeardAt))
-        .put(Vitals.OUTBOX_MILLIS, getOutboxMillis())
-        .put(Vitals.OUTBOX_BYTES, getOutboxBytes())
-        .put(Vitals.OUTBOX_MAX_BYTES, getOutboxMaxBytes())
+        .put(Vitals.OUTBOX_MILLIS, outboxMillis())
+        .put(Vitals.OUTBOX_BYTES, site.outboxBytes())
+        .put(Vitals.OUTBOX_MAX_BYTES, site.outboxMaxBytes())
         .put(Vitals.FREE_BYTES, site.store.freeBytes())
         .put(Vitals.PACED, throttle.isPacing())
         .put(Vitals.BLOCKING, throttle.isBlocking())
-        .put(Vitals.STALLED, isSynchronousStalled())
+        .put(Vitals.STALLED, synchronousSends.isStalled())
+        .put(Vitals.LACKS_STANDBY, synchronousSends.lacksStandby())
         .put(Vitals.BRIDGE_WAIT_MILLIS, bridges.waitMillis())
         .put(Vitals.SHORTAGE, shortageOfDisk())
         .put(Vitals.OBSTACLE, gate.obstacle())
         .put(Vitals.POLICY_TROUBLE, policies.trouble());
+    gate.describeRelay(fields);
     synchronized (this) { // a failover deducts this age from its wait, so it must be this mark's
       fields.put(Vitals.LOG_MARK, logMark).put(Vitals.LOG_MARK_MILLIS, millisSince(logMarkedAt));
     }
@@ -110,70 +101,16 @@ public final class SiteMetrics implements SiteMXBean {
     return free < minFreeBytes ? "the disk of its store has less than minFreeBytes left" : null;
   }
 
-  @Override
-  public boolean isSynchronousStalled() throws IOException {
-    return synchronousSends.isStalled();
-  }
-
-  @Override
-  public long getSynchronousTimeouts() {
-    return synchronousSends.timeouts();
-  }
-
-  @Override
-  public String getRole() throws IOException {
-    return site.recorder().role().word;
-  }
-
-  @Override
-  public boolean isServing() {
-    return gate.isServing();
-  }
-
-  @Override
-  public long getEpoch() throws IOException {
-    return site.recorder().state().position(SiteState.POSITION).epoch;
-  }
-
-  @Override
-  public long getSequence() throws IOException {
-    return site.recorder().state().position(SiteState.POSITION).sequence;
-  }
-
-  @Override
-  public String getBroken() throws IOException {
-    return site.recorder().state().text(SiteState.BROKEN);
-  }
-
-  @Override
-  public long getOutboxEvents() throws IOException {
-    Outbox outbox = site.recorder().outbox();
-    return outbox == null ? 0 : outbox.unconfirmedEvents();
-  }
-
-  @Override
-  public long getOutboxBytes() throws IOException {
-    return site.outboxBytes();
-  }
-
-  @Override
-  public long getOutboxMaxBytes() throws IOException {
-    return site.outboxMaxBytes();
-  }
-
-  @Override
-  public long getOutboxMillis() throws IOException {
+  long outboxMillis() throws IOException {
     Outbox outbox = site.recorder().outbox();
     return outbox == null ? 0 : outbox.ageMillis();
   }
 
-  @Override
-  public long getCaptureSilentMillis() {
+  long captureSilentMillis() {
     return millisSince(captureHeardAt);
   }
 
-  @Override
-  public long getReplaySilentMillis() {
+  long replaySilentMillis() {
     return millisSince(replayHeardAt);
   }
 

@@ -59,6 +59,9 @@ public final class Destinations {
   /** For each old epoch, how far {@code mqtwin rejoin} has merged its stranded commits. */
   public static final String MERGED = RESERVED + "merged";
 
+  /** A note of each recent message that has come over an exact bridge. */
+  public static final String BRIDGED = RESERVED + "bridged";
+
   /** A token that a command writes on the primary to test replication from end to end. */
   public static final String CANARY = RESERVED + "canary";
 
@@ -81,6 +84,7 @@ public final class Destinations {
           SCHEDULED,
           POLICIES,
           MERGED,
+          BRIDGED,
           CANARY,
           PAUSED,
           WILDCARDS,

@@ -10,6 +10,7 @@ public interface Protocol {
   String CHANNEL = "/queue/mqtwin.control";
   String PEER_USER = "mqtwin-peer";
   String RULE_PREFIX = "rule.";
+  String PROPERTY_PREFIX = "property.";
 
   interface Outcome {
     String DONE = "done";
@@ -26,6 +27,16 @@ public interface Protocol {
     String EARLIER = "earlier";
   }
 
+  interface Kind {
+    String FAILOVER = "failover";
+    String SWITCHOVER = "switchover";
+  }
+
+  interface ClaimOutcome {
+    String GRANTED = "granted";
+    String BUSY = "busy";
+  }
+
   interface Job {
     String CAPTURE = "capture";
     String REPLAY = "replay";
@@ -37,6 +48,9 @@ public interface Protocol {
     String ON_TIMEOUT = "on_timeout";
     String MAX_OUTBOX_BYTES = "max_outbox_bytes";
     String WHEN_FULL = "when_full";
+    String UNTIL = "until";
+    String BRIDGES = "bridges";
+    String RELAY = "relay";
   }
 
   interface Address {
@@ -83,6 +97,22 @@ public interface Protocol {
     Key<Long> AFTER = Key.number("after");
   }
 
+  interface Browse {
+    String VERB = "browse";
+    Key<String> DESTINATION = Key.text("destination");
+    Key<Long> AFTER = Key.number("after");
+    Key<Long> LIMIT = Key.number("limit");
+    OptionalKey<String> SELECTOR = Key.text("selector").optional();
+    OptionalKey<String> SUBSCRIPTION = Key.text("subscription").optional();
+    Key<Boolean> BODIES = Key.flag("bodies");
+    Key<Boolean> STORED = Key.flag("stored");
+  }
+
+  interface Discard {
+    String VERB = "discard";
+    Key<String> DESTINATION = Key.text("destination");
+  }
+
   interface Describe {
     String VERB = "facts";
     Key<String> SCOPE = Key.text("scope");
@@ -125,6 +155,8 @@ public interface Protocol {
     Key<String> BOOKMARK = Key.text("bookmark");
     OptionalKey<Long> OUTWAIT_MILLIS = Key.number("outwait_ms").optional();
     OptionalKey<byte[]> OWED_SEAL = Key.bytes("owed_seal").optional();
+    OptionalKey<String> UNANNOUNCED = Key.text("unannounced").optional();
+    OptionalKey<Boolean> LACKS_STANDBY = Key.flag("lacks_standby").optional();
   }
 
   interface StandBy {
@@ -194,6 +226,15 @@ public interface Protocol {
     String VERB = "promise";
     Key<String> GROUP = Key.text("group");
     Key<Long> EPOCH = Key.number("epoch");
+    OptionalKey<String> RELAY_HOSTS = Key.text("relay_hosts").optional();
+    OptionalKey<String> RELAY_PORTS = Key.text("relay_ports").optional();
+    OptionalKey<Long> LEASE_MS = Key.number("lease_ms").optional();
+  }
+
+  interface AwaitStored {
+    String VERB = "stored";
+    Key<String> GROUP = Key.text("group");
+    Key<Position> BEYOND = Key.position("beyond");
   }
 
   interface TrialPromise {
@@ -219,6 +260,7 @@ public interface Protocol {
   interface Restore {
     String VERB = "restore";
     Key<String> QUEUE = Key.text("queue");
+    OptionalKey<Boolean> UNCHANGED = Key.flag("unchanged").optional();
   }
 
   interface RestorePiece {
@@ -227,6 +269,7 @@ public interface Protocol {
     Key<String> TOKEN = Key.text("token");
     Key<Long> SIZE = Key.number("size");
     Key<Long> OFFSET = Key.number("offset");
+    OptionalKey<Boolean> UNCHANGED = Key.flag("unchanged").optional();
   }
 
   interface Merge {
@@ -241,6 +284,37 @@ public interface Protocol {
   interface Merged {
     String VERB = "merged";
     Key<Long> EPOCH = Key.number("epoch");
+  }
+
+  interface Watch {
+    String VERB = "watch";
+    Key<Boolean> ARMED = Key.flag("armed");
+    OptionalKey<String> TROUBLE = Key.text("trouble").optional();
+    OptionalKey<Long> EXPOSURE_MILLIS = Key.number("exposure_ms").optional();
+  }
+
+  interface Progress {
+    String VERB = "progress";
+    Key<String> REQUEST_ID = Key.text("request_id");
+    Key<String> WATCHER = Key.text("watcher");
+    Key<String> TEXT = Key.text("text");
+    Key<Boolean> ENDED = Key.flag("ended");
+  }
+
+  interface Pause {
+    String VERB = "pause";
+    Key<Long> MILLIS = Key.number("millis");
+  }
+
+  interface Claim {
+    String VERB = "claim";
+    Key<String> NAME = Key.text("name");
+    Key<Long> MILLIS = Key.number("millis");
+  }
+
+  interface Announced {
+    String VERB = "announced";
+    Key<String> CHANGE = Key.text("change");
   }
 
   interface Greeting {
@@ -283,6 +357,7 @@ public interface Protocol {
     Key<Long> LAST_PROMISE_MILLIS = Key.number("last_promise_ms");
     Key<byte[]> OWED_SEAL = Key.bytes("owed_seal");
     Key<String> BLOB_DESTINATION = Key.text("blobs");
+    OptionalKey<String> UNANNOUNCED = Key.text("unannounced").optional();
   }
 
   interface Vitals {
@@ -302,6 +377,20 @@ public interface Protocol {
     Key<String> POLICY_TROUBLE = Key.text("policy_trouble");
     Key<String> LOG_MARK = Key.text("log_mark");
     Key<Long> LOG_MARK_MILLIS = Key.number("log_mark_ms");
+    OptionalKey<Boolean> LACKS_STANDBY = Key.flag("lacks_standby").optional();
+    OptionalKey<String> RELAYED = Key.text("relayed").optional();
+    OptionalKey<String> RELAY_TROUBLE = Key.text("relay_trouble").optional();
+  }
+
+  interface Watching {
+    OptionalKey<Long> SILENT_MILLIS = Key.number("watcher_silent_ms").optional();
+    OptionalKey<Long> ARMED_SILENT_MILLIS = Key.number("armed_silent_ms").optional();
+    OptionalKey<String> TROUBLE = Key.text("watcher_trouble").optional();
+    OptionalKey<Long> EXPOSURE_MILLIS = Key.number("watched_exposure_ms").optional();
+    OptionalKey<Long> PAUSE_MILLIS = Key.number("pause_ms").optional();
+    OptionalKey<String> REQUEST_ID = Key.text("request_id").optional();
+    OptionalKey<String> REQUEST_KIND = Key.text("request_kind").optional();
+    OptionalKey<Long> REQUEST_MILLIS = Key.number("request_ms").optional();
   }
 
   interface Peer {
@@ -326,6 +415,31 @@ public interface Protocol {
   interface PromiseAnswer {
     Key<String> ROLE = Key.text("role");
     Key<Long> NEWEST_EPOCH = Key.number("newest_epoch");
+  }
+
+  interface StoredAnswer {
+    Key<Position> STORED = Key.position("stored");
+  }
+
+  interface ClaimAnswer {
+    Key<String> OUTCOME = Key.text("claim");
+  }
+
+  interface PageEnd {
+    OptionalKey<Long> NEXT_AFTER = Key.number("next_after").optional();
+  }
+
+  interface BrowsedMessage {
+    Key<String> ID = Key.text("id");
+    Key<String> KEY = Key.text("key");
+    Key<Long> PLACE = Key.number("place");
+    Key<Long> TIMESTAMP = Key.number("timestamp");
+    Key<Long> EXPIRY = Key.number("expiry");
+    Key<Long> PRIORITY = Key.number("priority");
+    Key<Long> SIZE = Key.number("size");
+    Key<String> CORRELATION_ID = Key.text("correlation_id");
+    Key<String> SUBSCRIPTIONS = Key.text("subscriptions");
+    OptionalKey<String> BODY = Key.text("body").optional();
   }
 
   interface Configuration {

@@ -1,7 +1,9 @@
 package io.mqtwin.plugin.gate;
 
+import io.mqtwin.plugin.bridge.BridgeAnswers;
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Refusal;
+import io.mqtwin.plugin.intercept.BlockingFlowControl;
 import io.mqtwin.plugin.intercept.SynchronousSends;
 import io.mqtwin.plugin.intercept.UnansweredSends;
 import io.mqtwin.plugin.lease.Lease;
@@ -183,7 +185,7 @@ public final class ClientThrottle extends BrokerFilter {
     boolean mustWaitHere =
         hasSynchronous && expectsAnswer && message.isPersistent() && !message.isInTransaction();
     ProducerBrokerExchange used =
-        mustWaitHere ? withBlockingFlowControl(exchange, message) : exchange;
+        mustWaitHere ? BlockingFlowControl.of(exchange, message) : exchange;
     Callable<Void> work =
         () -> {
           super.send(used, message);
@@ -247,26 +249,6 @@ public final class ClientThrottle extends BrokerFilter {
     } finally {
       super.removeConnection(context, info, error);
     }
-  }
-
-  /**
-   * Makes a send to a full destination block this thread. ActiveMQ would otherwise postpone the
-   * send and answer it later from another thread, bypassing the wait for Kafka and every other
-   * check here. It blocks only for a send that asks for no answer and whose producer has no window,
-   * so this method clears both.
-   */
-  private static ProducerBrokerExchange withBlockingFlowControl(
-      ProducerBrokerExchange exchange, Message message) {
-    message.setResponseRequired(false);
-    if (exchange.getProducerState().getInfo().getWindowSize() == 0) {
-      return exchange;
-    }
-    ProducerBrokerExchange copy = exchange.copy();
-    // Share the real context: a copied one would never show that the connection is stopping.
-    copy.setConnectionContext(exchange.getConnectionContext());
-    copy.setProducerState(new ProducerState(exchange.getProducerState().getInfo().copy()));
-    copy.getProducerState().getInfo().setWindowSize(0);
-    return copy;
   }
 
   /**

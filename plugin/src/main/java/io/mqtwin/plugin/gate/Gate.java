@@ -1,11 +1,13 @@
 package io.mqtwin.plugin.gate;
 
 import io.mqtwin.plugin.format.FailureText;
+import io.mqtwin.plugin.format.Fields;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.intercept.Transactions;
 import io.mqtwin.plugin.internals.BrokerInternals;
 import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.mirror.MirroredState;
+import io.mqtwin.plugin.relay.Relay;
 import io.mqtwin.plugin.site.Role;
 import io.mqtwin.plugin.site.Site;
 import java.io.IOException;
@@ -38,8 +40,8 @@ import org.slf4j.LoggerFactory;
  *
  * <ul>
  *   <li>A site that starts closed does not start the broker behind this filter at all: that broker
- *       listens on no client port, loads no destination, recovers no transaction and runs no timer.
- *       Opening is the broker's ordinary start, done late.
+ *       listens on no client port (though the {@link Relay} may), loads no destination, recovers no
+ *       transaction and runs no timer. Opening is the broker's ordinary start, done late.
  *   <li>A broker opens at most once. After it has closed, or failed during its opening, only a
  *       restart lets it open again.
  *   <li>Only a broker that belongs to no group and whose store is not blank opens by itself at its
@@ -80,6 +82,7 @@ public final class Gate extends BrokerFilter {
   private final Lease lease;
   private final MirroredState mirrors;
   private final TransportConnector controlConnector;
+  private final Relay relay;
   private final JmxViews views;
   private final AbsentSubscribers absentSubscribers = new AbsentSubscribers();
 
@@ -123,8 +126,10 @@ public final class Gate extends BrokerFilter {
       ClientThrottle throttle,
       MirroredState mirrors,
       Transactions transactions,
-      TransportConnector controlConnector) {
+      TransportConnector controlConnector,
+      Relay relay) {
     super(next);
+    this.relay = relay;
     this.throttle = throttle;
     views = new JmxViews(this, site, lease, transactions);
     this.lease = lease;
@@ -172,17 +177,31 @@ public final class Gate extends BrokerFilter {
     return serving;
   }
 
+  /** Adds to a request for a promise where this site takes clients, while it does. */
+  public void advertise(Fields promise) throws IOException {
+    if (serving) {
+      relay.advertise(promise);
+    }
+  }
+
+  /** Adds the state of the relay to a reply. */
+  public void describeRelay(Fields fields) {
+    relay.describe(fields);
+  }
+
   @Override
   public void start() throws Exception {
     site.setSlave(false);
     beforeStart = false;
     mirrors.start();
+    relay.findPorts();
     if (opensAtStart()) {
       opened = true;
       load();
     } else {
       detached = new DetachedConnectors(getBrokerService());
-      ports = new PortCheck(detached.addresses());
+      ports = new PortCheck(detached.addresses(), relay);
+      relay.allow();
     }
   }
 
@@ -232,6 +251,7 @@ public final class Gate extends BrokerFilter {
     mirrors.stop();
     ServiceStopper stopper = new ServiceStopper();
     stopper.stop(controlConnector);
+    stopper.run(relay::stop);
     if (opened) {
       stopper.run(mirrors::stopFiring);
     }
@@ -264,6 +284,7 @@ public final class Gate extends BrokerFilter {
     LOG.debug("mqtwin: site {} is opening, as its role allows and its ports are free", site.name);
     opened = true;
     try {
+      relay.stop();
       mirrors.beforeOpen();
       mirrorsPrepared = true;
       BrokerInternals.startDestinations(getBrokerService());
@@ -331,6 +352,7 @@ public final class Gate extends BrokerFilter {
         DetachedConnectors.dropClients(getBrokerService());
       } finally {
         dropped.countDown();
+        relay.allow();
         DetachedConnectors.stopAll(getBrokerService());
       }
     } catch (Exception failure) {

@@ -1,6 +1,7 @@
 package io.mqtwin.plugin.gate;
 
 import io.mqtwin.plugin.format.FailureText;
+import io.mqtwin.plugin.relay.Relay;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -20,10 +21,12 @@ final class PortCheck {
   private static final long WAIT_MILLIS = 300;
 
   private final List<URI> addresses;
+  private final Relay relay;
   private CompletableFuture<String> latestCheck = CompletableFuture.completedFuture("");
   private volatile String lastResult = "";
 
-  PortCheck(List<URI> addresses) {
+  PortCheck(List<URI> addresses, Relay relay) {
+    this.relay = relay;
     this.addresses = addresses;
   }
 
@@ -61,16 +64,20 @@ final class PortCheck {
     return "";
   }
 
-  private static void tryToBind(URI address) throws IOException {
+  private void tryToBind(URI address) throws IOException {
     TransportFactory factory = TransportFactory.findTransportFactory(address);
     boolean isTcp =
         factory instanceof TcpTransportFactory || address.getScheme().matches("(http|ws)s?");
     if (isTcp && address.getPort() >= 0) {
-      try (Socket probe = new Socket()) { // binds like a server socket, but never listens
-        probe.setReuseAddress(true);
-        probe.bind(
-            new InetSocketAddress(InetAddress.getByName(address.getHost()), address.getPort()));
-      }
+      InetAddress host = InetAddress.getByName(address.getHost());
+      relay.unlessRelayed(
+          address.getPort(),
+          () -> {
+            try (Socket probe = new Socket()) { // binds like a server socket, but never listens
+              probe.setReuseAddress(true);
+              probe.bind(new InetSocketAddress(host, address.getPort()));
+            }
+          });
     }
   }
 }

@@ -3,6 +3,7 @@ package io.mqtwin.plugin.intercept;
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Position;
 import io.mqtwin.plugin.format.Refusal;
+import io.mqtwin.plugin.lease.StandbyPositions;
 import io.mqtwin.plugin.site.Outbox;
 import io.mqtwin.plugin.site.Recorder;
 import io.mqtwin.plugin.site.Role;
@@ -28,7 +29,8 @@ import org.slf4j.LoggerFactory;
 
 /**
  * Holds a client's send or commit on a synchronous destination until Kafka has confirmed it, so
- * that a failover cannot lose a confirmed request (an RPO of zero).
+ * that a failover cannot lose a confirmed request (an RPO of zero). Under {@code until: standby}, a
+ * request counts as confirmed only when a standby has stored it too.
  *
  * <p>Invariants:
  *
@@ -55,6 +57,7 @@ public final class SynchronousSends {
 
   private final Site site;
   private final Transactions transactions;
+  private final StandbyPositions standbys;
   private final AtomicLong timeouts = new AtomicLong();
 
   /**
@@ -71,7 +74,8 @@ public final class SynchronousSends {
    */
   private final AtomicReference<Position> newestAwaited = new AtomicReference<>();
 
-  public SynchronousSends(Site site, Transactions transactions) {
+  public SynchronousSends(Site site, Transactions transactions, StandbyPositions standbys) {
+    this.standbys = standbys;
     this.site = site;
     this.transactions = transactions;
   }
@@ -80,13 +84,20 @@ public final class SynchronousSends {
     return timeouts.get();
   }
 
-  /** True from a timeout until Kafka has confirmed the position that timed out. */
+  /** True while requests wait only for Kafka, although they should wait for a standby too. */
+  public boolean lacksStandby() {
+    return standbys.lacksStandby();
+  }
+
+  /** True from a timeout until the position that timed out is confirmed. */
   public boolean isStalled() throws IOException {
     Outbox outbox = site.recorder().outbox();
     Position at = stalledAt;
     return outbox != null
         && at.epoch == outbox.epoch
-        && (site.recorder().isSeeding() || !outbox.hasConfirmed(at.sequence));
+        && (site.recorder().isSeeding()
+            || !outbox.hasConfirmed(at.sequence)
+            || !standbys.haveReached(at));
   }
 
   public boolean isPrepared(TransactionId id) {
@@ -121,7 +132,10 @@ public final class SynchronousSends {
         && isStalled()
         && !isConfirmedInTime(context, stalledAt)) {
       LOG.debug("mqtwin: refusing a synchronous send, as Kafka still lacks {}", stalledAt);
-      throw new Refusal("mqtwin: Kafka confirms nothing, so the message was not stored; retry");
+      throw new Refusal(
+          "mqtwin: "
+              + slowPart(stalledAt)
+              + " confirms nothing, so the message was not stored; retry");
     }
     MessageId id = message.getMessageId().copy();
     AtomicBoolean reachedSynchronous =
@@ -218,11 +232,15 @@ public final class SynchronousSends {
       LOG.debug("mqtwin: Kafka did not confirm {} in time (set to fail: {})", goal, fails);
       if (!wasStalled) {
         stalledAt = goal;
-        LOG.error("mqtwin: Kafka has not confirmed a synchronous request in time; check capture");
+        LOG.error(
+            "mqtwin: {} has not confirmed a synchronous request in time; see `mqtwin status`",
+            slowPart(goal));
       }
       if (fails || site.recorder().role() != Role.PRIMARY) {
         throw new Refusal(
-            "mqtwin: Kafka has not confirmed this in time. It is stored on site "
+            "mqtwin: "
+                + slowPart(goal)
+                + " has not confirmed this in time. It is stored on site "
                 + site.name
                 + ", and a failover may lose it");
       }
@@ -236,7 +254,8 @@ public final class SynchronousSends {
     long deadlineNanos = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(rules().confirmMillis);
     try {
       do {
-        if (awaitConfirmed(goal, WAIT_SLICE_MILLIS)) {
+        if (awaitConfirmed(goal, WAIT_SLICE_MILLIS)
+            && standbys.await(inPresentEpoch(goal), WAIT_SLICE_MILLIS)) {
           return true;
         }
       } while (deadlineNanos - System.nanoTime() > 0 && !context.getStopping().get());
@@ -258,10 +277,23 @@ public final class SynchronousSends {
       Thread.sleep(millis);
       return false;
     }
-    // What was stored before a seed ended is safe only when Kafka has the whole seed.
-    boolean isSameEpoch = outbox.epoch == goal.epoch;
-    return outbox.awaitConfirmed(
-        Math.max(isSameEpoch ? goal.sequence : 0, recorder.seedEnd()), millis);
+    return outbox.awaitConfirmed(inPresentEpoch(goal).sequence, millis);
+  }
+
+  /** What was stored before a seed ended is safe only with the whole seed. */
+  private Position inPresentEpoch(Position goal) {
+    Recorder recorder = site.startedRecorder();
+    Outbox outbox = recorder.outbox();
+    long epoch = outbox == null ? goal.epoch : outbox.epoch;
+    return new Position(
+        epoch, Math.max(epoch == goal.epoch ? goal.sequence : 0, recorder.seedEnd()));
+  }
+
+  /** Who has not confirmed a position, for a message. */
+  private String slowPart(Position goal) throws IOException {
+    Outbox outbox = site.recorder().outbox();
+    boolean isInKafka = outbox != null && outbox.hasConfirmed(inPresentEpoch(goal).sequence);
+    return isInKafka && rules().waitsForStandby ? "the standby" : "Kafka";
   }
 
   private boolean isSynchronous(String destination) {

@@ -35,6 +35,12 @@ public final class PromiseRequests {
   private static final long MAX_PERIOD_MILLIS = 1000;
   private static final long FIRST_ANSWER_MILLIS = 3000;
 
+  /** Adds to each request what else a peer should know of the primary. */
+  public interface Advertiser {
+    void advertise(Fields promise) throws IOException;
+  }
+
+  private final Advertiser advertiser;
   private final Site site;
   private final Lease lease;
   private final Promises promises;
@@ -43,7 +49,13 @@ public final class PromiseRequests {
   private final Map<String, Asker> askers = new ConcurrentHashMap<>();
 
   public PromiseRequests(
-      Site site, Lease lease, Promises promises, BrokerService service, SSLContext tls) {
+      Site site,
+      Lease lease,
+      Promises promises,
+      BrokerService service,
+      SSLContext tls,
+      Advertiser advertiser) {
+    this.advertiser = advertiser;
     this.tls = tls;
     this.site = site;
     this.lease = lease;
@@ -159,6 +171,7 @@ public final class PromiseRequests {
               .put(Promise.EPOCH, terms.epoch);
       long askedNanos = lease.now();
       try {
+        advertiser.advertise(fields);
         Request reply = link.ask(fields.withVerb(Promise.VERB));
         // A peer that is not in the group yet refuses with a reason alone.
         if (reply.verb.equals(Outcome.DONE) || reply.has(PromiseAnswer.NEWEST_EPOCH)) {

@@ -88,7 +88,7 @@ public final class Promises {
   }
 
   /** The newest epoch that the broker has been told of since its start. */
-  long heardEpoch() {
+  public long heardEpoch() {
     return heardEpoch;
   }
 

@@ -2,6 +2,7 @@ package io.mqtwin.plugin.merge;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.mqtwin.plugin.bridge.BridgeNotes;
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.EventPieces;
@@ -60,6 +61,7 @@ public final class Merger {
   private final Gate gate;
   private final Transactions transactions;
   private final PausedQueues paused;
+  private final BridgeNotes notes;
 
   /** The events received so far of a commit that arrives in several requests. */
   private final List<Event> staged = new ArrayList<>();
@@ -68,7 +70,9 @@ public final class Merger {
   private String stagedToken = "";
   private long stagedParts;
 
-  public Merger(Site site, Gate gate, Transactions transactions, PausedQueues paused) {
+  public Merger(
+      Site site, Gate gate, Transactions transactions, PausedQueues paused, BridgeNotes notes) {
+    this.notes = notes;
     this.paused = paused;
     this.site = site;
     this.gate = gate;
@@ -143,18 +147,27 @@ public final class Merger {
   private void merge(List<Event> events, Position end) throws Exception {
     ClaimedMessages claims = new ClaimedMessages(site.store);
     boolean merged = false;
-    try {
+    Event note = events.stream().filter(Merger::isBridgeNote).findFirst().orElse(null);
+    List<Event> changes = new ArrayList<>(events);
+    changes.remove(note);
+    try (BridgeNotes.Claim crossing = note == null ? null : notes.claim(note)) {
+      if (crossing != null && crossing.isRepeat) {
+        throw new Obstacle("a bridge has sent its message again");
+      }
       PluginTransaction.run(
           gate,
           transaction -> {
-            for (Event event : events) {
+            for (Event event : changes) {
               String obstacle = obstacleTo(event, transaction, claims);
               if (obstacle != null) {
                 throw new Obstacle(obstacle);
               }
             }
-            for (Event event : events) {
+            for (Event event : changes) {
               applyEvent(event, transaction);
+            }
+            if (crossing != null) {
+              crossing.addTo(transaction.id); // so that the bridge's repeat will be dropped
             }
             recordProgress(transaction, end);
           });
@@ -162,6 +175,10 @@ public final class Merger {
     } finally {
       claims.end(merged, gate.getBrokerService().getAdminConnectionContext());
     }
+  }
+
+  private static boolean isBridgeNote(Event event) {
+    return event.destination.equals(Destinations.BRIDGED);
   }
 
   /** Returns why the event cannot be merged, or null. Claims the message of a remove. */
@@ -208,7 +225,7 @@ public final class Merger {
             .map(e -> String.join(" ", e.kind.word, e.destination, e.key, e.subscription).strip())
             .collect(Collectors.joining("\n"));
     List<Event> adds = new ArrayList<>(events);
-    adds.removeIf(event -> event.kind != Event.Kind.ADD);
+    adds.removeIf(event -> event.kind != Event.Kind.ADD || isBridgeNote(event));
     PluginTransaction.run(
         gate,
         transaction -> {

@@ -2,6 +2,7 @@ package io.mqtwin.plugin.merge;
 
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.OpenWire;
+import io.mqtwin.plugin.format.Protocol.Restore;
 import io.mqtwin.plugin.format.Protocol.RestorePiece;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
@@ -13,7 +14,10 @@ import org.apache.activemq.broker.region.Queue;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.Message;
 
-/** The primary's side of {@code mqtwin restore}: sends messages from the history to a queue. */
+/**
+ * The primary's side of {@code mqtwin restore} and {@code browse --move}: sends stored messages to
+ * a queue.
+ */
 public final class Restorer {
   /** Collects a message that is too large for one request, while its pieces arrive. */
   private byte[] buffer;
@@ -41,24 +45,34 @@ public final class Restorer {
       Message message = OpenWire.unmarshal(buffer, Message.class);
       buffer = null;
       bufferToken = "";
-      send(site, gate, request.get(RestorePiece.QUEUE), List.of(message));
+      send(
+          site,
+          gate,
+          request.get(RestorePiece.QUEUE),
+          List.of(message),
+          request.find(RestorePiece.UNCHANGED).orElse(false));
     }
   }
 
-  public static void restore(Site site, Gate gate, String queue, List<byte[]> stored)
-      throws Exception {
+  public static void restore(Site site, Gate gate, Request request) throws Exception {
     List<Message> messages = new ArrayList<>();
-    for (byte[] bytes : stored) {
+    for (byte[] bytes : request.records) {
       messages.add(OpenWire.unmarshal(bytes, Message.class));
     }
-    send(site, gate, queue, messages);
+    send(
+        site,
+        gate,
+        request.get(Restore.QUEUE),
+        messages,
+        request.find(Restore.UNCHANGED).orElse(false));
   }
 
   /**
    * Sends the messages in one transaction. A message that is already in the queue is skipped, so a
    * request can be repeated.
    */
-  private static void send(Site site, Gate gate, String queue, List<Message> messages)
+  private static void send(
+      Site site, Gate gate, String queue, List<Message> messages, boolean unchanged)
       throws Exception {
     ActiveMQDestination target = Destinations.parse(Destinations.QUEUE + queue);
     if (target.isComposite() || target.isPattern() || target.getOptions() != null) {
@@ -72,7 +86,11 @@ public final class Restorer {
             if (site.store.find(Destinations.nameOf(target), key) == null) {
               // Clear the id from the queue's duplicate check, which may have seen it before.
               ((Queue) transaction.physical(target)).getMessages().rollback(message.getMessageId());
-              transaction.divert(target, message);
+              if (unchanged) {
+                transaction.send(target, message);
+              } else {
+                transaction.divert(target, message);
+              }
             }
           }
         });

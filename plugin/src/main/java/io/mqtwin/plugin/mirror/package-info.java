@@ -4,6 +4,6 @@
  * wildcards.
  *
  * <p>This package may import only the packages that {@link io.mqtwin.plugin} lists before it:
- * {@code format} to {@code intercept}.
+ * {@code format} to {@code bridge}.
  */
 package io.mqtwin.plugin.mirror;

@@ -46,6 +46,8 @@ public final class Outbox {
    */
   public final boolean purged;
 
+  public final RecentAdds recentAdds = new RecentAdds();
+
   final Outlines outlines = new Outlines();
 
   private final Store store;
@@ -98,6 +100,12 @@ public final class Outbox {
   /** The sequence up to which Kafka has confirmed every frame. */
   public synchronized long confirmed() {
     return confirmed;
+  }
+
+  /** A position that Kafka must have, for a failover to keep the stored message with that key. */
+  public Position commitOfAdd(String key) {
+    long end = recentAdds.endOf(key);
+    return end < 0 ? head().position : new Position(epoch, end);
   }
 
   public synchronized long unconfirmedEvents() {

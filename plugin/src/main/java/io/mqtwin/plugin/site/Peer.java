@@ -11,7 +11,7 @@ import javax.crypto.spec.SecretKeySpec;
 
 /** Another site of the group, with what a primary needs to log in to that site's plugin. */
 public final class Peer {
-  /** The user that a primary logs in as. This user may only ask for a promise. */
+  /** The user that a primary logs in as. This user may only ask for a promise or a position. */
   public static final String USER = Protocol.PEER_USER;
 
   public final String name;

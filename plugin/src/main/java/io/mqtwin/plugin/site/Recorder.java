@@ -104,6 +104,11 @@ public final class Recorder implements Committer.Writer {
     return current == null ? stored : current.describe(stored);
   }
 
+  /** True if the stored state has that key. Cheaper than {@link #state}. */
+  public boolean stores(String key) {
+    return state.has(key);
+  }
+
   public Role role() {
     return state.role;
   }
@@ -203,6 +208,7 @@ public final class Recorder implements Committer.Writer {
   public void beginRole(SiteState next, boolean seeded) throws IOException {
     Store.Batch batch = store.begin();
     next = next.keeping(state, SiteState.EDITED_OVER, SiteState.BLOBS);
+    next = next.role == Role.UNASSIGNED ? next : next.keeping(state, SiteState.PAUSED_UNTIL);
     if (seeded) {
       next = next.with(SiteState.SEED_AT, "");
       Outbox first = new Outbox(store, next);
@@ -268,7 +274,7 @@ public final class Recorder implements Committer.Writer {
         state = state.plus(SiteState.MIXED_COMMITS, isMixed(operations) ? 1 : 0);
       }
     }
-    finish(batch, framer, frames);
+    finish(batch, framer, frames, touched);
   }
 
   /** True if a standby gets only part of a commit, because the rest is outside the scope. */
@@ -331,7 +337,7 @@ public final class Recorder implements Committer.Writer {
     OutboxBatch frames = framesOf(batch);
     Framer framer = framer(state, outbox, frames, seeder != null);
     record(framer, event, place);
-    finish(batch, framer, frames);
+    finish(batch, framer, frames, List.of());
     completeIntent(event);
   }
 
@@ -438,18 +444,35 @@ public final class Recorder implements Committer.Writer {
     }
   }
 
-  private void finish(Store.Batch batch, Framer framer, OutboxBatch frames) throws IOException {
+  private void finish(Store.Batch batch, Framer framer, OutboxBatch frames, List<Event> events)
+      throws IOException {
     if (frames == null) {
       batch.commit();
       return;
     }
     Frame.Head head = framer.finish();
+    recordAdds(events, head);
     if (frames.hasEndedOutlines()) {
       state = commitStateAlone(batch, outbox.describe(state).with(head).allowingOutlines(false));
     } else {
       batch.commit();
     }
     frames.publish(head);
+  }
+
+  private void recordAdds(List<Event> events, Frame.Head end) {
+    if (!rules.hasExactBridges) {
+      outbox.recentAdds.forget();
+      return;
+    }
+    List<String> keys =
+        events.stream()
+            .filter(
+                each -> each.kind == Event.Kind.ADD && !Destinations.isReserved(each.destination))
+            .map(each -> each.key)
+            .collect(Collectors.toList());
+    outbox.recentAdds.record(
+        keys, outbox.head().position.sequence, end.position.sequence, outbox.confirmed());
   }
 
   /** Null if the site records nothing. */

@@ -9,8 +9,9 @@ import io.mqtwin.plugin.format.Scope;
 import java.util.Map;
 
 /**
- * The safeguards that a primary enforces: which destinations are synchronous, and what happens when
- * the outbox is full. They come from mqtwin's settings, and are stored in the primary's state.
+ * The safeguards that a primary enforces, such as which destinations are synchronous, and what
+ * happens when the outbox is full. They come from mqtwin's settings, and are stored in the
+ * primary's state.
  */
 public final class SafeguardRules {
   private static final String PREFIX = Protocol.RULE_PREFIX;
@@ -30,7 +31,17 @@ public final class SafeguardRules {
   /** True if producers wait when the outbox reaches its cap; false if the outbox is then purged. */
   public final boolean blocksWhenFull;
 
+  /** True if a synchronous request waits for a standby as well as for Kafka. */
+  public final boolean waitsForStandby;
+
+  public final boolean hasExactBridges;
+
+  private final SiteState state;
+
   SafeguardRules(SiteState state) {
+    this.state = state;
+    waitsForStandby = state.has(PREFIX + Rule.UNTIL);
+    hasExactBridges = state.has(PREFIX + Rule.BRIDGES);
     String patterns = state.text(PREFIX + Rule.SYNCHRONOUS);
     synchronous = patterns.isEmpty() ? null : new Scope(patterns);
     confirmMillis = state.number(PREFIX + Rule.TIMEOUT_MS);
@@ -54,6 +65,11 @@ public final class SafeguardRules {
       throw new Refusal("the rules cannot be read: " + unreadable);
     }
     return next;
+  }
+
+  /** A site's hosts, with commas between them; empty if no site should relay to it. */
+  public String relayHostsOf(String site) {
+    return state.text(PREFIX + Rule.RELAY + "." + site);
   }
 
   public boolean hasSynchronous() {

@@ -91,6 +91,15 @@ public final class SiteState {
    */
   public static final String BLOBS = "blobs";
 
+  /** On a primary: the change that promoted it, until the hooks for that have run. */
+  public static final String UNANNOUNCED = "unannounced";
+
+  /** Present on a primary from a failover that left it no standby, until one has caught up. */
+  public static final String LACKS_STANDBY = "lacks_standby";
+
+  /** When a pause of automatic failover ends, in milliseconds since 1970. */
+  public static final String PAUSED_UNTIL = "paused_until";
+
   private static final String FORMAT = "format";
   private static final String PLAIN_FORMAT = "1";
 

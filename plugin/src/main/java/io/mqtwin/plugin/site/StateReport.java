@@ -35,6 +35,7 @@ public final class StateReport {
             .put(BriefState.NEWEST_EPOCH, state.number(SiteState.NEWEST_EPOCH))
             .put(BriefState.OWED_SEAL, Base64.getDecoder().decode(state.text(SiteState.OWED_SEAL)))
             .put(BriefState.BLOB_DESTINATION, state.text(SiteState.BLOBS))
+            .put(BriefState.UNANNOUNCED, state.fields.get(SiteState.UNANNOUNCED))
             .putRulesOf(state.fields);
     FailoverTerms.describe(state, fields);
     return fields;

@@ -1,6 +1,7 @@
 package io.mqtwin.plugin.control;
 
-import io.mqtwin.plugin.gate.BridgeAnswers;
+import io.mqtwin.plugin.bridge.BridgeAnswers;
+import io.mqtwin.plugin.bridge.KafkaWait;
 import io.mqtwin.plugin.gate.ClientThrottle;
 import io.mqtwin.plugin.gate.Gate;
 import io.mqtwin.plugin.intercept.MemoryCursors;
@@ -10,7 +11,9 @@ import io.mqtwin.plugin.intercept.UnansweredSends;
 import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.lease.PromiseRequests;
 import io.mqtwin.plugin.lease.Promises;
+import io.mqtwin.plugin.lease.StandbyPositions;
 import io.mqtwin.plugin.mirror.MirroredState;
+import io.mqtwin.plugin.relay.Relay;
 import io.mqtwin.plugin.rig.MemoryStore;
 import io.mqtwin.plugin.scheduler.SchedulerMirror;
 import io.mqtwin.plugin.site.Site;
@@ -64,15 +67,20 @@ final class EmbeddedSite {
     SchedulerMirror scheduler = new SchedulerMirror(site, null);
     Transactions transactions =
         new Transactions(site, scheduler, new MemoryCursors(service), Transactions.Purge.NEVER);
-    SynchronousSends synchronous = new SynchronousSends(site, transactions);
+    SynchronousSends synchronous =
+        new SynchronousSends(site, transactions, new StandbyPositions(site, service, null));
     UnansweredSends unanswered = new UnansweredSends(site, service.getTaskRunnerFactory());
-    BridgeAnswers bridges = new BridgeAnswers(site, lease, synchronous);
+    BridgeAnswers bridges = new BridgeAnswers(site, lease, new KafkaWait(site, lease, synchronous));
     ClientThrottle throttle =
         new ClientThrottle(next, site, lease, synchronous, unanswered, bridges);
     MirroredState mirrors = new MirroredState(site, throttle, transactions, scheduler, null);
-    gate = new Gate(throttle, site, lease, throttle, mirrors, transactions, new NoControlPort());
+    Relay relay = new Relay(site, promises, service);
+    gate =
+        new Gate(
+            throttle, site, lease, throttle, mirrors, transactions, new NoControlPort(), relay);
     gate.beforeListening(promises::start);
-    PromiseRequests requests = new PromiseRequests(site, lease, promises, service, null);
+    PromiseRequests requests =
+        new PromiseRequests(site, lease, promises, service, null, gate::advertise);
     roles = new RoleChanges(site, gate, mirrors, lease, promises, requests);
     return gate;
   }

@@ -1,12 +1,9 @@
-package io.mqtwin.plugin.gate;
+package io.mqtwin.plugin.bridge;
 
 import io.mqtwin.plugin.format.Position;
-import io.mqtwin.plugin.intercept.SynchronousSends;
 import io.mqtwin.plugin.internals.BrokerInternals;
 import io.mqtwin.plugin.lease.Lease;
 import io.mqtwin.plugin.site.Outbox;
-import io.mqtwin.plugin.site.Recorder;
-import io.mqtwin.plugin.site.Role;
 import io.mqtwin.plugin.site.Site;
 import java.io.IOException;
 import java.util.ArrayDeque;
@@ -34,7 +31,6 @@ import org.slf4j.LoggerFactory;
  */
 public final class BridgeAnswers {
   private static final Logger LOG = LoggerFactory.getLogger(BridgeAnswers.class);
-  private static final long WAIT_SLICE_MILLIS = 50;
 
   /** A held answer. It may leave when Kafka has confirmed {@code goal}. */
   private static final class Answer {
@@ -83,21 +79,21 @@ public final class BridgeAnswers {
 
   private final Site site;
   private final Lease lease;
-  private final SynchronousSends synchronousSends;
+  private final KafkaWait kafka;
   private final Deque<Answer> held = new ArrayDeque<>();
   private boolean isStarted;
 
-  public BridgeAnswers(Site site, Lease lease, SynchronousSends synchronousSends) {
+  public BridgeAnswers(Site site, Lease lease, KafkaWait kafka) {
     this.site = site;
     this.lease = lease;
-    this.synchronousSends = synchronousSends;
+    this.kafka = kafka;
   }
 
   /**
    * Arranges to hold the answer if a bridge sent this persistent message. Call on the connection's
    * thread, before each send from a client.
    */
-  void expect(ConnectionContext context, Message message) throws IOException {
+  public void expect(ConnectionContext context, Message message) throws IOException {
     // The end that opened a duplex bridge delivers through an ordinary connection, so only the
     // message's broker path shows the bridge.
     boolean isBridged = context.isNetworkConnection() || message.getBrokerPath() != null;
@@ -122,7 +118,8 @@ public final class BridgeAnswers {
    * earlier connection. Where the broker checks a bridge's sends for duplicates, it answers a
    * resend before any plugin sees it, so that answer could not be held.
    */
-  void awaitEarlierSends(ConnectionContext context) throws IOException, InterruptedException {
+  public void awaitEarlierSends(ConnectionContext context)
+      throws IOException, InterruptedException {
     Outbox outbox = site.recorder().outbox();
     boolean checksDuplicates =
         context.getConnector() instanceof TransportConnector
@@ -132,14 +129,10 @@ public final class BridgeAnswers {
     }
     Position goal = outbox.head().position;
     LOG.debug("mqtwin: a bridge's producer may resend, so it waits until Kafka has {}", goal);
-    while (!servesWithoutKafka() && !synchronousSends.awaitConfirmed(goal, WAIT_SLICE_MILLIS)) {
-      if (context.getStopping().get()) {
-        throw site.closedToClients();
-      }
-    }
+    kafka.await(goal, context);
   }
 
-  synchronized boolean areWaiting() {
+  public synchronized boolean areWaiting() {
     return !held.isEmpty();
   }
 
@@ -178,7 +171,7 @@ public final class BridgeAnswers {
 
   private synchronized Answer awaitOldest() throws InterruptedException {
     if (held.isEmpty()) {
-      wait(WAIT_SLICE_MILLIS * 20);
+      wait(KafkaWait.SLICE_MILLIS * 20);
     }
     return held.peek();
   }
@@ -187,11 +180,11 @@ public final class BridgeAnswers {
    * Sends the answer if Kafka and the lease allow it. Otherwise waits briefly and returns false.
    */
   private boolean tryToAnswer(Answer answer) throws InterruptedException {
-    if (!servesWithoutKafka() && !synchronousSends.awaitConfirmed(answer.goal, WAIT_SLICE_MILLIS)) {
+    if (!kafka.awaitBriefly(answer.goal)) {
       return false;
     }
     if (lease.hasLapsed()) {
-      Thread.sleep(WAIT_SLICE_MILLIS);
+      Thread.sleep(KafkaWait.SLICE_MILLIS);
       return false;
     }
     answer.expected.remove(answer.response.getCorrelationId());
@@ -201,17 +194,5 @@ public final class BridgeAnswers {
       LOG.debug("mqtwin: could not answer a bridge", closed);
     }
     return true;
-  }
-
-  /**
-   * True if there is no confirmation to wait for: the site belongs to no group, its outbox was
-   * purged, or an operator opened it with {@code --alone}.
-   */
-  private boolean servesWithoutKafka() {
-    Recorder recorder = site.startedRecorder();
-    Outbox outbox = recorder.outbox();
-    return recorder.role() == Role.UNASSIGNED
-        || (outbox != null && outbox.purged)
-        || lease.isAlone();
   }
 }
