@@ -6,6 +6,7 @@ A hook's words, address and headers may be secrets, so a message names only its 
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -54,7 +55,12 @@ def check_hook(hook: HookSettings, event: Event) -> None:
         return
     program = _words(hook, _variables(event))[0]
     if not shutil.which(hook.folder / program if "/" in program else program):
-        raise HookError(f"{program} is no program that can be run here")
+        raise HookError(f"{_name_of(hook)} is no program that can be run here")
+
+
+def _name_of(hook: HookSettings) -> str:
+    """The program as written, also where a variable's setting or a whole line stands for it."""
+    return re.split(r"[=\s]", (hook.command or [])[0].get_secret_value())[0]
 
 
 def _variables(event: Event) -> dict[str, str]:
@@ -91,18 +97,19 @@ def _run_command(
             )
             try:
                 child.communicate(f"{json.dumps(event)}\n".encode(), hook.timeout)
-            except subprocess.TimeoutExpired as late:
+            except subprocess.TimeoutExpired:  # its text quotes every word
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
                 limit = describe_seconds(hook.timeout)
-                raise HookError(f"{words[0]} was killed after {limit}") from late
+                raise HookError(f"{_name_of(hook)} was killed after {limit}") from None
             output.seek(max(output.seek(0, os.SEEK_END) - _SHOWN_BYTES, 0))
             last_words = output.read().decode(errors="replace").strip().splitlines()[-1:]
-    except (OSError, ValueError) as failure:
-        raise HookError(f"{words[0]} could not be run ({failure})") from failure
+    except (OSError, ValueError) as failure:  # their text quotes the first word
+        reason = getattr(failure, "strerror", None) or type(failure).__name__
+        raise HookError(f"{_name_of(hook)} could not be run ({reason})") from None
     if child.returncode:
-        raise HookError(": ".join([f"{words[0]} exited {child.returncode}", *last_words]))
+        raise HookError(": ".join([f"{_name_of(hook)} exited {child.returncode}", *last_words]))
 
 
 def _request(

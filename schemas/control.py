@@ -309,8 +309,8 @@ class Watching(Message):
     """The time since the last contact of a watcher that would fail over to this site."""
     trouble: Annotated[str | None, "watcher_trouble"] = None
     """Why the last watcher that said so would not."""
-    exposure_seconds: Annotated[Seconds | None, "watched_exposure_ms"] = None
-    """The age of the primary's exposure when a watcher last saw it."""
+    risk: Annotated[str | None, "watched_risk"] = None
+    """Why a failover would strand too much, as a watcher found when it last saw the primary."""
     pause_seconds: Annotated[Seconds | None, "pause_ms"] = None
     """What is left of a pause of automatic failover."""
     request_id: str | None = None

@@ -480,8 +480,8 @@ class Watch(Request):
     """This watcher would fail over to the site, if the primary were lost."""
     trouble: str | None = None
     """Why it would not, although its settings say so."""
-    exposure_seconds: Annotated[Seconds | None, "exposure_ms"] = None
-    """The age of the primary's exposure, while this watcher sees the primary."""
+    risk: str | None = None
+    """For a standby to store, as in Watching. Empty for none, and absent if that is unknown."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,8 +22,17 @@ from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.records import Header
 
 
-def catch_up(site: SiteClient, kafka: KafkaLog, table: EventTable | None, goal: Ledger) -> Position:
-    """Apply at least all that `goal` has accepted, up to its cuts. Returns the site's position."""
+def catch_up(
+    site: SiteClient,
+    kafka: KafkaLog,
+    table: EventTable | None,
+    goal: Ledger,
+    known: Ledger | None = None,
+) -> Position:
+    """Apply at least all that `goal` has accepted, up to its cuts. Returns the site's position.
+
+    `known` is an earlier ledger, which spares reading Kafka from its start when Delta has failed.
+    """
     while True:
         state = site.state()
         epoch_range = (
@@ -42,6 +51,8 @@ def catch_up(site: SiteClient, kafka: KafkaLog, table: EventTable | None, goal: 
             log.warning("%s; going on with Kafka alone", error)
             table = None
             continue
+        if not stored.topic_id and known is not None and known.head <= state.position:
+            stored = known
         start = stored.copy() if stored.topic_id else kafka.origin() or stored
         if (begun := start.find(epoch_range.epoch)) and min(
             begun.head, epoch_range.until

@@ -6,7 +6,6 @@ from mqtwin.monitor.status_report import AutoFailover, SiteStatus
 from mqtwin.monitor.survey import Survey
 from mqtwin.protocol import watching
 from mqtwin.protocol.rivals import why_unbounded
-from mqtwin.protocol.watching import Conditions
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.settings import Settings
 
@@ -23,7 +22,7 @@ def auto_failover(
         return AutoFailover(configured=False, armed=False, reason="it is not configured")
     pause_seconds = watching.pause_seconds(observed.sites) or None
     reasons = {
-        name: _why_not(Conditions.of(settings, observed.group), observed, name, judged[name])
+        name: _why_not(observed, name, judged[name])
         for name in targets
         if name in observed.sites and observed.sites[name].role == Role.STANDBY
     }
@@ -43,9 +42,9 @@ def _is_recent(seconds: float | None) -> bool:
     return seconds is not None and seconds <= _DEAD_SECONDS
 
 
-def _why_not(conditions: Conditions, observed: Survey, name: str, site: SiteStatus) -> str | None:
+def _why_not(observed: Survey, name: str, site: SiteStatus) -> str | None:
     state = observed.sites[name]
-    if hindrance := watching.hindrance(observed.sites, name, conditions):
+    if hindrance := watching.hindrance(observed.sites, name):
         return hindrance
     if site.failover_safe is False:
         return site.failover_obstacle

@@ -78,6 +78,8 @@ class Survey:
     """When the survey ended, by the monotonic clock."""
     known_end: LogEnd | None = None
     """An earlier end of the log, if the caller has been watching it."""
+    known_ledger: Ledger | None = None
+    """An earlier ledger of the caller's, from which the log is read if Delta has none."""
 
     @property
     def silent(self) -> dict[str, str]:
@@ -158,6 +160,7 @@ def survey(
     quick_seconds: float | None = None,
     *,
     storage_seconds: float | None = None,
+    known_ledger: Ledger | None = None,
 ) -> Survey:
     """Read every part of a group.
 
@@ -182,6 +185,7 @@ def survey(
 
         table = EventTable(settings, group)
         observed, folder = Survey(group, EventTable(settings, group)), Folder(settings, group)
+        observed.known_ledger = known_ledger
         if storage_seconds is not None:
             table = TimedTable(settings, group, storage_seconds)
         is_brief = quick_seconds is not None and folder.local is None
@@ -299,12 +303,13 @@ def _record(observed: Survey, answers: dict[str, SiteState | MqtwinError]) -> No
 def _read_tail(kafka: KafkaLog, observed: Survey, *, is_quick: bool) -> None:
     """Advance Delta's ledger to the end of the Kafka log, and keep it as `logged`."""
     budget_seconds = _TAIL_SECONDS if is_quick else math.inf
-    has_start = observed.stored is not None and observed.stored.topic_id
-    ledger = (
-        observed.stored.copy()
-        if observed.stored and has_start
-        else kafka.origin(time.monotonic() + budget_seconds)
-    )
+    if (known := observed.known_ledger) is not None:
+        extent = kafka.extent()
+        if known.topic_id != extent.topic_id or not extent.low <= known.offset <= extent.high:
+            observed.known_ledger = None
+    starts = (each for each in (observed.stored, observed.known_ledger) if each and each.topic_id)
+    start = next(starts, None)
+    ledger = start.copy() if start else kafka.origin(time.monotonic() + budget_seconds)
     if ledger is None:
         observed.logged = _skip_to_end(kafka, observed, Ledger(observed.group))
         return

@@ -17,6 +17,7 @@ fails after it has closed the old primary opens that site again: see `turn_back.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mqtwin.monitor import gaps
 from mqtwin.monitor.gaps import LastExposure
@@ -29,9 +30,9 @@ from mqtwin.protocol import failover_steps, rivals
 from mqtwin.protocol.change import Cause
 from mqtwin.protocol.failover_steps import Action, Intent, Step
 from mqtwin.protocol.faults import Fault
-from mqtwin.protocol.ledger import Epoch
+from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View
-from mqtwin.protocol.watching import Conditions
+from mqtwin.runtime.background import in_background
 from mqtwin.runtime.logs import log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds, describe_time
@@ -90,14 +91,15 @@ def plan(
     old_primary_is_stopped: bool = False,
     decided_at_ms: int | None = None,
     cause: Cause = Cause.OPERATOR,
-    conditions: Conditions | None = None,
+    after_seconds: float | None = None,
+    known_ledger: Ledger | None = None,
     known_end: LogEnd | None = None,
 ) -> Plan:
     """Changes nothing. `decided_at_ms` is when the operator gave the command.
 
-    The watcher gives `conditions`, and `known_end` as the evidence of the log's silence.
+    The last three are the watcher's: the silence that it requires, and what it knows of the log.
     """
-    observed = survey_for_change(settings, group, to, planned=planned)
+    observed = survey_for_change(settings, group, to, planned=planned, known_ledger=known_ledger)
     observed.known_end = known_end
     view = view_for(observed, to)
     epoch = view.ledger.epoch
@@ -116,7 +118,7 @@ def plan(
         accept_data_loss=accept_data_loss,
         old_primary_is_stopped=old_primary_is_stopped,
         cause=cause,
-        conditions=conditions,
+        after_seconds=after_seconds,
     )
     log.debug("planning a change to site %s: %s", to, describe_view(view))
     first_step = failover_steps.next_step(intent, view)
@@ -136,7 +138,9 @@ def carry_out(
     try:
         done = _hand_over(settings, chosen, on_step)
     except MqtwinError as error:
-        hooks.run_failed(settings, change, error)
+        telling = in_background(partial(hooks.run_failed, settings, change, error))
+        if chosen.intent.cause == Cause.OPERATOR:  # a watcher lives on, and must try again at once
+            telling.result()
         raise
     return replace(done, failed_hooks=(*failed_hooks, *done.failed_hooks))
 

@@ -29,7 +29,7 @@ from mqtwin.protocol.rivals import View
 from mqtwin.runtime.background import in_background
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records
-from mqtwin.schemas.control import Role, SiteState
+from mqtwin.schemas.control import BriefState, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import (
     MqtwinError,
@@ -49,9 +49,12 @@ _SPARE_SECONDS = 0.02
 _STORAGE_WAIT_SECONDS = 300.0
 
 
-def survey_for_change(settings: Settings, group: str, to: str, *, planned: bool) -> Survey:
+def survey_for_change(
+    settings: Settings, group: str, to: str, *, planned: bool, known_ledger: Ledger | None = None
+) -> Survey:
     """A survey in which a site that is lost or damaged does not stand in a failover's way."""
-    observed = survey(settings, group, storage_seconds=STORAGE_SECONDS)
+    seconds = STORAGE_SECONDS if known_ledger is None else ANSWER_SECONDS
+    observed = survey(settings, group, storage_seconds=seconds, known_ledger=known_ledger)
     if to in observed.errors:
         error = observed.errors[to]
         raise type(error)(f"{error.reason}. Nothing was changed", error.next_step) from error
@@ -147,9 +150,8 @@ class Handover:
         if self._on_step is not None:
             self._on_step(step)
 
-    def _announce_if_open(self) -> None:
+    def _announce_if_open(self, target: BriefState) -> None:
         """The hooks move the clients, so they do not wait for the old primary's restart."""
-        target = self._view.sites[self._intent.to]
         if self._announcing is None and target.serving and target.unannounced:
             announce = partial(run_after, self._settings, target.group, target.unannounced)
             self._announcing = in_background(announce)
@@ -238,7 +240,7 @@ class Handover:
         sites = self._settings.groups[ledger.group].sites
         others = [each for name, each in self._view.sites.items() if name != site.name]
         is_joined_soon = self._intent.planned and not self._intent.turns_back
-        site.promote(
+        promoted = site.promote(
             ledger.epoch,
             ledger.topic_id,
             state.position,
@@ -250,6 +252,7 @@ class Handover:
             ).model_dump_json(),
             lacks_standby=not (is_joined_soon or any(s.role == Role.STANDBY for s in others)),
         )
+        self._announce_if_open(promoted)
 
     def _refresh(self) -> None:
         """Read in a survey's order: the sites, then Kafka, then the sites with an outbox again."""
@@ -269,7 +272,7 @@ class Handover:
             closed=frozenset(closed), elapsed=self._stopwatch.read()
         )
         log.debug("state: %s", describe_view(self._view))
-        self._announce_if_open()
+        self._announce_if_open(self._view.sites[self._intent.to])
 
     def _ask(self, names: list[str]) -> None:
         for name in names:
@@ -302,7 +305,7 @@ class Handover:
         table = self._observed.table if self._observed.stored is not None else None
         site, ledger = self._sites[self._intent.to], self._view.ledger
         try:
-            reached = catch_up(site, self._kafka, table, ledger)
+            reached = catch_up(site, self._kafka, table, ledger, self._observed.known_ledger)
         except BeyondTheLogError:
             log.warning(
                 "Kafka no longer has all that site %s needs; waiting for storage", site.name

@@ -18,7 +18,6 @@ from mqtwin.protocol.change import Change, Moment
 from mqtwin.runtime.background import in_background
 from mqtwin.runtime.logs import log
 from mqtwin.runtime.terminal import printable
-from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.records import age_of
@@ -34,13 +33,16 @@ def run_before(settings: Settings, change: Change) -> list[str]:
     """Returns what went wrong, once the hooks have ended or their time is up."""
     if not (hooks := settings.groups[change.group].hooks.before):
         return []
-    seconds = _longest(hooks)
+    seconds, name = _longest(hooks), f"before {change.epoch}"
     with contextlib.suppress(MqtwinError), _site_of(settings, change) as site:
-        if not site.claim(f"before {change.epoch}", seconds):
-            log.info("another process runs the `before` hooks")
-            poll(lambda: site.state().role != Role.STANDBY, seconds, _POLL_SECONDS)
+        if not site.claim(name, seconds):
+            log.info("another process has begun the `before` hooks")
+            poll(lambda: not site.claim(f"{name} ended", 0), seconds, _POLL_SECONDS)
             return []
-    return _run_all(hooks, Moment.BEFORE, change)
+    failures = _run_all(hooks, Moment.BEFORE, change)
+    with contextlib.suppress(MqtwinError), _site_of(settings, change) as site:
+        site.claim(f"{name} ended", seconds)  # which those who wait find to be taken
+    return failures
 
 
 def run_after(settings: Settings, group: str, unannounced: str) -> list[str]:

@@ -226,7 +226,7 @@ def _merge(source: _StrandedEvents, primary: SiteClient, table: EventTable, done
     reasons: Counter[str] = Counter()
     for commit in commits:
         commit_events = list(itertools.islice(events, commit.last - commit.first + 1))
-        if commit.last > through and commit.has_come_again(added_again):
+        if commit.has_come_again(added_again):
             parked.add(commit.first)  # so that what consumed its message is not merged
             done.compacted_commits += 1
             continue

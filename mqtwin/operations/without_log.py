@@ -90,6 +90,11 @@ def plan_without_log(
         f"Bring site {to} from {state.position} to {goal}, with what Delta has.",
         "GIVE UP whatever else Kafka and the old primary have.",
     ]
+    steps += [
+        f"GIVE UP what only site {name} has, up to {each.position}; it cannot be promoted now."
+        for name, each in observed.sites.items()
+        if each.role == Role.STANDBY and each.position > goal
+    ]
     if seconds:
         steps.append(f"Wait {describe_seconds(seconds)} for the old primary's lease.")
     steps.append(
@@ -200,6 +205,7 @@ def _promote(
         log.info("waiting %s for the old primary's lease to end", describe_seconds(left))
         time.sleep(left)
     state = site.state()
+    _refuse_if_another_has_more(observed, site.name, state.position)  # Delta may have failed
     cut = state.position.sequence if state.position.epoch == ended else 0
     terms = Terms(wanted.lease_ms, (), strongest(view.ledger.epoch.rules, wanted.rules))
     seal = records.seal(

@@ -17,7 +17,7 @@ from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.rivals import View, rivals, seconds_to_outwait, silent_rivals, why_unbounded
 from mqtwin.protocol.route import next_range, refuse_below, route
-from mqtwin.protocol.watching import Conditions, objection
+from mqtwin.protocol.watching import objection
 from mqtwin.schemas.control import Kind, Role, SiteState
 from mqtwin.schemas.errors import IntegrityError, Problem, RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
@@ -66,8 +66,8 @@ class Intent:
     turns_back: bool = False
     """The change undoes a switchover whose promotion failed; that site may be in any state."""
     cause: Cause = Cause.OPERATOR
-    conditions: Conditions | None = None
-    """For an automatic failover: what must still hold when the epoch is sealed."""
+    after_seconds: float | None = None
+    """For an automatic failover: how long the primary must have been silent, up to the seal."""
 
     def as_change(
         self, ledger: Ledger, sites: Collection[str], time_ms: int, *, is_sealed: bool
@@ -126,7 +126,7 @@ def _before_seal(intent: Intent, view: View, taken: Collection[Step]) -> Step:
     ledger, name = view.ledger, view.ledger.epoch.site
     old = view.sites.get(name)
     leads = old is not None and old.has_led(ledger.epoch.number)
-    if intent.conditions and (why := objection(view, intent.to, intent.conditions)):
+    if intent.after_seconds and (why := objection(view, intent.to, intent.after_seconds)):
         raise RefusedError(f"the failover is not begun by itself, as {why}")
     if loss := known_loss(view, intent.to):
         if intent.planned:

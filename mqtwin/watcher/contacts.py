@@ -4,7 +4,7 @@ import time
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.monitor.survey import ANSWER_SECONDS
-from mqtwin.protocol.watching import leader_among
+from mqtwin.protocol.watching import leader_among, risk_of
 from mqtwin.runtime.lifecycle import Run
 from mqtwin.schemas.control import SiteState
 from mqtwin.schemas.control_requests import Watch
@@ -20,6 +20,8 @@ class Contacts:
         """Why this watcher could not fail over. The sites pass that on to `status`."""
         self._run = run
         self._answers: dict[str, tuple[SiteState, float]] = {}
+        self._risk: str | None = None
+        """As of the last time that the primary answered."""
 
     def states(self) -> dict[str, SiteState]:
         """Of the sites that have answered a moment ago."""
@@ -29,13 +31,17 @@ class Contacts:
     def keep_in_touch(self, name: str) -> None:
         is_target = name in self._run.settings.groups[self.group].automatic_targets
         with SiteClient(self._run.settings, self.group, name, ANSWER_SECONDS) as site:
+            risk = self._risk  # the site may have been away when that arose
             while not self._run.stopping.is_set():
-                states = self.states()
-                leader, trouble = leader_among(states), self.trouble
+                states, trouble = self.states(), self.trouble
+                if leader := leader_among(states):
+                    self._risk = risk_of(states[leader], self._run.settings.objective)
+                    risk = self._risk or ""
                 request = Watch(
                     armed=is_target and trouble is None,
                     trouble=trouble if is_target else None,
-                    exposure_seconds=states[leader].vitals.outbox_seconds if leader else None,
+                    risk=risk if is_target else None,
                 )
+                risk = None
                 self._answers[name] = site.watch(request), time.monotonic()
                 self._run.stopping.wait(_EVERY_SECONDS)

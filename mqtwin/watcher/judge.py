@@ -12,23 +12,26 @@ from concurrent.futures import Future
 from functools import partial
 
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
-from mqtwin.monitor.survey import ANSWER_SECONDS, STORAGE_SECONDS, survey
+from mqtwin.monitor.survey import ANSWER_SECONDS, survey
 from mqtwin.operations.failover import carry_out, plan
 from mqtwin.operations.failover_text import failover_lines
 from mqtwin.operations.hooks import run_after
 from mqtwin.protocol import watching
 from mqtwin.protocol.change import Cause
-from mqtwin.protocol.watching import Conditions
+from mqtwin.protocol.ledger import Epoch
 from mqtwin.runtime import metrics
 from mqtwin.runtime.background import in_background
 from mqtwin.runtime.lifecycle import Run
 from mqtwin.runtime.logs import Reminder, log
+from mqtwin.schemas import records
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.errors import MqtwinError, UnavailableError
+from mqtwin.schemas.settings import AutoFailoverSettings
 from mqtwin.watcher.contacts import Contacts
 from mqtwin.watcher.jmx_request import serve_request
 from mqtwin.watcher.log_silence import LogSilence
+from mqtwin.watcher.recent_ledger import RecentLedger
 
 _LOOK_EVERY_SECONDS = 0.25
 _CHECK_KAFKA_EVERY_SECONDS = 5.0
@@ -45,11 +48,11 @@ States = Mapping[str, SiteState]
 class Judge:
     """After an error, the job makes a new one, which begins to time the silence again."""
 
-    def __init__(self, run: Run, contacts: Contacts) -> None:
+    def __init__(self, run: Run, contacts: Contacts, recent: RecentLedger) -> None:
         self._settings, self._stopping, self._group = run.settings, run.stopping, contacts.group
-        self._contacts = contacts
+        self._contacts, self._recent = contacts, recent
         self._wanted = run.settings.groups[self._group]
-        self._conditions = Conditions.of(run.settings, self._group)
+        self._after_seconds = (self._wanted.auto_failover or AutoFailoverSettings()).after
         self._kafka = KafkaLog(run.settings, self._group, ANSWER_SECONDS)
         self._refusals = Reminder(f"watch {self._group} does not fail over")
         self._lease_ms = self._wanted.lease_ms
@@ -77,7 +80,7 @@ class Judge:
         for name, state in states.items():
             if state.watching.request_id not in (None, self._served_request):
                 serve_request(self._settings, self._group, name, state.watching)
-                self._served_request, self._silence = state.watching.request_id, None
+                self._served_request = state.watching.request_id
                 return
         leader = watching.leader_among(states)
         self._show(states, leader)
@@ -94,7 +97,14 @@ class Judge:
             self._refusals.report(None)
         if time.monotonic() - self._kafka_checked_at > _CHECK_KAFKA_EVERY_SECONDS:
             self._kafka.extent()
+            if self._contacts.trouble is not None and self._wanted.auto_failover is not None:
+                self._try_rights()
             self._kafka_checked_at, self._contacts.trouble = time.monotonic(), None
+
+    def _try_rights(self) -> None:
+        """A failover reads and appends. An empty heartbeat of a standby renews nothing."""
+        self._kafka.try_read()
+        self._kafka.append([records.heartbeat(self._group, self._wanted.automatic_targets[0], [])])
 
     def _announce(self, primary: SiteState) -> None:
         """Run the `after` hooks for a command that was killed, or whose settings had none."""
@@ -110,8 +120,9 @@ class Judge:
         targets = self._targets(states)
         is_due = time.monotonic() >= self._retry_at
         seconds = self._silence.seconds(as_site=targets[0] if targets and is_due else None)
-        self._contacts.trouble = None
-        needed_seconds = self._conditions.silence_under(self._lease_ms)
+        if targets and is_due:
+            self._contacts.trouble = None
+        needed_seconds = watching.needed_silence(self._after_seconds, self._lease_ms)
         ready = [name for name in targets if states[name].last_promise_seconds >= needed_seconds]
         if seconds >= needed_seconds and ready and is_due:
             log.warning(
@@ -120,16 +131,18 @@ class Judge:
                 describe_seconds(round(seconds)),
             )
             self._fail_over(ready, self._silence)
-        elif seconds >= _ABANDONED_SECONDS and self._surveyed_end != self._silence.start:
-            self._surveyed_end = self._silence.start
-            if named := self._abandoned_target():
-                log.warning("group %s: finishing the change to site %s", self._group, named)
-                self._fail_over([named], self._silence)
+        elif seconds >= _ABANDONED_SECONDS and is_due and self._surveyed_end != self._silence.start:
+            if (epoch := self._abandoned_epoch()) is None:
+                self._surveyed_end = self._silence.start
+            else:
+                log.warning("group %s: finishing the change to site %s", self._group, epoch.site)
+                is_switchover = epoch.drained and epoch.cause == Cause.JMX
+                self._fail_over([epoch.site], self._silence, planned=is_switchover)
 
     def _targets(self, states: States) -> list[str]:
         """The standbys that the watcher may promote now, the preferred one first."""
         hindrances = {
-            name: watching.hindrance(states, name, self._conditions)
+            name: watching.hindrance(states, name)
             for name in self._wanted.automatic_targets
             if name in states and states[name].role == Role.STANDBY
         }
@@ -138,15 +151,21 @@ class Judge:
             self._refusals.report("it is paused" if is_paused else next(iter(hindrances.values())))
         return [name for name, hindrance in hindrances.items() if hindrance is None]
 
-    def _abandoned_target(self) -> str | None:
-        """The standby that a watcher's seal has named, and that nobody has promoted."""
-        observed = survey(self._settings, self._group, storage_seconds=STORAGE_SECONDS)
-        if observed.logged is None or not observed.logged.epoch.cause:
-            return None
-        named = observed.sites.get(observed.logged.epoch.site)
-        return observed.logged.epoch.site if named and named.role == Role.STANDBY else None
+    def _abandoned_epoch(self) -> Epoch | None:
+        """The epoch that a watcher's seal has given to a standby which nobody has promoted."""
+        observed = survey(
+            self._settings,
+            self._group,
+            storage_seconds=ANSWER_SECONDS,
+            known_ledger=self._recent.ledger,
+        )
+        if observed.logged is None:
+            raise UnavailableError(str(observed.log_error))
+        epoch = observed.logged.epoch
+        named = observed.sites.get(epoch.site)
+        return epoch if epoch.cause and named and named.role == Role.STANDBY else None
 
-    def _fail_over(self, targets: list[str], silence: LogSilence) -> None:
+    def _fail_over(self, targets: list[str], silence: LogSilence, *, planned: bool = False) -> None:
         refusals = []
         for to in targets:
             try:
@@ -155,7 +174,9 @@ class Judge:
                     self._group,
                     to,
                     cause=Cause.WATCHER,
-                    conditions=self._conditions,
+                    planned=planned,
+                    after_seconds=self._after_seconds,
+                    known_ledger=self._recent.ledger,
                     known_end=silence.start,
                 )
                 done = carry_out(self._settings, chosen)

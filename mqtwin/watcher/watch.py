@@ -1,35 +1,39 @@
 """Watch: fail over when a primary is lost, and carry out what is asked for through JMX.
 
 A watcher stores nothing, and takes the same steps as an operator's command. So any number may run.
-For each group, one thread keeps in touch with each site, and one more decides.
+For each group, one thread keeps in touch with each site, one keeps a ledger, and one decides.
 """
 
 import contextlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from mqtwin.runtime.lifecycle import Run, supervise
 from mqtwin.schemas.errors import SettingsError
 from mqtwin.watcher.contacts import Contacts
 from mqtwin.watcher.judge import Judge
+from mqtwin.watcher.recent_ledger import RecentLedger
 
 
 def watch(run: Run) -> None:
     if run.once:
         raise SettingsError("a watcher has no backlog to work off", next_step="drop --once")
-    all_contacts: dict[str, Contacts] = {}
 
-    def judge(contacts: Contacts) -> None:
-        with contextlib.closing(Judge(run, contacts)) as own:
+    def judge(contacts: Contacts, recent: RecentLedger) -> None:
+        with contextlib.closing(Judge(run, contacts, recent)) as own:
             own.serve()
 
+    @cache
+    def workers_of(group: str) -> dict[str, Callable[[], None]]:
+        contacts, wanted = Contacts(run, group), run.settings.groups[group]
+        recent = RecentLedger(run, contacts)
+        return {
+            group: partial(judge, contacts, recent),
+            **({f"{group} ledger": recent.keep_current} if wanted.auto_failover else {}),
+            **{f"{group}/{name}": partial(contacts.keep_in_touch, name) for name in wanted.sites},
+        }
+
     def workers() -> dict[str, Callable[[], None]]:
-        found: dict[str, Callable[[], None]] = {}
-        for group in run.groups:
-            contacts = all_contacts.setdefault(group, Contacts(run, group))
-            found[group] = partial(judge, contacts)
-            for name in run.settings.groups[group].sites:
-                found[f"{group}/{name}"] = partial(contacts.keep_in_touch, name)
-        return found
+        return {name: own for group in run.groups for name, own in workers_of(group).items()}
 
     supervise("watch", run, workers)

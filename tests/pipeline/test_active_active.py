@@ -12,6 +12,7 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.monitor.wait import wait
 from mqtwin.sandbox.layout import JOBS, SPARK_PROPERTIES
+from mqtwin.schemas.control_requests import Browse
 from tests.rig.forks import forked_mqtwin
 from tests.rig.jobs import running
 from tests.rig.pair import STOPPED
@@ -80,6 +81,12 @@ class Regions:
             site.barrier()
             return site.depths().get(f"queue://{queue}", 0)
 
+    def restore(self, group, source, queue):
+        """Sends a queue's messages to another, as `mqtwin restore` would."""
+        request = Browse(destination=f"queue://{source}", after=-1, limit=100, stored=True)
+        with SiteClient(self.settings, group, self.primaries[group]) as site:
+            site.restore(queue, site.browse(request).stored)
+
     def lose_primary(self, *groups):
         """Returns a function that rejoins the old primaries, and gives each outcome."""
         lost = {group: self.primaries[group] for group in groups}
@@ -132,6 +139,9 @@ def test_each_region_writes_locally_and_a_message_crosses_once_whichever_group_f
     assert jms.receive(regions.primary("payments").url, "payments.due", 10) == paid
     regions.cli("check")
     assert regions.cli("status").count("Automatic failover: armed") == 2
+    past = jms.send(regions.primary("payments").url, "past", 2)
+    regions.restore("payments", "past", queue)
+    assert take_all() == past
 
     cross_with_removes_that_kafka_lacks()
     stranded = send(5)
@@ -155,4 +165,6 @@ def test_each_region_writes_locally_and_a_message_crosses_once_whichever_group_f
     assert take_all() == later
     rejoin()
     assert take_all() == []
+    regions.restore("payments", "past", queue)  # on purpose, so it is no repeat
+    assert take_all() == past
     regions.cli("verify")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +61,8 @@ def test_two_watchers_replace_a_lost_primary_once_and_only_when_they_may(
             stays_as_it_is(pair, epoch)
             pair.start("capture")
 
+            alone = pair.cli("open", old, "--alone", "--yes")
+            assert (alone.returncode, "--watchers-are-stopped" in alone.stderr) == (4, True)
             assert pair.cli("watch", "--pause", "1h").returncode == 0
             code, report = pair.status()
             assert (code, "paused" in report["auto_failover"]["reason"]) == (0, True)
@@ -98,7 +101,7 @@ def test_a_watcher_finishes_what_another_has_left_half_done_and_tells_the_hooks(
             raise Killed
 
     sent = jms.send(pair.url(), queue, 5)
-    chosen = plan(pair.settings, GROUP, pair.standby, cause=Cause.JMX)
+    chosen = plan(pair.settings, GROUP, pair.standby, planned=True, cause=Cause.JMX)
     with pytest.raises(Killed):
         carry_out_with_hook(pair.settings, chosen, die_before_the_promotion)
     told = tmp_path / "told"
@@ -107,7 +110,7 @@ def test_a_watcher_finishes_what_another_has_left_half_done_and_tells_the_hooks(
     with running(pair.settings_with(hooks={"after": note}), "watch"):
         eventually(lambda: (now := pair.state(pair.standby)).serving and not now.unannounced, 30)
         pair.swap()
-        assert pair.cli("rejoin", pair.standby, "--yes").returncode == 0
+        eventually(lambda: not pair.state(pair.standby).loaded, 30)
         pair.switch_over()  # with settings that have no hooks
         eventually(lambda: not pair.state(pair.primary).unannounced, 30)
 
@@ -145,12 +148,14 @@ def test_a_watcher_gives_up_no_known_data(pair, jms, queue, loss):
             eventually(lambda: automatic(pair)["armed"])
             pair.kill("capture")
             jms.send(pair.url(), queue, 5)
-            if loss == "break":
-                purged = pair.cli("purge-outbox", pair.primary, "--yes", "--accept-data-loss")
-                assert (purged.returncode, automatic(pair)["armed"]) == (0, False)
-            else:
-                eventually(lambda: pair.full_state(pair.standby).watching.exposure_seconds > 1)
-            pair.kill(pair.primary)
+            eventually(lambda: pair.full_state(pair.standby).watching.risk)
+            if loss == "break":  # of which Kafka does not hear, as when the outbox is full
+                with pair.site(pair.primary) as site:
+                    site.purge_outbox()
+                eventually(lambda: "purged" in (pair.full_state(pair.standby).watching.risk or ""))
+            assert automatic(pair)["armed"] is False
+            pair.kill(pair.primary, pair.standby)
+            pair.start(pair.standby)
             eventually(lambda: "does not fail over" in watcher.output(), 30)
             stays_as_it_is(pair, epoch)
             assert ("purged" if loss == "break" else "`objective`") in watcher.output()
@@ -158,7 +163,7 @@ def test_a_watcher_gives_up_no_known_data(pair, jms, queue, loss):
 
 @pytest.mark.campaign
 def test_with_the_defaults_clients_are_served_within_a_minute_of_a_regions_loss(pair, jms, queue):
-    """The region goes dark, with Spark and replay in it, and an operator acts at the same time."""
+    """The region goes dark with Spark, replay and storage in it. An operator acts as well."""
     old, new = pair.primary, pair.standby
     witnesses = Witnesses(jms, {site: pair.url(site) for site in SITES}, queue)
     with (
@@ -170,8 +175,16 @@ def test_with_the_defaults_clients_are_served_within_a_minute_of_a_regions_loss(
     ):
         eventually(lambda: automatic(pair)["armed"] and witnesses.by(old))
         epoch = pair.state(old).position.epoch
-        for part in (old, "capture", "compact", "replay"):
-            lost.enter_context(pair.suspended(part))
+        lost.enter_context(pair.suspended("compact"))
+        lost.enter_context(pair.suspended("replay"))
+        sent = jms.send(pair.url(), queue, 50)
+        pair.await_capture()
+        lost.enter_context(pair.suspended("capture"))
+        lost.enter_context(pair.suspended(old))
+        hanging = pair.layout.folder / "delta" / GROUP / "writer.json"
+        hanging.unlink()
+        os.mkfifo(hanging)  # opening it never returns, as on a dead mount
+        lost.callback(hanging.unlink)
         lost_at = time.monotonic()
         eventually(lambda: "has been silent for" in watcher.output())
         operator = pool.submit(pair.cli, "failover", "--to", new, "--yes")
@@ -186,3 +199,4 @@ def test_with_the_defaults_clients_are_served_within_a_minute_of_a_regions_loss(
         eventually(lambda: pair.state(old).role == Role.FENCED)
     assert pair.state(new).position.epoch == epoch + 1
     assert witnesses.late_answers(old, new) == []
+    assert jms.drain(pair.url(), queue) == sent

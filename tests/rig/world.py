@@ -16,7 +16,6 @@ from mqtwin.protocol.failover_steps import Action, Intent, must_seal_again, next
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import Elapsed, View, longest_lease_seconds
 from mqtwin.protocol.route import next_range
-from mqtwin.protocol.watching import Conditions
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
@@ -368,7 +367,7 @@ def _decide(operator, sites, log, flaw):
         operator.planned,
         old_primary_is_stopped=operator.confirms_stopped,
         turns_back=operator.turns_back,
-        conditions=Conditions(1, 1) if operator.is_watcher else None,
+        after_seconds=1 if operator.is_watcher else None,
     )
     try:
         step = next_step(intent, view, operator.drained)

@@ -83,6 +83,8 @@ def test_a_redirect_is_a_failure_and_gets_no_header(hook):
     ("keys", "cause"),
     [
         ({"command": "./missing secret"}, "missing"),
+        ({"command": "TOKEN=secret ./missing"}, "TOKEN"),
+        ({"command": ["./missing secret"]}, "missing"),
         ({"url": "file:///secret"}, "must begin with"),
         ({"url": "http://me:secret@127.0.0.1:1/"}, "Authorization"),
         ({"url": "http://127.0.0.1:1/secret/${MQTWIN_TEST_UNSET}"}, "MQTWIN_TEST_UNSET"),

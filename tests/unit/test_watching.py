@@ -9,7 +9,7 @@ from mqtwin.protocol.failover_steps import Action, Intent, next_step
 from mqtwin.protocol.faults import Fault, FaultKind
 from mqtwin.protocol.ledger import Ledger
 from mqtwin.protocol.rivals import Elapsed, View
-from mqtwin.protocol.watching import Conditions, leader_among
+from mqtwin.protocol.watching import leader_among, pause_seconds, risk_of
 from mqtwin.schemas.control import Role, Watching
 from mqtwin.schemas.errors import RefusedError
 from mqtwin.schemas.positions import Position
@@ -20,7 +20,7 @@ from tests.rig.states import site_state
 
 AT = Position(1, 1)
 STANDBY = site_state(Role.STANDBY, position=AT, last_promise_seconds=31)
-INTENT = Intent("b", 1, conditions=Conditions(silence_seconds=30, max_exposure_seconds=60))
+INTENT = Intent("b", 1, after_seconds=30)
 
 
 def lost_primary(lease_ms=20_000, members=("b",), quiet_seconds=31, fault=None, **sites):
@@ -49,7 +49,7 @@ def test_a_primary_that_is_gone_has_lost_its_store_or_was_left_fenced_is_replace
         (lost_primary(members=()), "not a member"),
         (lost_primary(fault=Fault(FaultKind.BREAK, "purged")), "purged"),
         (lost_primary(c=replace(STANDBY, watching=Watching(pause_seconds=5))), "paused"),
-        (lost_primary(b=replace(STANDBY, watching=Watching(exposure_seconds=61))), "`objective`"),
+        (lost_primary(b=replace(STANDBY, watching=Watching(risk="too much"))), "too much"),
     ],
 )
 def test_any_sign_of_life_or_of_loss_leaves_the_failover_to_an_operator(view, cause):
@@ -61,6 +61,20 @@ def test_a_replaced_primary_that_answers_does_not_hide_the_loss_of_its_successor
     sites = {"a": site_state(Role.PRIMARY, position=AT), "c": STANDBY}
     assert leader_among(sites) == "a"
     assert leader_among({**sites, "c": replace(STANDBY, promised_epoch=2)}) is None
+
+
+def test_an_old_exposure_is_a_risk_and_so_is_an_outbox_that_is_empty_after_a_break():
+    primary = site_state(Role.PRIMARY)
+    behind = replace(primary, vitals=replace(primary.vitals, outbox_seconds=61))
+    assert (risk_of(primary, 60), risk_of(behind, 90)) == (None, None)
+    assert "`objective`" in risk_of(behind, 60)
+    assert "it was full" in risk_of(replace(primary, broken="it was full"), 60)
+
+
+def test_a_pause_that_would_be_lost_with_the_primary_is_not_shown_as_one():
+    paused = Watching(pause_seconds=5)
+    assert pause_seconds({"a": site_state(Role.PRIMARY, watching=paused), "b": STANDBY}) == 0
+    assert pause_seconds({"b": replace(STANDBY, watching=paused)}) == 5
 
 
 def group(**keys):

@@ -123,15 +123,26 @@ def open_(
         bool,
         typer.Option("--alone", help="Only if no other site was or will be promoted."),
     ] = False,
+    watchers_are_stopped: Annotated[
+        bool,
+        typer.Option(
+            "--watchers-are-stopped",
+            help="Allow --alone under auto_failover. If a watcher does run, two sites may serve.",
+        ),
+    ] = False,
 ) -> None:
     """Open a site that has started closed, or whose lease has lapsed."""
     from mqtwin.operations.emergency import open_site
 
     settings = load_settings(config, needed_site=site)
     name = settings.choose_group(group, site)
+    if alone and settings.groups[name].auto_failover and not watchers_are_stopped:
+        raise RefusedError(
+            f"a watcher that reaches Kafka and a standby, and not site {site}, would promote that "
+            "standby beside it",
+            next_step="stop every watcher, and add --watchers-are-stopped",
+        )
     risk = " If another site was promoted, or is promoted later, both will serve." if alone else ""
-    if alone and settings.groups[name].auto_failover:
-        risk += " A watcher that reaches Kafka and a standby promotes that standby by itself."
     confirm(f"Open site {site} to clients?{risk}", yes)
     if open_site(settings, name, site, alone=alone):
         print(f"Site {site} takes clients.")

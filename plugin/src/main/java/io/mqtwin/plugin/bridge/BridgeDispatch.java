@@ -36,7 +36,11 @@ public final class BridgeDispatch extends BrokerFilter {
 
   private final Site site;
   private final KafkaWait kafka;
-  private final Map<ConsumerId, ConnectionContext> bridges = new ConcurrentHashMap<>();
+  private final Map<ConsumerId, Map.Entry<ConnectionContext, ConsumerInfo>> bridges =
+      new ConcurrentHashMap<>();
+
+  /** The outbox that the positions below belong to. */
+  private Outbox counted;
 
   /** How many messages all bridges together have been given in the present block. */
   private int forwarded;
@@ -61,7 +65,7 @@ public final class BridgeDispatch extends BrokerFilter {
       info.setPrefetchSize(Math.min(info.getPrefetchSize(), MAX_PREFETCH));
       info.setDispatchAsync(true); // or the wait would hold up the destination's other clients
     }
-    bridges.put(info.getConsumerId(), context);
+    bridges.put(info.getConsumerId(), Map.entry(context, info));
     try {
       return super.addConsumer(context, info);
     } catch (Exception failure) {
@@ -82,11 +86,12 @@ public final class BridgeDispatch extends BrokerFilter {
   /** An exception here ends the bridge's connection, and the message stays in the store. */
   @Override
   public void preProcessDispatch(MessageDispatch dispatch) {
-    ConnectionContext context = bridges.isEmpty() ? null : bridges.get(dispatch.getConsumerId());
+    Map.Entry<ConnectionContext, ConsumerInfo> bridge =
+        bridges.isEmpty() ? null : bridges.get(dispatch.getConsumerId());
     Message message = dispatch.getMessage();
     try {
-      if (context != null && message != null && message.isPersistent()) {
-        hold(context, message);
+      if (bridge != null && message != null && message.isPersistent()) {
+        hold(bridge.getKey(), bridge.getValue(), message);
       }
     } catch (IOException closed) {
       throw new UncheckedIOException(closed);
@@ -97,11 +102,14 @@ public final class BridgeDispatch extends BrokerFilter {
     super.preProcessDispatch(dispatch);
   }
 
-  private void hold(ConnectionContext context, Message message)
+  private void hold(ConnectionContext context, ConsumerInfo consumer, Message message)
       throws IOException, InterruptedException {
     Outbox outbox = site.recorder().outbox();
     if (outbox == null || !site.recorder().rules().hasExactBridges) {
       return;
+    }
+    if (consumer.getPrefetchSize() > MAX_PREFETCH || !consumer.isDispatchAsync()) {
+      throw new IOException("mqtwin: bridges have become exact, so this one must connect again");
     }
     String key = message.getMessageId().toProducerKey();
     if (!message.isResponseRequired() && !outbox.recentAdds.has(key)) {
@@ -120,6 +128,11 @@ public final class BridgeDispatch extends BrokerFilter {
 
   /** Returns how far Kafka must be before this message may go. */
   private synchronized Position countForward(Outbox outbox) throws IOException {
+    if (outbox != counted) {
+      counted = outbox;
+      blockStart = Position.START;
+      earlierBlockStart = Position.START;
+    }
     if (++forwarded > BLOCK_MESSAGES) {
       site.committer().settle(); // acks do not wait for the disk
       earlierBlockStart = blockStart;

@@ -14,7 +14,7 @@ import java.util.concurrent.TimeUnit;
 
 /**
  * What the watchers have told this site, for {@code status} and for each other, as a watcher stores
- * nothing itself. Only a pause of automatic failover outlasts a restart of the broker.
+ * nothing itself. What would stop a failover, a pause or a risk, outlasts a restart of the broker.
  */
 public final class Watchers {
   private final Site site;
@@ -24,17 +24,24 @@ public final class Watchers {
   private Long armedNanos;
 
   private String trouble;
-  private Long exposureMillis;
 
   public Watchers(Site site) {
     this.site = site;
   }
 
-  synchronized void recordContact(Request watch) throws Refusal {
-    heardNanos = System.nanoTime();
-    armedNanos = watch.get(Watch.ARMED) ? heardNanos : armedNanos;
-    trouble = watch.find(Watch.TROUBLE).orElse(watch.get(Watch.ARMED) ? null : trouble);
-    exposureMillis = watch.find(Watch.EXPOSURE_MILLIS).orElse(exposureMillis);
+  void recordContact(Request watch) throws IOException {
+    synchronized (this) {
+      heardNanos = System.nanoTime();
+      armedNanos = watch.get(Watch.ARMED) ? heardNanos : armedNanos;
+      trouble = watch.find(Watch.TROUBLE).orElse(watch.get(Watch.ARMED) ? null : trouble);
+    }
+    SiteState now = site.recorder().state();
+    String risk = watch.find(Watch.RISK).orElse(now.text(SiteState.RISK));
+    if (now.role == Role.STANDBY && !risk.equals(now.text(SiteState.RISK))) {
+      site.updateState(
+          state ->
+              risk.isEmpty() ? state.without(SiteState.RISK) : state.with(SiteState.RISK, risk));
+    }
   }
 
   synchronized boolean wereHeardWithin(long millis) {
@@ -54,14 +61,14 @@ public final class Watchers {
   }
 
   void describe(Fields fields) throws IOException {
-    long leftMillis =
-        site.recorder().state().number(SiteState.PAUSED_UNTIL) - System.currentTimeMillis();
+    SiteState state = site.recorder().state();
+    long leftMillis = state.number(SiteState.PAUSED_UNTIL) - System.currentTimeMillis();
     synchronized (this) {
       fields
           .put(Watching.SILENT_MILLIS, millisSince(heardNanos))
           .put(Watching.ARMED_SILENT_MILLIS, millisSince(armedNanos))
           .put(Watching.TROUBLE, trouble)
-          .put(Watching.EXPOSURE_MILLIS, exposureMillis)
+          .put(Watching.RISK, state.fields.get(SiteState.RISK))
           .put(Watching.PAUSE_MILLIS, leftMillis > 0 ? leftMillis : null);
     }
   }

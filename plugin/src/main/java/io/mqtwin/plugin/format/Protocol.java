@@ -290,7 +290,7 @@ public interface Protocol {
     String VERB = "watch";
     Key<Boolean> ARMED = Key.flag("armed");
     OptionalKey<String> TROUBLE = Key.text("trouble").optional();
-    OptionalKey<Long> EXPOSURE_MILLIS = Key.number("exposure_ms").optional();
+    OptionalKey<String> RISK = Key.text("risk").optional();
   }
 
   interface Progress {
@@ -386,7 +386,7 @@ public interface Protocol {
     OptionalKey<Long> SILENT_MILLIS = Key.number("watcher_silent_ms").optional();
     OptionalKey<Long> ARMED_SILENT_MILLIS = Key.number("armed_silent_ms").optional();
     OptionalKey<String> TROUBLE = Key.text("watcher_trouble").optional();
-    OptionalKey<Long> EXPOSURE_MILLIS = Key.number("watched_exposure_ms").optional();
+    OptionalKey<String> RISK = Key.text("watched_risk").optional();
     OptionalKey<Long> PAUSE_MILLIS = Key.number("pause_ms").optional();
     OptionalKey<String> REQUEST_ID = Key.text("request_id").optional();
     OptionalKey<String> REQUEST_KIND = Key.text("request_kind").optional();

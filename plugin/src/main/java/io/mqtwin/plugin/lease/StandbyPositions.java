@@ -38,7 +38,11 @@ public final class StandbyPositions {
   private final BrokerService service;
   private final SSLContext tls;
   private final Map<Peer, Thread> askers = new ConcurrentHashMap<>();
-  private volatile Position furthest = Position.START;
+
+  /**
+   * The outbox of whose epoch a standby has the most, and how much. An epoch's number can recur.
+   */
+  private volatile Map.Entry<Outbox, Position> furthest;
 
   public StandbyPositions(Site site, BrokerService service, SSLContext tls) {
     this.site = site;
@@ -70,7 +74,7 @@ public final class StandbyPositions {
 
   /** True if a synchronous request at that position need not wait for a standby any longer. */
   public boolean haveReached(Position goal) {
-    Position known = furthest;
+    Position known = furthestIn(site.startedRecorder().outbox());
     return !site.startedRecorder().rules().waitsForStandby
         || lacksStandby()
         || (known.epoch == goal.epoch && known.sequence >= goal.sequence);
@@ -99,11 +103,11 @@ public final class StandbyPositions {
         if (outbox != null && (nearGoal == null || System.nanoTime() - nearByNanos > 0)) {
           nearGoal = outbox.head().position;
           nearByNanos = System.nanoTime() + NEAR_NANOS;
-          known = lacksStandby() ? Position.START : known; // an idle standby must answer too
+          known = Position.START; // so that an idle standby answers too
         }
         try {
           known = ask(link, peer, known);
-          record(known);
+          record(outbox, known);
           if (nearGoal != null && !known.isBefore(nearGoal) && lacksStandby()) {
             site.updateState(state -> state.without(SiteState.LACKS_STANDBY));
             LOG.info(
@@ -128,10 +132,15 @@ public final class StandbyPositions {
     return link.ask(fields.withVerb(AwaitStored.VERB)).get(StoredAnswer.STORED);
   }
 
-  private synchronized void record(Position stored) {
-    long epoch = site.startedRecorder().terms().epoch;
-    if (stored.epoch == epoch && (furthest.epoch != epoch || furthest.isBefore(stored))) {
-      furthest = stored;
+  private Position furthestIn(Outbox outbox) {
+    Map.Entry<Outbox, Position> last = furthest;
+    return last != null && last.getKey() == outbox ? last.getValue() : Position.START;
+  }
+
+  /** {@code outbox} is the one that the site had before it asked. */
+  private synchronized void record(Outbox outbox, Position stored) {
+    if (outbox != null && stored.epoch == outbox.epoch && furthestIn(outbox).isBefore(stored)) {
+      furthest = Map.entry(outbox, stored);
       notifyAll();
     }
   }

@@ -89,6 +89,8 @@ public final class Restorer {
               if (unchanged) {
                 transaction.send(target, message);
               } else {
+                // With its old time, an exact bridge would take it for a repeat.
+                message.setBrokerInTime(System.currentTimeMillis());
                 transaction.divert(target, message);
               }
             }

@@ -185,7 +185,13 @@ final class RelayedPort {
       throw new IOException("it has " + MAX_CONNECTIONS + " connections, which is the most");
     }
     pipes.add(pipe);
-    pipe.start(primary, failure -> unreachable = failure, () -> pipes.remove(pipe));
+    try {
+      pipe.start(primary, failure -> unreachable = failure, () -> pipes.remove(pipe));
+    } catch (OutOfMemoryError noThread) {
+      pipes.remove(pipe);
+      pipe.close();
+      throw new IOException("the broker can start no more threads");
+    }
   }
 
   private void report(String now) {

@@ -100,6 +100,9 @@ public final class SiteState {
   /** When a pause of automatic failover ends, in milliseconds since 1970. */
   public static final String PAUSED_UNTIL = "paused_until";
 
+  /** On a standby: why the watchers must leave a failover to an operator. */
+  public static final String RISK = "risk";
+
   private static final String FORMAT = "format";
   private static final String PLAIN_FORMAT = "1";
 
