@@ -124,7 +124,8 @@ class Follower:
                 )
             return False
         # The terms in force count too, so that `reconfigure` needs no restart of this job.
-        follows_log = self._follows_log or waits_for_standby(newest.epoch.rules)
+        in_force = newest.epoch.rules, self._succession.primary_rules
+        follows_log = self._follows_log or any(map(waits_for_standby, in_force))
         if not follows_log:
             self._log.stop()
         if not (follows_log and self._log.follows(stored, applied)):

@@ -6,7 +6,7 @@ even if the old primary's capture is down, or cannot reach Kafka.
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.protocol.failover_steps import was_replaced
@@ -21,9 +21,11 @@ _READ_HISTORY_EVERY_SECONDS = 5.0
 
 
 class Succession:
-    """The newest epoch that each site of a group has reported. All its sites' threads share it."""
+    """What a group's sites last reported of who leads it. All its sites' threads share it."""
 
     def __init__(self) -> None:
+        self.primary_rules: Mapping[str, str] = {}
+        """The safeguards on the newest primary, which Delta has only once compact has run."""
         self._epochs: dict[str, tuple[int, float]] = {}
         self._history_read_at: dict[str, float] = {}
 
@@ -38,6 +40,8 @@ class Succession:
             with contextlib.suppress(RefusedError):  # the site has begun the later epoch itself
                 site.fence(epoch, sealed=True)
                 log.warning("site %s is fenced, as a later epoch has begun", site.name)
+        else:
+            self.primary_rules = state.rules
 
     def _history_shows_replaced(
         self, name: str, state: SiteState, stored: Callable[[], Ledger]

@@ -13,6 +13,9 @@ def test_every_confirmed_send_outlives_the_primary_and_kafka_together(pair, jms,
     """Spark stands still throughout, so the standby has only what it confirmed from the log."""
     rule = {"destinations": f"{queue}.>", "until": "standby", "timeout": "3s"}
     batches = (0, 0, 0, 10)
+    pair.wait()
+    with pair.suspended("compact"), pair.configured(synchronous=rule):
+        jms.send(pair.url(), f"{queue}.early", 1, batch=0)  # only the primary can tell replay
     with pair.configured(synchronous=rule):
         pair.wait()
         pair.kill("replay")
