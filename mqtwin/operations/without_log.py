@@ -95,6 +95,11 @@ def plan_without_log(
         for name, each in observed.sites.items()
         if each.role == Role.STANDBY and each.position > goal
     ]
+    if len(observed.silent) > 1:  # one is the old primary
+        steps.append(
+            f"GIVE UP what only the silent sites have: {', '.join(observed.silent)}. "
+            f"A standby among them may have more than site {to}."
+        )
     if seconds:
         steps.append(f"Wait {describe_seconds(seconds)} for the old primary's lease.")
     steps.append(
