@@ -39,6 +39,14 @@ def stays_as_it_is(pair, epoch):
         assert log.advance(pair.ledger()).epoch.number == epoch
 
 
+def missed_hooks(pair):
+    """What a watcher first tells: the last change of primary, if it was made with no hooks."""
+    if not (unannounced := pair.state(pair.primary).unannounced):
+        return []
+    change = json.loads(unannounced)
+    return [("after", change["old_primary"], change["primary"], change["cause"])]
+
+
 def test_two_watchers_replace_a_lost_primary_once_and_only_when_they_may(
     pair, jms, queue, tmp_path
 ):
@@ -47,6 +55,7 @@ def test_two_watchers_replace_a_lost_primary_once_and_only_when_they_may(
     old, new = pair.primary, pair.standby
     with pair.configured(lease=LEASE, auto_failover=SOON, hooks={"before": note, "after": note}):
         pair.begin_epoch()
+        missed = missed_hooks(pair)
         code, report = pair.status()
         assert (code, report["auto_failover"]["armed"]) == (3, False)
         assert "start `mqtwin run watch`" in report["next_step"]
@@ -85,6 +94,7 @@ def test_two_watchers_replace_a_lost_primary_once_and_only_when_they_may(
     assert (change["epoch"], change["primary"], change["cause"]) == (epoch + 1, new, "watcher")
     events = [json.loads(line) for line in told.read_text().splitlines()]
     assert [(e["event"], e["old_primary"], e["primary"], e["cause"]) for e in events] == [
+        *missed,
         ("before", old, new, "watcher"),
         ("after", old, new, "watcher"),
     ]
