@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     catch_up,
     destinations,
+    encryption,
     executors,
     fleet,
     growth,
@@ -43,6 +44,7 @@ BENCHMARKS = {
     "bodies": growth.measure_bodies,
     "cores": executors.measure,
     "distance": growth.measure_distance,
+    "encryption": encryption.measure,
     "idle": idle.measure,
     "catch-up": catch_up.measure,
     "memory": memory.measure,

@@ -19,9 +19,9 @@ from typing import Annotated, Any, Self
 import fastavro
 
 from mqtwin.schemas.control_fields import Message, Names, Seconds
-from mqtwin.schemas.errors import CannotTellError
+from mqtwin.schemas.errors import CannotTellError, Problem
 from mqtwin.schemas.positions import Position
-from mqtwin.schemas.terms import RULE, Terms
+from mqtwin.schemas.terms import KEY, KEY_SUFFIX, RULE, Terms
 
 PROTOCOL_VERSION = 1
 CHANNEL = "/queue/mqtwin.control"
@@ -54,6 +54,8 @@ BRIDGED = f"{INTERNAL}bridged"
 """Holds a note of each recent message that came over an exact bridge."""
 MEMORY = f"{INTERNAL}memory."
 """The prefix of the queues that copy what a broker keeps only in memory, such as paused queues."""
+HOLDING_MESSAGES = (f"{INTERNAL}prepared", f"{INTERNAL}scheduled", f"{MEMORY}retained")
+"""The internal queues whose records contain users' messages."""
 PARKED = "queue://mqtwin.parked"
 PROPERTY = "property."
 LOST_SOURCE_SECONDS = 10.0
@@ -286,6 +288,8 @@ class Vitals(Message):
     """The time since replay first reported that record."""
     lacks_standby: bool | None = None
     """Synchronous requests should wait for a standby, and wait only for Kafka until one is near."""
+    keys: Names | None = None
+    """The ids of the keys that the site has files for. Absent if its plugin cannot encrypt."""
     relayed: Names | None = None
     """The schemes of the client ports that now lead to the primary."""
     relay_trouble: str | None = None
@@ -346,6 +350,17 @@ class SiteState(BriefState):
     def updated(self, later: BriefState) -> Self:
         """This state with what a later reply says. The figures that such a reply lacks stay."""
         return replace(self, **vars(later))
+
+    def lacking_key(self, name: str, rules: Mapping[str, str]) -> Problem | None:
+        """The problem of site `name`, if the rules name a key that it does not have."""
+        if KEY not in rules or rules[KEY] in (self.vitals.keys or ()):
+            return None
+        if self.vitals.keys is None:
+            return Problem(f"the plugin of site {name} cannot encrypt", next_step="upgrade it")
+        return Problem(
+            f"site {name} lacks the key {rules[KEY]}",
+            next_step=f"copy {rules[KEY]}{KEY_SUFFIX} into the conf folder of its broker",
+        )
 
     @property
     def lost_promises(self) -> dict[str, str]:

@@ -24,7 +24,7 @@ from pydantic import (
 
 from mqtwin.schemas.durations import parse_seconds
 from mqtwin.schemas.errors import SettingsError
-from mqtwin.schemas.terms import RULE, STANDBY, Rule
+from mqtwin.schemas.terms import KEY_SUFFIX, RULE, STANDBY, Rule
 
 _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
 
@@ -122,6 +122,14 @@ def _lease(value: object) -> float | None:
     if not 2 <= seconds <= 3600:
         raise ValueError("a lease is from 2s to 1h, or off")
     return seconds
+
+
+def _key_id(value: object) -> str:
+    """The message leaves the value out, as someone may have pasted the key itself."""
+    text = str(value).strip().lower().removesuffix(KEY_SUFFIX)
+    if not re.fullmatch(r"k[0-9a-f]{16}", text):
+        raise ValueError("it must be the id that `mqtwin key` prints: k and 16 hex digits")
+    return text
 
 
 def _upper(value: object) -> str:
@@ -352,6 +360,7 @@ class GroupSettings(Section):
         None
     )
     hooks: HooksSettings = HooksSettings()
+    key: Annotated[str, BeforeValidator(_key_id)] | None = None
     relay: bool = False
     bridges: Annotated[Literal["at-least-once", "exact"], BeforeValidator(_lower)] = "at-least-once"
 
@@ -385,6 +394,8 @@ class GroupSettings(Section):
             rules[Rule.ON_TIMEOUT] = self.synchronous.on_timeout
             if self.synchronous.until == STANDBY:
                 rules[Rule.UNTIL] = STANDBY
+        if self.key is not None:
+            rules[Rule.KEY] = self.key
         if self.bridges == "exact":
             rules[Rule.BRIDGES] = self.bridges
         for name, site in self.sites.items():
@@ -432,6 +443,15 @@ class MaintainSettings(Section):
     keep_log: Seconds = 86400.0
     keep_files: Seconds = 3600.0
     wait_for_site: Seconds = 7 * 86400.0
+    keep_bodies: bool = True
+
+    @model_validator(mode="after")
+    def _shorten_what_else_holds_bodies(self) -> Self:
+        """Kafka and the table's replaced files have bodies too, so their defaults change."""
+        for name, seconds in {"keep_log": 0.0, "keep_files": 300.0}.items():
+            if not self.keep_bodies and name not in self.model_fields_set:
+                object.__setattr__(self, name, seconds)  # the model is frozen
+        return self
 
 
 class S3Settings(Section):

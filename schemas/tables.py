@@ -65,6 +65,8 @@ VIEWS = {
 }
 FLOOR_PROPERTY = "mqtwin.floor"
 """In the table of all groups, a dot and the group's name follow."""
+ERASED_PROPERTY = "mqtwin.erased"
+"""With a dot and a group's name: the newest epoch that may have rows without their bodies."""
 REWRITE_KEY = "mqtwin"
 """The key in a commit's information under which a commit that is no micro-batch says what it is."""
 
@@ -72,6 +74,8 @@ REWRITE_KEY = "mqtwin"
 class Rewrite(StrEnum):
     MERGE = "merge"
     TRIM = "trim"
+    ERASE = "erase"
+    """Consumed messages lose their bodies, and keep their rows."""
     MOVE = "move"
     """Rows come in from a group's own table."""
     TAKE_BACK = "take back"

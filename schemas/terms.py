@@ -26,10 +26,15 @@ class Rule(StrEnum):
     """Present if a synchronous request waits for a standby too."""
     BRIDGES = "bridges"
     """Present if bridges are exact."""
+    KEY = "key"
+    """Present if bodies are encrypted: the id of the key."""
     RELAY = "relay"
     """If the standbys relay: followed by a dot and a site's name, the hosts of that site."""
 
 
+KEY = RULE + Rule.KEY
+KEY_SUFFIX = ".mqtwin-key"
+"""A key's file is named by its id and this."""
 _SYNCHRONOUS = RULE + Rule.SYNCHRONOUS
 _TIMEOUT = RULE + Rule.TIMEOUT_MS
 _ON_TIMEOUT = RULE + Rule.ON_TIMEOUT
@@ -83,9 +88,18 @@ def waits_for_standby(rules: Mapping[str, str]) -> bool:
     return RULE + Rule.UNTIL in rules
 
 
-def strongest(in_force: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:
-    """The wanted rules, with none weaker than the one in force: the settings may be stale."""
+def strongest(
+    in_force: Mapping[str, str], wanted: Mapping[str, str], usable_keys: Iterable[str] | None = None
+) -> dict[str, str]:
+    """The wanted rules, with none weaker than the one in force: the settings may be stale.
+
+    A key that is in force stays. With none, the wanted key is taken if it is among `usable_keys`.
+    """
     rules = {**in_force, **wanted}
+    if KEY in in_force:
+        rules[KEY] = in_force[KEY]
+    elif KEY in wanted and wanted[KEY] not in (usable_keys or ()):
+        del rules[KEY]
     shared = in_force.keys() & wanted.keys()
 
     def extreme(key: str, *, highest: bool) -> None:

@@ -125,7 +125,8 @@ class CommitFeed:
         actions = [json.loads(line) for line in entry.splitlines()]
         (about,) = (each["commitInfo"] for each in actions if "commitInfo" in each)
         self._version, self._entry = self._version + 1, entry
-        if about.get(tables.REWRITE_KEY) in (Rewrite.MERGE, Rewrite.TRIM, Rewrite.MOVE):
+        rewrite = about.get(tables.REWRITE_KEY)
+        if rewrite in (Rewrite.MERGE, Rewrite.TRIM, Rewrite.ERASE, Rewrite.MOVE):
             return True
         if any("remove" in each for each in actions):
             self._forget("rows have been removed")

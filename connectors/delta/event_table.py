@@ -131,11 +131,16 @@ class EventTable:
         name = tables.FLOOR_PROPERTY + ("" if self.is_unmoved else f".{self.group}")
         return Moment.parse(self.stored.properties().get(name, str(Moment())))
 
+    @property
+    def erased_epoch(self) -> int:
+        """The newest epoch in which bodies may have been erased, or 0."""
+        return int(self.stored.properties().get(f"{tables.ERASED_PROPERTY}.{self.group}", 0))
+
     def tampered(self, events: EpochRange) -> IntegrityError:
         """The error for a range of events that the table does not have exactly once."""
         return IntegrityError(
             f"{self.location} lacks or repeats events of group {self.group} after "
-            f"{events.epoch}:{events.after}, so it was changed from outside",
+            f"{events.epoch}:{events.after}, so it was changed from outside, or they were erased",
             next_step="run `mqtwin reseed`",
         )
 

@@ -149,6 +149,9 @@ class TableFiles:
     def set_floor(self, group: str, floor: Moment) -> None:
         self._set_properties({f"{tables.FLOOR_PROPERTY}.{group}": str(floor)})
 
+    def set_erased_epoch(self, group: str, epoch: int) -> None:
+        self._set_properties({f"{tables.ERASED_PROPERTY}.{group}": str(epoch)})
+
     def vacuum(self) -> int:
         """Delete the data files and commit files older than `keep_files`. Returns how many."""
         if lacking := self._table.lacks_retention:
@@ -177,6 +180,29 @@ class TableFiles:
             log.debug("deleting %s/%s: no kept version needs it", self._table.location, path)
             self._folder.delete(f"events/{path}")
         return len(gone) + max(entries - len(listed), 0)
+
+    def delete_replaced(self) -> int:
+        """Delete at once every data file that the newest version lacks. Returns how many.
+
+        A reader of an older version fails, and must begin again.
+        """
+        stored = self.stored()
+        with self._lock.committing():  # as in `vacuum`
+            self._table.update()
+        self._table.make_durable()
+        with self._table.trying("clean up"):
+            removed = self._table.delta.vacuum(0, enforce_retention_duration=False, dry_run=True)
+        live = {file.path for file in self._table.files()}
+        newest = time.time() - (0 if self._folder.local else _IN_FLIGHT_SECONDS)
+        settled = {path for path, listed in stored.items() if listed.modified_seconds <= newest}
+        gone = {
+            path
+            for path in settled | (stored.keys() & set(removed))
+            if path not in live and _checked_by(path) not in live
+        }
+        for path in gone:
+            self._folder.delete(f"events/{path}")
+        return len(gone)
 
     def _set_properties(self, properties: dict[str, str]) -> None:
         with self._lock.committing():

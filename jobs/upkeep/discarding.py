@@ -44,3 +44,4 @@ def discard(settings: Settings, group: str) -> None:
         if old := [*mixed, *(file for file in held if file.group)]:
             files.swap(old, new, Rewrite.TAKE_BACK)
         files.set_floor(group, Moment())
+        files.set_erased_epoch(group, 0)

@@ -11,7 +11,7 @@ from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.delta.table import DataFile, Table, is_unmoved
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
-from mqtwin.jobs.upkeep import trimming
+from mqtwin.jobs.upkeep import erasing, trimming
 from mqtwin.jobs.upkeep.merging import merge
 from mqtwin.runtime import metrics
 from mqtwin.runtime.lifecycle import Run
@@ -30,6 +30,7 @@ class Maintenance:
 
     trimmed_records: int = 0
     trimmed_events: int = 0
+    erased_bodies: int = 0
     floor: str | None = None
     merged_files: int = 0
     deleted_files: int = 0
@@ -46,6 +47,7 @@ class Maintenance:
             f"trimmed {self.trimmed_records:,} records of the log and "
             f"{self.trimmed_events:,} events of the history"
         )
+        trimmed += f", and erased {self.erased_bodies:,} bodies" if self.erased_bodies else ""
         merged = f"merged {self.merged_files:,} files, deleted {self.deleted_files:,}"
         left = f"; trimming stopped: {self.not_trimmed}" if self.not_trimmed else ""
         return f"{trimmed}; {merged}, and left {self.files:,}{left}" + "".join(
@@ -159,7 +161,9 @@ def _trim(
     if damaged:  # Kafka must keep the records from which compact heals the table
         reason = f"{table.location}/{damaged[0].path} is damaged"
         troubles.append(Problem(reason, next_step="see `mqtwin status`"))
-    elif table.refresh().batch and trimming.is_due(settings, table):
+    elif table.refresh().batch and (
+        trimming.is_due(settings, table) or not settings.maintain.keep_bodies
+    ):
         limits = trimming.limits(settings, table)
         deadlines = limits.reseed_deadlines
         try:
@@ -168,10 +172,17 @@ def _trim(
             troubles.append(error.problem)
         try:
             done.trimmed_events = trimming.trim_history(settings, table, files, limits.in_history)
+            if not settings.maintain.keep_bodies:
+                done.erased_bodies = erasing.erase_consumed(table, files, limits.in_history)
         except UnavailableError as error:
             troubles.append(error.problem)
     else:
         log.debug("group %s: nothing is old enough to trim", table.group)
+    try:
+        if not damaged:
+            erasing.repeat_erasures(settings, table, files)
+    except MqtwinError as error:
+        troubles.append(error.problem)
     outcome.trouble, outcome.reseed_deadlines = _joined(troubles), deadlines
     done.not_trimmed = None if outcome.trouble is None else str(outcome.trouble)
     done.held_by = [str(reseed_warning(site, deadline)) for site, deadline in deadlines.items()]

@@ -46,6 +46,8 @@ class Limits:
     in_history: Position
     reseed_deadlines: dict[str, int]
     """Each site that delays trimming, and the time in milliseconds when it no longer will."""
+    needs: dict[str, Position]
+    """The position after which each site needs the history, however long it has been away."""
 
 
 def is_due(settings: Settings, table: EventTable) -> bool:
@@ -57,7 +59,7 @@ def is_due(settings: Settings, table: EventTable) -> bool:
 def limits(settings: Settings, table: EventTable) -> Limits:
     """A standby needs the log and the history; a former primary only the history, to rejoin."""
     ledger, wait = table.refresh().ledger, settings.maintain.wait_for_site
-    in_log, in_history, reseed_deadlines = [ledger.cut], [ledger.cut], {}
+    in_log, needs, reseed_deadlines = [ledger.cut], {}, {}
     for name in settings.groups[table.group].sites:
         role, position = _role_and_position(settings, table.group, name)
         kept = inherited(ledger, name, position.epoch)
@@ -68,7 +70,7 @@ def limits(settings: Settings, table: EventTable) -> Limits:
         else:
             continue
         log.debug("site %s (%s) needs the events after %s", name, role, position)
-        in_history.append(position)
+        needs[name] = position
         since = _offered_since(table, position)
         if (
             since
@@ -78,7 +80,8 @@ def limits(settings: Settings, table: EventTable) -> Limits:
             reseed_deadlines[name] = since + round(max(wait, settings.maintain.keep_history) * 1000)
     overdue = f"batch <= {_last_batch(table, f'time <= {_ms_ago(wait)}')}"
     expired = min((lifetimes.last_commit(table, overdue) or Moment()).position, ledger.cut)
-    found = Limits(max(min(in_log), expired), max(min(in_history), expired), reseed_deadlines)
+    in_history = min([ledger.cut, *needs.values()])
+    found = Limits(max(min(in_log), expired), max(in_history, expired), reseed_deadlines, needs)
     log.debug(
         "group %s: the sites allow trimming up to %s in Kafka and %s in the history; "
         "no site is waited for up to %s",

@@ -21,6 +21,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": local.demo,
     "init": installing.init,
     "plugin": installing.plugin,
+    "key": installing.key,
     "preflight": installing.preflight,
     "check": monitoring.check,
     "enable": replication.enable,
@@ -45,6 +46,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "discard-history": history.discard_history,
     "trace": history.trace,
     "restore": history.restore,
+    "erase": history.erase,
 }
 """In the order in which --help lists them."""
 

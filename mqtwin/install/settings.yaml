@@ -29,6 +29,8 @@ groups:
     # With no `include`, every destination is replicated. `exclude` wins.
     # include: ["orders.>", "queue://ActiveMQ.DLQ"]
     # exclude: ["orders.*.scratch"]
+    # Bodies and properties leave the primary encrypted with this key. `mqtwin key` makes one.
+    # key: k0123456789abcdef
     # Sends and commits to these return only when Kafka has them.
     # synchronous: {destinations: ["payments.>"], timeout: 5s, on_timeout: fail}
     # A primary that reaches neither Kafka nor all its standbys for this long closes, and a failover
@@ -52,3 +54,5 @@ compact:
 maintain:
   # How long a consumed message stays in the history.
   keep_history: 7d
+  # With `false`, a consumed message's body goes as soon as no site needs it.
+  # keep_bodies: true

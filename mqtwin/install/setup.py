@@ -12,6 +12,7 @@ from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from mqtwin.connectors import certificates
+from mqtwin.connectors.body_keys import new_key
 from mqtwin.connectors.certificates import Issued, write_secret
 from mqtwin.connectors.jvm.java import plugin_jar
 from mqtwin.connectors.settings_file import find_settings, load_settings, password_of
@@ -50,6 +51,11 @@ def write_settings(given: Path | None) -> Path:
                 ca_file.write_bytes(authority.certificate_pem)
             _renew_client_certificate(site.tls)
     return path
+
+
+def write_key(folder: Path) -> Path:
+    with _writing():
+        return new_key(folder)
 
 
 def copy_plugin(folder: Path) -> Path:

@@ -19,6 +19,7 @@ from mqtwin.schemas.control import CANARY, Facts, Kind, Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.settings import GroupSettings, Settings
+from mqtwin.schemas.terms import KEY
 from mqtwin.schemas.versions import ActiveMq, is_tested
 
 
@@ -59,6 +60,7 @@ def check(settings: Settings, group: str, timeout_seconds: float = 60) -> Iterat
     reference = primary or next(iter(facts), None)
     if reference is not None:
         yield from _terms(settings.groups[group], states[reference])
+        yield from _keys(settings.groups[group], states[reference], states)
         yield from _scope(scope, states[reference], facts[reference])
         yield from check_brokers(reference, facts, states)
     if len(states) < len(settings.groups[group].sites):
@@ -150,6 +152,25 @@ def _terms(wanted: GroupSettings, state: SiteState) -> Iterator[Finding]:
     if state.role == Role.PRIMARY and state.rules != wanted.rules:
         text = "the primary's safeguards are not those of these settings; run `mqtwin reconfigure`"
         yield Finding(Level.FAILED, "rules", text)
+
+
+def _keys(
+    wanted: GroupSettings, primary: SiteState, states: Mapping[str, SiteState]
+) -> Iterator[Finding]:
+    if wanted.key is None and KEY not in primary.rules:
+        return
+    anywhere = {key for state in states.values() for key in state.vitals.keys or ()}
+    for name, state in states.items():
+        own, subject = state.vitals.keys or (), f"keys of {name}"
+        if lacking := state.lacking_key(name, primary.rules) or state.lacking_key(
+            name, wanted.rules
+        ):
+            yield Finding(Level.FAILED, subject, str(lacking))
+        elif others := sorted(anywhere.difference(own)):
+            text = f"it lacks {', '.join(others)}, which older bodies in the history may need"
+            yield Finding(Level.WARNING, subject, text)
+        else:
+            yield Finding(Level.OK, subject, ", ".join(own))
 
 
 def _scope(scope: str, state: SiteState, facts: Facts) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ from mqtwin.schemas.errors import (
 )
 from mqtwin.schemas.records import age_of, now_ms
 from mqtwin.schemas.settings import Settings
-from mqtwin.schemas.terms import waits_for_standby
+from mqtwin.schemas.terms import KEY, waits_for_standby
 from mqtwin.schemas.topic import extra_partitions
 
 _DEAD_SECONDS = 10.0
@@ -182,6 +182,9 @@ def _measure_group(settings: Settings, observed: Survey, report: GroupStatus) ->
 def _check_role(
     settings: Settings, observed: Survey, report: GroupStatus, name: str, state: SiteState
 ) -> None:
+    leader = observed.sites.get(observed.primary or "")
+    if leader is not None and (lacking := state.lacking_key(name, leader.rules)):
+        report.add(Health.BEHIND, lacking)
     if name != observed.primary:
         rejoin = f"run `mqtwin rejoin {name}`"
         if state.role == Role.PRIMARY and state.serving:
@@ -195,6 +198,9 @@ def _check_role(
     if problem := role_checks.primary_trouble(observed, name, state):
         report.add(Health.HALTED, problem)
     if state.role == Role.PRIMARY:
+        if settings.groups[observed.group].key and KEY not in state.rules:
+            reason = f"site {name} does NOT encrypt bodies, although the settings have a `key`"
+            report.add(Health.BEHIND, Problem(reason, "run `mqtwin reconfigure`"))
         members = None if state.terms.members is None else list(state.terms.members)
         report.lease = Lease(state.lease_ms / 1000, members, state.lease_sources, state.alone)
         for notice in role_checks.lease_notices(

@@ -1,5 +1,6 @@
 """Applies the settings' safeguards and members to a primary, even where that weakens them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from mqtwin.connectors.activemq.site_client import SiteClient
@@ -7,9 +8,9 @@ from mqtwin.jobs.shipping.membership import change_terms
 from mqtwin.monitor.survey import ask_sites
 from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.schemas.errors import RefusedError
-from mqtwin.schemas.settings import Settings
-from mqtwin.schemas.terms import RULE, Terms
+from mqtwin.schemas.errors import MqtwinError, RefusedError
+from mqtwin.schemas.settings import GroupSettings, Settings
+from mqtwin.schemas.terms import KEY, RULE, Terms
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,32 @@ def plan_change(settings: Settings, group: str) -> Change:
     standbys = {name for name, each in states.items() if each.role == Role.STANDBY}
     members = tuple(sorted((kept - disabled) | standbys))
     terms = Terms(in_force.lease_ms or wanted.lease_ms, members, wanted.rules)
+    if in_force.rules.get(KEY) != wanted.key:
+        _check_new_key(
+            wanted, primary, state, {name: answers[name] for name in (primary, *members)}
+        )
     return Change(group, primary, state, terms, _differences(in_force, terms))
+
+
+def _check_new_key(
+    wanted: GroupSettings,
+    primary: str,
+    state: SiteState,
+    answers: Mapping[str, SiteState | MqtwinError],
+) -> None:
+    """A standby that lacks the key would stop applying, and could not be promoted."""
+    if wanted.key is None:
+        raise RefusedError(
+            f"site {primary} encrypts bodies, and these settings have no `key`",
+            next_step=f"add `key: {state.rules[KEY]}`; only `mqtwin disable` ends encryption",
+        )
+    for name, answer in answers.items():
+        if isinstance(answer, MqtwinError):
+            raise RefusedError(
+                f"site {name} may lack the new key: {answer.reason}", answer.next_step
+            ) from answer
+        if lacking := answer.lacking_key(name, wanted.rules):
+            raise RefusedError(lacking.reason, lacking.next_step)
 
 
 def make_change(settings: Settings, change: Change) -> None:

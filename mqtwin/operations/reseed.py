@@ -35,6 +35,7 @@ def enable(
     with KafkaLog(settings, group) as kafka:
         kafka.create()
     observed, ledger = _survey_for_seed(settings, group)
+    _refuse_without_key(settings, observed)
     leading = [name for name, state in observed.sites.items() if state.role == Role.PRIMARY]
     if leading and primary not in (None, observed.primary):
         raise RefusedError(
@@ -79,6 +80,7 @@ def reseed(
     With `recovered`, only that site is made a standby: `rejoin` has merged its stranded commits.
     """
     observed, ledger = _survey_for_seed(settings, group, needs_all=recovered is None)
+    _refuse_without_key(settings, observed)
     primary = _choose_primary(observed, first_primary)
     others = [recovered] if recovered else [name for name in observed.sites if name != primary]
     if recovered in observed.errors:
@@ -131,6 +133,15 @@ def _survey_for_seed(
     return observed, observed.logged
 
 
+def _refuse_without_key(settings: Settings, observed: Survey) -> None:
+    """Every site needs the key that is in force, or else the one in the settings."""
+    primary = observed.sites.get(observed.primary or "")
+    rules = {**settings.groups[observed.group].rules, **(primary.rules if primary else {})}
+    for name, state in observed.sites.items():
+        if lacking := state.lacking_key(name, rules):
+            raise RefusedError(f"{lacking.reason}. Nothing was changed", lacking.next_step)
+
+
 def _is_sound(settings: Settings, observed: Survey) -> bool:
     """True if the primary leads Kafka's newest epoch, with no fault and the settings' scope."""
     state = observed.sites.get(observed.primary or "")
@@ -155,11 +166,11 @@ def _is_under_way(settings: Settings, observed: Survey, ledger: Ledger) -> bool:
 
 
 def _has_whole_history(observed: Survey, ledger: Ledger) -> bool:
-    """True if nothing from the newest seed on has been trimmed."""
-    seeds = [epoch.number for epoch in ledger.epochs if epoch.seeded]
-    return not observed.storage_error and observed.table.floor.position.epoch < max(
-        seeds, default=0
-    )
+    """True if nothing from the newest seed on has been trimmed or erased."""
+    if observed.storage_error:
+        return False
+    seeded = max((epoch.number for epoch in ledger.epochs if epoch.seeded), default=0)
+    return max(observed.table.floor.position.epoch, observed.table.erased_epoch) < seeded
 
 
 def _refuse_losses(settings: Settings, observed: Survey, primary: str, names: list[str]) -> None:
@@ -228,7 +239,8 @@ def _begin_seed(settings: Settings, observed: Survey, ledger: Ledger, primary: s
     """Seal the current epoch, and start the seed. Returns the ledger after the seal."""
     wanted, ended = settings.groups[observed.group], newest_epoch(observed.view(ledger))
     others = observed.sites.keys() - {primary}
-    rules = strongest(observed.sites[primary].rules, wanted.rules)
+    state = observed.sites[primary]
+    rules = strongest(state.rules, wanted.rules, state.vitals.keys)
     terms = Terms(wanted.lease_ms, tuple(sorted(others)), rules)
     with (
         KafkaLog(settings, observed.group) as kafka,

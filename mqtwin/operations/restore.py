@@ -31,6 +31,8 @@ class Restored:
     position: str
     time: str
     """The time of the last commit at or before the time that was asked for."""
+    erased: int
+    """How many more were pending then, and have been erased since."""
 
 
 def restore(
@@ -67,11 +69,12 @@ def restore(
                 )
             _check_subscription(database, subscription)
             log.debug("restoring %s at %s into %s on %s", source, moment.position, target, name)
-            count = 0
-            for messages in _requests(bodies(table, database, source, subscription)):
-                site.restore(target.removeprefix("queue://"), messages)
-                count += len(messages)
-    return Restored(count, target, str(moment.position), describe_time(moment.time))
+            count = erased = 0
+            for page in _requests(bodies(table, database, source, subscription)):
+                if messages := [body for body in page if body is not None]:
+                    site.restore(target.removeprefix("queue://"), messages)
+                count, erased = count + len(messages), erased + page.count(None)
+    return Restored(count, target, str(moment.position), describe_time(moment.time), erased)
 
 
 def _check_request(source: str, target: str, subscription: str | None) -> None:
@@ -97,11 +100,11 @@ def _check_subscription(database: DuckDBPyConnection, subscription: str | None) 
         )
 
 
-def _requests(messages: Iterator[bytes]) -> Iterator[list[bytes]]:
+def _requests(messages: Iterator[bytes | None]) -> Iterator[list[bytes | None]]:
     request, size = [], 0
     for message in messages:
         request.append(message)
-        size += len(message)
+        size += len(message or b"")
         if size >= _REQUEST_BYTES or len(request) >= _PAGE_MESSAGES:
             yield request
             request, size = [], 0

@@ -75,6 +75,8 @@ def plan_without_log(
             next_step="repair that on its machine, or choose another standby",
         )
     view = _view_of(observed)
+    if lacking := state.lacking_key(to, view.ledger.epoch.rules):
+        raise RefusedError(lacking.reason, lacking.next_step)
     check_rivals(view, Intent(to, 0, old_primary_is_stopped=old_primary_is_stopped))
     seconds = 0 if old_primary_is_stopped else longest_lease_seconds(view, to)
     goal = state.position if observed.stored is None else reach(observed.stored, to, state)
@@ -212,7 +214,8 @@ def _promote(
     state = site.state()
     _refuse_if_another_has_more(observed, site.name, state.position)  # Delta may have failed
     cut = state.position.sequence if state.position.epoch == ended else 0
-    terms = Terms(wanted.lease_ms, (), strongest(view.ledger.epoch.rules, wanted.rules))
+    rules = strongest(view.ledger.epoch.rules, wanted.rules, state.vitals.keys)
+    terms = Terms(wanted.lease_ms, (), rules)
     seal = records.seal(
         observed.group, ended, site.name, seeded=True, scope=state.scope, cut=cut, terms=terms
     )

@@ -254,6 +254,9 @@ def check_promotable(view: View, to: str, *, turns_back: bool = False) -> None:
             f"site {to} could not open to clients: {state.vitals.obstacle}",
             next_step="repair that on its machine, or choose another standby",
         )
+    in_force = rival.rules if rival is not None and rival.has_led(epoch.number) else epoch.rules
+    if lacking := state.lacking_key(to, in_force):
+        raise RefusedError(lacking.reason, lacking.next_step)
     is_waiting = rival is not None and (
         rival.role == Role.STANDBY or can_stand_down(view, epoch.site)
     )

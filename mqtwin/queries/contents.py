@@ -38,8 +38,11 @@ _MESSAGES = """
 
 def bodies(
     table: EventTable, database: DuckDBPyConnection, destination: str, subscription: str | None
-) -> Iterator[bytes]:
-    """A destination's messages in order; with `subscription`, only those that wait for it."""
+) -> Iterator[bytes | None]:
+    """A destination's messages in order; with `subscription`, only those that wait for it.
+
+    None stands for a message that has been erased.
+    """
     database.execute(
         """select written, pieces from living join chosen on place = written
         where $name is null or born in (select born from holdings where subscription = $name)
@@ -47,7 +50,7 @@ def bodies(
         {"name": subscription},
     )
     for _, pieces in _selected(table, database, destination, ["body"]):
-        yield b"".join(piece["body"] for piece in pieces)
+        yield None if _is_erased(pieces) else b"".join(piece["body"] for piece in pieces)
 
 
 def as_events(table: EventTable, database: DuckDBPyConnection, destination: str) -> Iterator[Row]:
@@ -55,9 +58,17 @@ def as_events(table: EventTable, database: DuckDBPyConnection, destination: str)
     for query in (_STRUCTURE, _MESSAGES):
         database.execute(query, {"destination": destination})
         for found, pieces in _selected(table, database, destination, list(tables.EVENT_COLUMNS)):
+            if _is_erased(pieces):
+                raise IntegrityError(
+                    f"a message of {destination} has been erased", next_step="run `mqtwin reseed`"
+                )
             for piece in pieces:
                 kind = "add" if piece["key"] else piece["kind"]  # its newest body may be an update
                 yield piece | {"kind": kind, "holders": found[2]}
+
+
+def _is_erased(pieces: list[Row]) -> bool:
+    return any(piece["body"] is None for piece in pieces)
 
 
 def _selected(

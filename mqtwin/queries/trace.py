@@ -17,7 +17,7 @@ from mqtwin.schemas.settings import Settings
 MAX_MESSAGES = 1000
 UNKNOWN = "unknown"
 """The event of a message that was pending where the history is not whole."""
-_SEARCHED_CHARS = 1024  # the plugin cuts an id there
+SEARCHED_CHARS = 1024  # the plugin cuts an id there
 _COLUMNS = (
     "epoch",
     "sequence",
@@ -61,7 +61,7 @@ def trace(settings: Settings, table: EventTable, identifier: str) -> list[Step]:
     ledger = table.refresh().ledger
     history = lifetimes.within(ledger, 0, ledger.cut)
     losses = [each for each in blanks(table, ledger, table.floor.time) if each.is_loss]
-    wanted = tables.text(identifier[:_SEARCHED_CHARS])
+    wanted = tables.text(identifier[:SEARCHED_CHARS])
     matches = f'message_id = {wanted} or correlation_id = {wanted} or "key" = {wanted}'
     found = table.query(
         f"select distinct \"key\" from events where {history} and kind = 'add' and ({matches}) "

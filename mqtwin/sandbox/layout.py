@@ -3,17 +3,20 @@
 import json
 import random
 import secrets
+import shutil
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from mqtwin.connectors.body_keys import new_key
 from mqtwin.sandbox.database import NAME, Database
 from mqtwin.sandbox.shape import Shape, Store, fill
 from mqtwin.schemas.errors import SettingsError, UnavailableError
 from mqtwin.schemas.settings import Follow
+from mqtwin.schemas.terms import KEY_SUFFIX
 from mqtwin.schemas.versions import ActiveMq
 
 GROUP = "sandbox"
@@ -165,6 +168,7 @@ class Layout:
         if names:
             settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
             self._write_sites(names, shape or self.shape, settings, self.endpoints())
+            self._share_keys(each for each in self.brokers if each.removesuffix(SLAVE) in names)
         return names
 
     def set_follow(self, follow: Follow) -> bool:
@@ -177,14 +181,25 @@ class Layout:
         self.settings_file.write_text(text, encoding="utf-8")
         return True
 
-    def turn_on(self, key: str) -> bool:
+    def turn_on(self, key: str, value: object = True) -> bool:
         """Set one of the group's keys, unless it is set. True if that has changed the settings."""
         settings = yaml.safe_load(self.settings_file.read_text(encoding="utf-8"))
         if settings["groups"][GROUP].get(key):
             return False
-        settings["groups"][GROUP][key] = True
+        settings["groups"][GROUP][key] = value
         self.settings_file.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
         return True
+
+    def hand_out_key(self) -> str:
+        """Make a new key, give it to every broker, and return its id."""
+        path = new_key(self.home_of(self.brokers[0]))
+        self._share_keys(self.brokers[1:])
+        return path.stem
+
+    def _share_keys(self, brokers: Iterable[str]) -> None:
+        for broker in brokers:
+            for path in self.home_of(SITES[0]).glob(f"*{KEY_SUFFIX}"):
+                shutil.copy(path, self.home_of(broker))
 
     def _write_sites(self, names: Sequence[str], shape: Shape, settings: Any, listing: Any) -> None:
         for site in names:

@@ -20,6 +20,7 @@ from mqtwin.connectors.settings_file import load_settings
 from mqtwin.connectors.spark_home import find_spark
 from mqtwin.connectors.waiting import poll
 from mqtwin.monitor.wait import wait
+from mqtwin.operations.reconfigure import make_change, plan_change
 from mqtwin.operations.reseed import enable
 from mqtwin.runtime.lifecycle import RUNNING
 from mqtwin.runtime.logs import LogLevel, log
@@ -76,6 +77,7 @@ class Sandbox:
         *,
         auto_failover: bool = False,
         relay: bool = False,
+        encrypt: bool = False,
     ) -> None:
         """Create the sandbox, or start the stopped parts of an existing one. Its shape is fixed."""
         if shape is not None and self.layout.exists() and not self.layout.has(shape):
@@ -98,6 +100,8 @@ class Sandbox:
             auto_failover and self.layout.turn_on("auto_failover"),
             relay and self.layout.turn_on("relay"),
         ]
+        if encrypt and self.settings.groups[GROUP].key is None:
+            self.layout.turn_on("key", self.layout.hand_out_key())
         if self.settings.groups[GROUP].auto_failover:
             self.layout.home_of(WATCH).mkdir(exist_ok=True)
         light_jobs = [job for job in self.layout.jobs if job != "compact"]
@@ -114,6 +118,8 @@ class Sandbox:
             self._start_all(light_jobs)
             for site in sites:
                 self._await_opening(site, site)
+            if encrypt:
+                make_change(settings, plan_change(settings, GROUP))
             log.info("waiting for the first events to pass through Spark")
             self._await("compact", lambda: self._replicates(settings))
             for site in sites:

@@ -199,5 +199,6 @@ class Judge:
             terms is None or (terms.lease_ms and name in (terms.members or ()))
             for name in self._targets(states)
             if not (states[name].broken or states[name].vitals.obstacle)
+            and not (terms and states[name].lacking_key(name, terms.rules))
         )
         metrics.ARMED.labels(self._group).set(is_armed)

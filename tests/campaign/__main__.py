@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from mqtwin.sandbox.shape import Shape, stores_in
+from mqtwin.schemas.settings import Follow
 from mqtwin.schemas.versions import ActiveMq
 from tests.campaign.faults import COMMANDS, LASTING, OF_A_FULL_STAGE, OF_DATABASES, OF_SLAVES
 from tests.campaign.run import is_sound, run_seed, striking
@@ -39,6 +40,8 @@ def parse():
     add("--store", type=stores_in, default=Shape().stores, help="as for `sandbox up`")
     add("--slaves", action="store_true", help="a master and a slave at each site")
     add("--watcher", action="store_true", help="with automatic failover, and the relay")
+    add("--follow", type=Follow, choices=list(Follow), help="what replay follows")
+    add("--encrypt", action="store_true", help="with encrypted bodies")
     asked = parser.parse_args()
     if not asked.watcher and (needing := set(asked.only) & {*TO_SIT_OUT, *TO_ANSWER}):
         parser.error(f"the fault {needing.pop()} needs --watcher")
@@ -54,7 +57,7 @@ def main():
     seed, is_clean = asked.seed, False
     try:
         shape = Shape(asked.activemq, asked.store, asked.slaves)
-        with full_stage(folder, shape, asked.watcher) as stage:
+        with full_stage(folder, shape, asked.watcher, asked.follow, asked.encrypt) as stage:
             for seed in range(asked.seed, asked.seed + (1 if asked.soak else asked.seeds)):
                 watched = {}
                 meanwhile = striking(asked.faults, asked.only)

@@ -89,7 +89,7 @@ class Stage:
 
 
 @contextlib.contextmanager
-def full_stage(folder, shape=None, is_watched=False):
+def full_stage(folder, shape=None, is_watched=False, follow=None, encrypt=False):
     """Each further Kafka node is the only running part of a sandbox in a folder of its own."""
     pair = Pair(folder)
     nodes = {"kafka": pair.sandbox, **{n: Sandbox(folder / n) for n in ("kafka-2", "kafka-3")}}
@@ -117,7 +117,7 @@ def full_stage(folder, shape=None, is_watched=False):
         pair.layout.settings_file.write_text(yaml.safe_dump(values))
         stage = Stage(pair, nodes, links, database_links)
         stage.revive(but=(*stage.brokers, *stage.jobs))
-        pair.sandbox.up()
+        pair.sandbox.up(follow=follow, encrypt=encrypt)
         assert pair.log().configuration()[1] == len(nodes)
         for parts in (list(nodes), stage.brokers):
             share_classes(stage.process(parts[0]), [stage.home_of(part) for part in parts])

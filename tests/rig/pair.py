@@ -25,7 +25,7 @@ from mqtwin.monitor.survey import survey
 from mqtwin.monitor.wait import wait
 from mqtwin.operations.failover import switchover
 from mqtwin.operations.reconfigure import make_change, plan_change
-from mqtwin.operations.reseed import reseed
+from mqtwin.operations.reseed import enable, reseed
 from mqtwin.sandbox.layout import DATABASE, GROUP, JOBS, PARTS, SITES
 from mqtwin.sandbox.sandbox import Sandbox
 from mqtwin.schemas.control import Role
@@ -290,6 +290,15 @@ class Pair:
             self.layout.set_follow(source)
             self.kill("replay")
             self.start("replay")
+
+    def end_encryption(self):
+        """By the only way that there is. The settings must have no key."""
+        self.start("capture")
+        for site in (self.standby, self.primary):
+            done = self.cli("disable", site, "--yes")
+            assert done.returncode == 0, done.stderr
+        enable(self.settings, GROUP, self.primary, accept_data_loss=True)
+        self.wait()
 
     def reconfigure(self):
         make_change(self.settings, plan_change(self.settings, GROUP))

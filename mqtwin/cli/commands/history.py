@@ -127,6 +127,36 @@ def trace(
         )
 
 
+def erase(
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Message ids or correlation ids.")
+    ],
+    config: Config = None,
+    group: GroupName = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+    timeout: Timeout = "30s",
+) -> None:
+    """Take consumed messages' bodies and properties out of the history and its old files."""
+    from mqtwin.operations.erase import check_ids
+    from mqtwin.operations.erase import erase as erase_bodies
+    from mqtwin.runtime.terminal import printable
+
+    seconds, ids = seconds_of("--timeout", timeout), check_ids(ids)
+    settings = load_settings(config)
+    name = settings.choose_group(group)
+    confirm(f"Erase for good every consumed message of group {name} that has such an id?", yes)
+    done = erase_bodies(settings, name, ids, seconds)
+    if as_json:
+        print(json.dumps(asdict(done)))
+    else:
+        for each in done.messages:
+            reason = f": {each.reason}" if each.reason else ""
+            print(printable(f"{each.fate:8}{each.message_id or each.id}{reason}"))
+        print(done.kafka)
+    raise typer.Exit(done.exit_code)
+
+
 def restore(
     destination: Annotated[str, typer.Argument(help="A queue's name, or topic://NAME.")],
     at: Annotated[str, typer.Option(metavar="TIME", help="ISO 8601, or like '10m ago'.")],
@@ -159,4 +189,10 @@ def restore(
     summary = (
         f"{done.queue} has the {done.messages:,} messages that were pending at {done.position}."
     )
+    if done.erased:
+        summary = (
+            f"{done.queue} has {done.messages:,} of the messages that were pending at "
+            f"{done.position}. The other {done.erased:,} have been erased."
+        )
     print(json.dumps(asdict(done)) if as_json else summary)
+    raise typer.Exit(Exit.BEHIND if done.erased else Exit.DONE)

@@ -32,6 +32,22 @@ def plugin(
     print(f"<!-- Copy {copy_plugin(out).name} into each broker's lib folder. -->\n{xml}")
 
 
+def key(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to put the key's file.")] = Path(),
+) -> None:
+    """Make a key with which the brokers encrypt bodies, for a first use or for a rotation."""
+    from mqtwin.install.setup import write_key
+
+    path = write_key(out)
+    print(
+        f"Wrote {path}. Then:\n"
+        "1. Copy it into the conf folder of each broker of the group, and into your vault.\n"
+        f"2. Add `key: {path.stem}` to the group in the settings, on every machine.\n"
+        "3. Run `mqtwin reconfigure`, or `mqtwin enable` for a new group.\n"
+        "4. Delete it here. Only the brokers need it."
+    )
+
+
 def preflight(
     home: Annotated[Path, typer.Argument(metavar="DIR", help="ActiveMQ's folder, with its lib.")],
     xml: Annotated[

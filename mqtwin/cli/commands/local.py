@@ -103,6 +103,9 @@ def sandbox_up(
     relay: Annotated[
         bool, typer.Option("--relay", help="Lead each standby's client ports to the primary.")
     ] = False,
+    encrypt: Annotated[
+        bool, typer.Option("--encrypt", help="Give the brokers a key, and encrypt bodies with it.")
+    ] = False,
 ) -> None:
     """Start every part on free loopback ports, and return when they replicate."""
     from mqtwin.sandbox.layout import DATABASE, SLAVE
@@ -122,6 +125,7 @@ def sandbox_up(
         follow,
         auto_failover=auto_failover,
         relay=relay,
+        encrypt=encrypt,
     )
     print(f"settings: {sandbox.layout.settings_file}")
     for name, master in sandbox.layout.endpoints()["sites"].items():

@@ -18,6 +18,7 @@ import io.mqtwin.plugin.control.RoleChanges;
 import io.mqtwin.plugin.control.SiteBean;
 import io.mqtwin.plugin.control.SiteMetrics;
 import io.mqtwin.plugin.control.Watchers;
+import io.mqtwin.plugin.format.KeyFolder;
 import io.mqtwin.plugin.format.OpenWire;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.gate.ClientLimits;
@@ -84,6 +85,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private String password = "";
   private String passwordFile = "";
   private String tlsFile = "";
+  private String keyFolder = System.getProperty("activemq.conf", ".");
   private boolean allowPlainText;
   private boolean jmxFailover;
   private long minFreeBytes = 128L << 20;
@@ -138,6 +140,11 @@ public final class ReplicationPlugin implements BrokerPlugin {
    */
   public void setTlsFile(String tlsFile) {
     this.tlsFile = tlsFile;
+  }
+
+  /** The folder with the keys that {@code mqtwin key} writes. The default is ActiveMQ's conf. */
+  public void setKeyFolder(String keyFolder) {
+    this.keyFolder = keyFolder;
   }
 
   /** Allows {@code listen} to be an unencrypted {@code stomp://} address other than loopback. */
@@ -212,7 +219,7 @@ public final class ReplicationPlugin implements BrokerPlugin {
       ((DefaultIOExceptionHandler) service.getIoExceptionHandler()).setStopStartConnectors(false);
     }
     PersistenceAdapter adapter = service.getPersistenceAdapter();
-    Site here = new Site(site, store, service);
+    Site here = new Site(site, store, new KeyFolder(Path.of(keyFolder)), service);
     service.addShutdownHook(new RestartDelay(service, adapter, store));
     SchedulerStore schedulerStore = Installer.watchScheduler(next);
     SchedulerMirror schedulerMirror = new SchedulerMirror(here, schedulerStore);

@@ -1,5 +1,6 @@
 package io.mqtwin.plugin.apply;
 
+import io.mqtwin.plugin.format.BodyCipher;
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.EventPieces;
@@ -148,10 +149,11 @@ public final class Applier {
   }
 
   private void applyEvent(Event piece) throws IOException {
-    Event event = piece.pieces > 1 ? collectPiece(piece) : piece;
-    if (event == null) {
+    Event whole = piece.pieces > 1 ? collectPiece(piece) : piece;
+    if (whole == null) {
       return;
     }
+    Event event = decrypt(whole);
     switch (event.kind) {
       case ADD:
         add(event);
@@ -177,6 +179,23 @@ public final class Applier {
         commit(new Position(epoch, event.sequence));
     }
     appliedEvents++;
+  }
+
+  /** Once bodies are encrypted, a plain one cannot have come from the primary. */
+  private Event decrypt(Event event) throws Refusal {
+    if (movesPosition && event.body.length > 0) {
+      String keyId = BodyCipher.keyOf(event.body);
+      if (keyId.isEmpty() && state.has(SiteState.LAST_KEY)) {
+        throw new Refusal(
+            "the body of event "
+                + new Position(epoch, event.sequence)
+                + " is not encrypted, although those before it were; run `mqtwin reseed`");
+      }
+      if (!keyId.equals(state.text(SiteState.LAST_KEY))) {
+        state = state.with(SiteState.LAST_KEY, keyId);
+      }
+    }
+    return recorder.cipher.decrypt(event);
   }
 
   private void add(Event event) throws IOException {
@@ -225,6 +244,7 @@ public final class Applier {
         state
             .without(SiteState.BROKEN)
             .without(SiteState.BOOKMARK)
+            .without(SiteState.LAST_KEY)
             .with(SiteState.LOADING_SEED, true);
     commit(new Position(epoch, seed.sequence - 1));
     String text = String.join("\n", seed.holders);

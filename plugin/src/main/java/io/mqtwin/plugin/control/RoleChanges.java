@@ -86,6 +86,7 @@ public final class RoleChanges {
       return openIfVouchedFor(epoch);
     }
     gate.refuseIfUnableToOpen();
+    recorder.cipher.requireKey(inheritingKey(recorder.state(), next).text(SafeguardRules.KEY));
     if (recorder.role() == Role.STANDBY) {
       endPromises(epoch, request.find(Promote.OUTWAIT_MILLIS).orElse(0L));
     }
@@ -100,10 +101,18 @@ public final class RoleChanges {
                 // A reseed keeps what is left to do since the site's promotion.
                 SiteState kept =
                     next.keeping(state, SiteState.UNANNOUNCED, SiteState.LACKS_STANDBY);
-                recorder.beginRole(inheritingSchedules(state, kept), seeded);
+                recorder.beginRole(inheritingSchedules(state, inheritingKey(state, kept)), seeded);
               }
             });
     return open();
+  }
+
+  /** A group that has encrypted bodies goes on doing so, even if the caller does not know that. */
+  private static SiteState inheritingKey(SiteState state, SiteState next) {
+    String used = state.text(state.role == Role.STANDBY ? SiteState.LAST_KEY : SafeguardRules.KEY);
+    return next.has(SafeguardRules.KEY) || used.isEmpty()
+        ? next
+        : next.with(SafeguardRules.KEY, used);
   }
 
   /** Makes no more promises, and refuses while the old primary may rely on the last one. */

@@ -85,6 +85,7 @@ public final class SiteMetrics {
         .put(Vitals.BRIDGE_WAIT_MILLIS, bridges.waitMillis())
         .put(Vitals.SHORTAGE, shortageOfDisk())
         .put(Vitals.OBSTACLE, gate.obstacle())
+        .put(Vitals.KEYS, String.join(",", site.keys.ids()))
         .put(Vitals.POLICY_TROUBLE, policies.trouble());
     gate.describeRelay(fields);
     synchronized (this) { // a failover deducts this age from its wait, so it must be this mark's

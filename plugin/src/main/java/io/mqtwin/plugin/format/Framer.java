@@ -17,6 +17,11 @@ public final class Framer {
     void accept(Frame frame) throws IOException;
   }
 
+  /** Gives an event the form in which it leaves the site. */
+  public interface Encryption {
+    Event apply(Event event) throws IOException;
+  }
+
   /** The room for events in one frame. The rest is left for the header. */
   private static final int MAX_EVENTS_BYTES = Frame.MAX_BYTES - 4096;
 
@@ -48,6 +53,7 @@ public final class Framer {
   private Event newest;
 
   private boolean seeding;
+  private Encryption encryption = event -> event;
 
   /** While {@code seeding}, no frame is marked whole, because the snapshot is still incomplete. */
   public Framer(Frame.Head head, String group, String site, boolean seeding, Sink sink) {
@@ -56,6 +62,12 @@ public final class Framer {
     this.site = site;
     this.seeding = seeding;
     this.sink = sink;
+  }
+
+  /** Returns this. */
+  public Framer encryptingWith(Encryption encryption) {
+    this.encryption = encryption;
+    return this;
   }
 
   /** Adds an event to the current commit. The event is encoded later, so do not change it. */
@@ -85,7 +97,7 @@ public final class Framer {
     if (newest != null) {
       newest.commitEnd = commitEnd;
       newest.time = commitTimeMillis;
-      EventPieces.split(newest, this::encode);
+      EventPieces.split(encryption.apply(newest), this::encode);
       newest = null;
     }
   }

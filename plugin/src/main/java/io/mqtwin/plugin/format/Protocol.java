@@ -50,6 +50,7 @@ public interface Protocol {
     String WHEN_FULL = "when_full";
     String UNTIL = "until";
     String BRIDGES = "bridges";
+    String KEY = "key";
     String RELAY = "relay";
   }
 
@@ -378,6 +379,7 @@ public interface Protocol {
     Key<String> LOG_MARK = Key.text("log_mark");
     Key<Long> LOG_MARK_MILLIS = Key.number("log_mark_ms");
     OptionalKey<Boolean> LACKS_STANDBY = Key.flag("lacks_standby").optional();
+    OptionalKey<String> KEYS = Key.text("keys").optional();
     OptionalKey<String> RELAYED = Key.text("relayed").optional();
     OptionalKey<String> RELAY_TROUBLE = Key.text("relay_trouble").optional();
   }

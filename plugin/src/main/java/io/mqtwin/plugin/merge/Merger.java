@@ -137,7 +137,7 @@ public final class Merger {
       for (Event piece : Frame.parse(record).events()) {
         pieces.add(piece);
         if (piece.piece == piece.pieces - 1) {
-          staged.add(EventPieces.join(pieces));
+          staged.add(site.startedRecorder().cipher.decrypt(EventPieces.join(pieces)));
           pieces.clear();
         }
       }

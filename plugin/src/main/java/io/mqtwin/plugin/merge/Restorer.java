@@ -8,6 +8,7 @@ import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.gate.Gate;
 import io.mqtwin.plugin.site.Site;
+import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 import org.apache.activemq.broker.region.Queue;
@@ -42,7 +43,7 @@ public final class Restorer {
       filledBytes += piece.length;
     }
     if (filledBytes == buffer.length) {
-      Message message = OpenWire.unmarshal(buffer, Message.class);
+      Message message = messageOf(site, buffer);
       buffer = null;
       bufferToken = "";
       send(
@@ -57,7 +58,7 @@ public final class Restorer {
   public static void restore(Site site, Gate gate, Request request) throws Exception {
     List<Message> messages = new ArrayList<>();
     for (byte[] bytes : request.records) {
-      messages.add(OpenWire.unmarshal(bytes, Message.class));
+      messages.add(messageOf(site, bytes));
     }
     send(
         site,
@@ -65,6 +66,10 @@ public final class Restorer {
         request.get(Restore.QUEUE),
         messages,
         request.find(Restore.UNCHANGED).orElse(false));
+  }
+
+  private static Message messageOf(Site site, byte[] body) throws IOException {
+    return OpenWire.unmarshal(site.recorder().cipher.decrypt(body), Message.class);
   }
 
   /**

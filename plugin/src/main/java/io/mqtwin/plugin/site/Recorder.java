@@ -1,5 +1,6 @@
 package io.mqtwin.plugin.site;
 
+import io.mqtwin.plugin.format.BodyCipher;
 import io.mqtwin.plugin.format.Destinations;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.Frame;
@@ -47,6 +48,7 @@ public final class Recorder implements Committer.Writer {
   /** While clients are active, a seed rests this many times as long as its last page took. */
   private static final int SEED_REST_FACTOR = 2;
 
+  public final BodyCipher cipher;
   private final Store store;
   private volatile SiteState state;
   private volatile Outbox outbox;
@@ -65,9 +67,13 @@ public final class Recorder implements Committer.Writer {
   /** True if a client has committed since the seed's last page. */
   private boolean clientsActive;
 
-  Recorder(Store store) throws IOException {
+  Recorder(Store store, BodyCipher cipher) throws IOException {
     this.store = store;
+    this.cipher = cipher;
     adopt(SiteState.load(store));
+    if (state.role == Role.PRIMARY) {
+      cipher.requireKey(rules.keyId);
+    }
     boolean canBreak = state.role != Role.UNASSIGNED && !state.has(SiteState.BROKEN);
     String breakReason = canBreak ? store.findBreakSince(Destinations.STATE) : "";
     if (state.allowsOutlines() || !breakReason.isEmpty()) {
@@ -143,6 +149,11 @@ public final class Recorder implements Committer.Writer {
     if (state.role != Role.PRIMARY) {
       throw new Refusal("this site is " + state.role.word + ", and only a primary has rules");
     }
+    String keyId = new SafeguardRules(next).keyId;
+    if (keyId.isEmpty() && !rules.keyId.isEmpty()) {
+      throw new Refusal("it encrypts bodies, which only `mqtwin disable` ends");
+    }
+    cipher.requireKey(keyId);
     save(next);
     rules = new SafeguardRules(state);
     terms = new FailoverTerms(state);
@@ -480,9 +491,11 @@ public final class Recorder implements Committer.Writer {
     return outbox == null || outbox.purged ? null : new OutboxBatch(outbox, batch, state);
   }
 
-  private static Framer framer(SiteState state, Outbox outbox, OutboxBatch sink, boolean seeding) {
+  private Framer framer(SiteState state, Outbox outbox, OutboxBatch sink, boolean seeding) {
+    String keyId = state.text(SafeguardRules.KEY);
     return new Framer(
-        outbox.head(), state.text(SiteState.GROUP), state.text(SiteState.SITE), seeding, sink);
+            outbox.head(), state.text(SiteState.GROUP), state.text(SiteState.SITE), seeding, sink)
+        .encryptingWith(event -> cipher.encrypt(event, keyId));
   }
 
   private void refuseUnlessOpen() throws Refusal {

@@ -16,6 +16,12 @@ import java.util.Map;
 public final class SafeguardRules {
   private static final String PREFIX = Protocol.RULE_PREFIX;
 
+  /** The key of the state under which {@link #keyId} is stored. */
+  public static final String KEY = PREFIX + Rule.KEY;
+
+  /** The key with which bodies are encrypted; empty if they are not. */
+  public final String keyId;
+
   /** The destinations whose clients are answered only once Kafka has their commit; null if none. */
   private final Scope synchronous;
 
@@ -40,6 +46,7 @@ public final class SafeguardRules {
 
   SafeguardRules(SiteState state) {
     this.state = state;
+    keyId = state.text(KEY);
     waitsForStandby = state.has(PREFIX + Rule.UNTIL);
     hasExactBridges = state.has(PREFIX + Rule.BRIDGES);
     String patterns = state.text(PREFIX + Rule.SYNCHRONOUS);

@@ -1,6 +1,8 @@
 package io.mqtwin.plugin.site;
 
+import io.mqtwin.plugin.format.BodyCipher;
 import io.mqtwin.plugin.format.Event;
+import io.mqtwin.plugin.format.KeyFolder;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.store.InternalRecords;
 import io.mqtwin.plugin.store.Store;
@@ -23,12 +25,14 @@ public final class Site {
 
   public final String name;
   public final Store store;
+  public final KeyFolder keys;
   private final BrokerService service;
   private volatile boolean isSlave;
   private volatile Recorder recorder;
   private volatile Committer committer;
 
-  public Site(String name, Store store, BrokerService service) {
+  public Site(String name, Store store, KeyFolder keys, BrokerService service) {
+    this.keys = keys;
     this.name = name;
     this.store = store;
     this.service = service;
@@ -155,7 +159,7 @@ public final class Site {
                 + name
                 + "'; correct its site property, or start on an empty store");
       }
-      recorder = new Recorder(store);
+      recorder = new Recorder(store, new BodyCipher(keys));
       SiteState state = recorder.state();
       LOG.info(
           "mqtwin: site {} is {} at {}", name, state.role.word, state.position(SiteState.POSITION));

@@ -103,6 +103,9 @@ public final class SiteState {
   /** On a standby: why the watchers must leave a failover to an operator. */
   public static final String RISK = "risk";
 
+  /** On a standby: the key of the newest body that it has applied, if that was encrypted. */
+  public static final String LAST_KEY = "last_key";
+
   private static final String FORMAT = "format";
   private static final String PLAIN_FORMAT = "1";
 

@@ -14,6 +14,7 @@ import io.mqtwin.plugin.lease.Promises;
 import io.mqtwin.plugin.lease.StandbyPositions;
 import io.mqtwin.plugin.mirror.MirroredState;
 import io.mqtwin.plugin.relay.Relay;
+import io.mqtwin.plugin.rig.Keys;
 import io.mqtwin.plugin.rig.MemoryStore;
 import io.mqtwin.plugin.scheduler.SchedulerMirror;
 import io.mqtwin.plugin.site.Site;
@@ -41,7 +42,7 @@ final class EmbeddedSite {
   /** Starts the broker on a store. */
   EmbeddedSite(MemoryStore store) throws Exception {
     this.store = store;
-    site = new Site("east", store, service);
+    site = new Site("east", store, Keys.NONE, service);
     promises = new Promises(site);
     lease = new Lease(site, promises);
     service.setPersistent(false);

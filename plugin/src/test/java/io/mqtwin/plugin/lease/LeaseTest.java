@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
+import io.mqtwin.plugin.rig.Keys;
 import io.mqtwin.plugin.rig.MemoryStore;
 import io.mqtwin.plugin.site.FailoverTerms;
 import io.mqtwin.plugin.site.Primary;
@@ -126,7 +127,7 @@ final class LeaseTest {
     SiteState state =
         FailoverTerms.begin(Primary.FIRST_STATE, new Request("promote", fields, List.of()));
     new Primary(store).recorder.beginRole(state, false);
-    site = new Site("east", store, new BrokerService());
+    site = new Site("east", store, Keys.NONE, new BrokerService());
     site.recorder();
     promises = new Promises(site);
     lease = new Lease(site, promises);

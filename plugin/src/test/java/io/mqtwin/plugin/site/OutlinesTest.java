@@ -13,6 +13,7 @@ import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.rig.CapturedFrames;
 import io.mqtwin.plugin.rig.Contents;
 import io.mqtwin.plugin.rig.KahaDbFiles;
+import io.mqtwin.plugin.rig.Keys;
 import io.mqtwin.plugin.rig.MemoryStore;
 import io.mqtwin.plugin.rig.RandomizedTest;
 import io.mqtwin.plugin.rig.Workload;
@@ -154,7 +155,7 @@ final class OutlinesTest {
     assertThrows(IllegalStateException.class, () -> recorder.commit(List.of(operations)));
     files.adapter.stop();
     store = files.start();
-    recorder = new Recorder(store);
+    recorder = new Recorder(store, Keys.NO_CIPHER);
 
     assertEquals(3, Contents.keys(store, ORDERS).size());
     assertFramesDescribeStore();
@@ -167,7 +168,7 @@ final class OutlinesTest {
   private void beginOutlining(int journalFileBytes) throws Exception {
     files = new KahaDbFiles(folder, adapter -> adapter.setJournalMaxFileLength(journalFileBytes));
     store = files.start();
-    recorder = new Recorder(store);
+    recorder = new Recorder(store, Keys.NO_CIPHER);
     recorder.beginRole(Primary.FIRST_STATE, false);
     recorder.change(create(ORDERS));
     commit(add(ORDERS, 1));
@@ -188,7 +189,7 @@ final class OutlinesTest {
     long sequence = recorder.outbox().head().position.sequence;
     files.kill();
     store = files.start();
-    recorder = new Recorder(store);
+    recorder = new Recorder(store, Keys.NO_CIPHER);
     assertEquals("", recorder.state().text(SiteState.BROKEN));
     assertEquals(sequence, recorder.outbox().head().position.sequence);
   }

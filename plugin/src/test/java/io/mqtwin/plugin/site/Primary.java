@@ -1,10 +1,13 @@
 package io.mqtwin.plugin.site;
 
+import io.mqtwin.plugin.format.BodyCipher;
 import io.mqtwin.plugin.format.Event;
 import io.mqtwin.plugin.format.Frame;
+import io.mqtwin.plugin.format.KeyFolder;
 import io.mqtwin.plugin.format.Position;
 import io.mqtwin.plugin.rig.CapturedFrames;
 import io.mqtwin.plugin.rig.Events;
+import io.mqtwin.plugin.rig.Keys;
 import io.mqtwin.plugin.rig.MemoryStore;
 import io.mqtwin.plugin.rig.Workload;
 import java.io.IOException;
@@ -29,8 +32,12 @@ public final class Primary {
 
   /** Starts on a store as a broker does, which finishes a change that a crash interrupted. */
   public Primary(MemoryStore store) throws IOException {
+    this(store, Keys.NONE);
+  }
+
+  public Primary(MemoryStore store, KeyFolder keys) throws IOException {
     this.store = store;
-    recorder = new Recorder(store);
+    recorder = new Recorder(store, new BodyCipher(keys));
   }
 
   /** Begins the epoch with no seed, so its frames describe only what changes from now on. */

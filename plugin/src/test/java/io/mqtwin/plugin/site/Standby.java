@@ -4,9 +4,12 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.mqtwin.plugin.apply.Applier;
 import io.mqtwin.plugin.apply.SegmentPart;
+import io.mqtwin.plugin.format.BodyCipher;
+import io.mqtwin.plugin.format.KeyFolder;
 import io.mqtwin.plugin.format.Position;
 import io.mqtwin.plugin.format.Request;
 import io.mqtwin.plugin.rig.CapturedFrames;
+import io.mqtwin.plugin.rig.Keys;
 import io.mqtwin.plugin.rig.MemoryStore;
 import java.io.IOException;
 import java.util.List;
@@ -19,8 +22,12 @@ public final class Standby {
 
   /** Starts on a store as a broker does. */
   public Standby(MemoryStore store) throws IOException {
+    this(store, Keys.NONE);
+  }
+
+  public Standby(MemoryStore store, KeyFolder keys) throws IOException {
     this.store = store;
-    recorder = new Recorder(store);
+    recorder = new Recorder(store, new BodyCipher(keys));
   }
 
   /** Makes a store that of a standby which waits for its first seed. */
