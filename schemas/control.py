@@ -427,6 +427,23 @@ class ClaimAnswer(Message):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RehearsalProgress(Message):
+    ended: bool
+    """The rehearsal's broker has stopped, and its files are deleted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RehearsalStage(Message):
+    """One record of a reply to `rehearse`, as an Avro map of text."""
+
+    name: str
+    seconds: Annotated[Seconds, "millis"]
+    passed: bool
+    outcome: str
+    """What the stage found, or why it failed."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class PageEnd(Message):
     """Goes with the BriefState in a reply to `browse`."""
 

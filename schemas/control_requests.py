@@ -5,7 +5,7 @@ release always sends is still optional where the previous release does not send 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, ClassVar
 
@@ -529,3 +529,36 @@ class Announced(Request):
     verb = "announced"
     change: str
     """The text that the site has kept. If it keeps another by now, that one stays."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientLogin(Message):
+    """An application's login at the broker. Both keys are absent for none."""
+
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rehearse(Request):
+    """Begins a standby's rehearsal, or asks how it goes. The reply is a RehearsalProgress.
+
+    Each record of the reply is a RehearsalStage. A rehearsal that nobody asks about is ended.
+    """
+
+    verb = "rehearse"
+    token: str
+    """An id of the rehearsal."""
+    begins: bool
+    """False in every request after the first."""
+    login: ClientLogin
+    queue: str | None = None
+    """The queue to send to and consume from. By default, the first that the login may use."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TryLogin(Request):
+    """Logs in to a serving broker as a client, and out again. Refuses if the broker does."""
+
+    verb = "try-login"
+    login: ClientLogin

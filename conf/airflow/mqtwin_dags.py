@@ -61,5 +61,9 @@ with DAG("mqtwin_lag", schedule=timedelta(minutes=5), **ONE_AT_A_TIME):
         timeout=LAG_PATIENCE_SECONDS,
     )
 
+# Give the workers the application's login as MQTWIN_CLIENT_USER and MQTWIN_CLIENT_PASSWORD.
+with DAG("mqtwin_rehearse", schedule="@weekly", **ONE_AT_A_TIME):
+    mqtwin("rehearse", "rehearse")
+
 with DAG("mqtwin_drill", schedule=None, **ONE_AT_A_TIME):
     mqtwin("drill", "drill", "--yes")

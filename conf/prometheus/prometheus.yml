@@ -1,3 +1,5 @@
+global: {evaluation_interval: 10s}
+
 rule_files: [alerts.yml]
 
 scrape_configs:

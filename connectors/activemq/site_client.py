@@ -48,6 +48,8 @@ from mqtwin.schemas.control import (
     Outcome,
     PageEnd,
     ProtocolError,
+    RehearsalProgress,
+    RehearsalStage,
     SiteState,
     read_map,
     read_scan,
@@ -200,6 +202,16 @@ class SiteClient:
         reply = self._send(request)
         with self._reading(request):
             return Facts.of(reply.records)
+
+    def rehearse(self, request: requests.Rehearse) -> tuple[list[RehearsalStage], bool]:
+        """The stages so far, and whether the rehearsal has ended."""
+        reply = self._send(request)
+        with self._reading(request):
+            stages = [RehearsalStage.of(read_map(each)) for each in reply.records]
+            return stages, RehearsalProgress.of(reply.fields).ended
+
+    def try_login(self, login: requests.ClientLogin) -> None:
+        self._command(requests.TryLogin(login=login), extra_seconds=30)
 
     def send_canary(self, token: str) -> BriefState:
         return self._command(requests.Canary(token=token))

@@ -8,12 +8,14 @@ import jinja2
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.logbook import Deed, Entry
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.expectations import Outcome, validate
 from mqtwin.connectors.scratch import scratch_database
 from mqtwin.jobs.upkeep.audit_frames import AuditData
 from mqtwin.queries.blanks import refuse_unless_known
 from mqtwin.runtime import metrics
+from mqtwin.runtime.recording import record, recording_errors
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import CannotTellError, Exit, Problem, UnavailableError
@@ -56,6 +58,18 @@ def audit_group(
     settings: Settings, group: str, *, full: bool = False, timeout_seconds: float = 30
 ) -> Audit:
     """The timeout bounds the wait for Delta to reach the position of the broker's depths."""
+    with recording_errors(settings, group, Deed.AUDIT):
+        done = _audit(settings, group, full, timeout_seconds)
+    failed = ", ".join(each.expectation for each in done.outcomes if not each.passed)
+    summary = f"{done.events:,} events up to {done.until}"
+    summary += f"; failed: {failed}" if failed else ""
+    summary += f"; depths were not compared: {done.unchecked}" if done.unchecked else ""
+    passed = None if done.exit_code == Exit.UNKNOWN else done.passed
+    record(settings, group, Entry(Deed.AUDIT, passed, summary))
+    return done
+
+
+def _audit(settings: Settings, group: str, full: bool, timeout_seconds: float) -> Audit:
     table, folder = EventTable(settings, group).existing(), Folder(settings, group)
     census, unchecked = None, None
     try:

@@ -9,7 +9,7 @@ Compact can read records from Kafka again, to heal the table. So each erasure by
 
 import json
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -59,6 +59,22 @@ def rows_of(keys: Collection[str]) -> str:
     A scheduled, prepared or retained message lies inside such a record, where no query can find it.
     """
     return f"{having(keys)} or destination in ({', '.join(map(tables.text, HOLDING_MESSAGES))})"
+
+
+def passed_by_all(table: EventTable, needs: Mapping[str, Position]) -> tuple[Position, str | None]:
+    """The position that every site has passed, and the site that has come no further.
+
+    A site that is behind the floor needs only the newest seed, if the history has one for it.
+    """
+    ledger, floor = table.refresh().ledger, table.floor.position
+    seeded = max((epoch.number for epoch in ledger.epochs if epoch.seeded), default=0)
+    passed: list[tuple[Position, str | None]] = [(ledger.cut, None)]
+    for site, position in needs.items():
+        if position >= floor:
+            passed.append((position, site))
+        elif seeded > floor.epoch:
+            passed.append((Position(seeded, 0), site))
+    return min(passed, key=lambda each: each[0])
 
 
 def settle_at(
@@ -114,9 +130,9 @@ def _emptied(group: str, places: pa.Array, rows: pa.RecordBatch) -> pa.RecordBat
     )
 
 
-def erase_consumed(table: EventTable, files: TableFiles, applied: Position) -> int:
+def erase_consumed(table: EventTable, files: TableFiles, needs: Mapping[str, Position]) -> int:
     """For `keep_bodies: false`: erase every message that had ended where all sites are now."""
-    last = lifetimes.last_commit(table, tables.up_to(applied))
+    last = lifetimes.last_commit(table, tables.up_to(passed_by_all(table, needs)[0]))
     if last is None:
         return 0
     oldest = table.first(

@@ -173,7 +173,7 @@ def _trim(
         try:
             done.trimmed_events = trimming.trim_history(settings, table, files, limits.in_history)
             if not settings.maintain.keep_bodies:
-                done.erased_bodies = erasing.erase_consumed(table, files, limits.in_history)
+                done.erased_bodies = erasing.erase_consumed(table, files, limits.needs)
         except UnavailableError as error:
             troubles.append(error.problem)
     else:

@@ -20,12 +20,13 @@ import pyarrow.compute as pc
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable, places_of
 from mqtwin.connectors.delta.last_seen import read_last_seen
+from mqtwin.connectors.delta.logbook import trim_logbook
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.scratch import scratch_database
 from mqtwin.protocol.failover_steps import inherited
-from mqtwin.queries import lifetimes
+from mqtwin.queries import delays, lifetimes
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import Role
@@ -36,6 +37,7 @@ from mqtwin.schemas.tables import Moment, Rewrite
 
 _HISTORY, _BATCHES = tables.VIEWS["history"], tables.VIEWS["batches"]
 _SITE_TIMEOUT_SECONDS = 5.0
+_REPORTED_SECONDS = 400 * 86400.0  # a yearly audit, and a month to spare
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,7 @@ def trim_history(
         return 0
     log.debug("group %s: trimming the history up to %s", table.group, floor.position)
     if floor > table.floor:
+        _keep_for_reports(Folder(settings, table.group), table, floor)
         files.set_floor(table.group, floor)
     with scratch_database() as database:
         lifetimes.load_keys(
@@ -211,6 +214,12 @@ def trim_history(
     if old:
         files.swap(old, new, Rewrite.TRIM)
     return int(count)
+
+
+def _keep_for_reports(folder: Folder, table: EventTable, floor: Moment) -> None:
+    delays.store_before_trimming(folder, table, floor)
+    delays.trim_stored(folder, _ms_ago(_REPORTED_SECONDS))
+    trim_logbook(folder, _ms_ago(_REPORTED_SECONDS))
 
 
 def _sparing_others(

@@ -14,6 +14,8 @@ from mqtwin.cli.commands import (
     local,
     monitoring,
     replication,
+    showing,
+    trials,
 )
 from mqtwin.runtime.command_line import new_app, run_app, with_shared_flags
 
@@ -30,12 +32,15 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "wait": monitoring.wait,
     "verify": monitoring.verify,
     "browse": browsing.browse,
+    "serve": showing.serve,
+    "report": showing.report,
     "reseed": replication.reseed,
     "disable": replication.disable,
     "switchover": change_primary.switchover,
     "failover": change_primary.failover,
     "rejoin": replication.rejoin,
-    "drill": change_primary.drill,
+    "rehearse": trials.rehearse,
+    "drill": trials.drill,
     "watch": change_primary.watch,
     "open": replication.open_,
     "reconfigure": replication.reconfigure,

@@ -39,33 +39,33 @@ def _rows(report: GroupStatus) -> Iterator[tuple[str | None, ...]]:
     if report.primary is not None:
         yield report.primary, _role(primary), primary.position, "", ""
     capture = _last_contact("capture", primary.capture_silent_seconds)
-    yield "Kafka", "log", report.log_position, _gap(report.exposure), capture
+    yield "Kafka", "log", report.log_position, report.exposure.describe(), capture
     compact = _last_contact("compact", report.compact_silent_seconds)
-    yield "Delta", "history", report.delta_position, _gap(report.compact), compact
+    yield "Delta", "history", report.delta_position, report.compact.describe(), compact
     for name, site in report.sites.items():
         if site.lag is not None:
             replay = _last_contact("replay", site.replay_silent_seconds)
-            yield name, _role(site), site.position, _gap(site.replay or Gap()), replay
+            yield name, _role(site), site.position, (site.replay or Gap()).describe(), replay
         elif name != report.primary:
             yield name, _role(site), site.position, "", ""
 
 
 def _summary_lines(report: GroupStatus) -> Iterator[str]:
-    yield f"Exposure, which a disaster would lose now: {_gap(report.exposure)}"
+    yield f"Exposure, which a disaster would lose now: {report.exposure.describe()}"
     if last := report.last_exposure:
         age = describe_seconds(last.age_seconds)
         yield f"  {age} ago the primary had {last.events:,} events that Kafka lacks"
     outbox = report.outbox
     size = "" if outbox.bytes is None else f" ({decimal(outbox.bytes)} in the store)"
     rejects = "unknown" if report.rejects is None else f"{report.rejects:,}"
-    yield f"Outbox: {_gap(Gap(outbox.events, outbox.seconds))}{size}. Rejects: {rejects}"
+    yield f"Outbox: {Gap(outbox.events, outbox.seconds).describe()}{size}. Rejects: {rejects}"
     for name, site in report.sites.items():
         if site.lag is None:
             continue
-        yield f"Lag of {name}: {_gap(site.lag)}"
+        yield f"Lag of {name}: {site.lag.describe()}"
         behind = site.destinations or {}
         for destination, gap in itertools.islice(behind.items(), _SHOWN_DESTINATIONS):
-            yield f"  {printable(destination)}: {_gap(gap)}"
+            yield f"  {printable(destination)}: {gap.describe()}"
         if len(behind) > _SHOWN_DESTINATIONS:
             yield f"  and {len(behind) - _SHOWN_DESTINATIONS:,} more destinations"
         safety = {True: "safe", False: "NOT safe", None: "unknown"}[site.failover_safe]
@@ -121,12 +121,3 @@ def _role(site: SiteStatus) -> str:
 
 def _last_contact(job: str, seconds: float | None) -> str:
     return f"{job}, not heard" if seconds is None else f"{job}, {describe_seconds(seconds)} ago"
-
-
-def _gap(gap: Gap) -> str:
-    if gap.events is None:
-        return "unknown"
-    if gap.events == 0:
-        return "nothing"
-    age = "of unknown age" if gap.seconds is None else describe_seconds(gap.seconds)
-    return f"{gap.events:,} events, {age}"

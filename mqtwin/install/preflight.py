@@ -1,5 +1,6 @@
 """Checks that an ActiveMQ installation and its XML can run the plugin, before any restart."""
 
+import importlib.util
 import subprocess
 import tempfile
 from pathlib import Path
@@ -41,6 +42,12 @@ def preflight(home: Path, xml: Path | None = None) -> list[Finding]:
     return [*found, Finding(Level.WARNING, "plugin", "not in this XML yet; see `mqtwin plugin`")]
 
 
+def _plugin_for(home: Path) -> Path:
+    """An installation for capture alone cannot build the jar, so it checks the copied one."""
+    copied = sorted(home.glob("lib/mqtwin-plugin*.jar"))
+    return copied[-1] if copied and importlib.util.find_spec("pyspark") is None else plugin_jar()
+
+
 def _run_checks(home: Path, xml: Path, jars: list[Path]) -> dict[str, str]:
     """Run the plugin's `Preflight` class, and return the text of each result by its kind."""
     with tempfile.TemporaryDirectory(prefix="mqtwin-") as scratch:
@@ -49,7 +56,7 @@ def _run_checks(home: Path, xml: Path, jars: list[Path]) -> dict[str, str]:
         command = [java_tool("java"), *(f"-Dactivemq.{k}={v}" for k, v in places.items())]
         command += [
             "-cp",
-            class_path([plugin_jar(), *jars]),
+            class_path([_plugin_for(home), *jars]),
             "io.mqtwin.plugin.Preflight",
             str(xml),
         ]

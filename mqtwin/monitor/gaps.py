@@ -12,6 +12,7 @@ from mqtwin.protocol.route import refuse_below, route
 from mqtwin.runtime.background import within
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import INTERNAL
+from mqtwin.schemas.durations import describe_seconds
 from mqtwin.schemas.errors import MqtwinError
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.records import age_of
@@ -26,6 +27,14 @@ class Gap:
 
     events: int | None = None
     seconds: float | None = None
+
+    def describe(self) -> str:
+        if self.events is None:
+            return "unknown"
+        if self.events == 0:
+            return "nothing"
+        age = "of unknown age" if self.seconds is None else describe_seconds(self.seconds)
+        return f"{self.events:,} events, {age}"
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,12 @@ from duckdb import DuckDBPyConnection
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.logbook import Deed, Entry
 from mqtwin.connectors.scratch import load, scratch_database
 from mqtwin.monitor.survey import survey
 from mqtwin.monitor.wait import wait
 from mqtwin.runtime.logs import log
+from mqtwin.runtime.recording import record, recording_errors
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL, Role
 from mqtwin.schemas.errors import CannotTellError, Problem, RefusedError
@@ -92,6 +94,16 @@ class Verification:
 
 def verify(settings: Settings, group: str, timeout_seconds: float = 300) -> list[Verification]:
     """One result for each standby. The timeout bounds each wait for the standbys."""
+    with recording_errors(settings, group, Deed.VERIFY):
+        results = _verify(settings, group, timeout_seconds)
+    for each in results:
+        verdict = "equals" if each.is_equal else "DIFFERS from"
+        summary = f"site {each.standby} {verdict} site {each.primary}: {each.compared:,} messages"
+        record(settings, group, Entry(Deed.VERIFY, each.is_equal, summary))
+    return results
+
+
+def _verify(settings: Settings, group: str, timeout_seconds: float) -> list[Verification]:
     wait(settings, group, timeout_seconds, ignore_broken=True)
     observed = survey(settings, group)
     if observed.silent:

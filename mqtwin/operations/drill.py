@@ -1,66 +1,37 @@
 """Proves that a change of primary works: verify, switch over, send a canary, and switch back."""
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import partial
 
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.logbook import Deed
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.monitor.check import send_canary
 from mqtwin.monitor.findings import Level
-from mqtwin.monitor.verify import verify
 from mqtwin.operations.failover import plan, switchover
-from mqtwin.runtime.logs import log, log_causes
-from mqtwin.runtime.terminal import printable
-from mqtwin.schemas.durations import describe_time
-from mqtwin.schemas.errors import (
-    Exit,
-    MqtwinError,
-    RefusedError,
-    StillBehindError,
-    UnavailableError,
-)
-from mqtwin.schemas.records import now_ms
+from mqtwin.operations.rehearse import start_a_copy
+from mqtwin.operations.trial import Stage, Trial, compare_with_primary
+from mqtwin.runtime.recording import record, recording_errors
+from mqtwin.schemas.control_requests import ClientLogin
+from mqtwin.schemas.errors import MqtwinError, RefusedError, UnavailableError
 from mqtwin.schemas.settings import Settings
 
 
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    seconds: float
-    passed: bool
-    outcome: str
+def drill(
+    settings: Settings,
+    group: str,
+    to: str,
+    timeout_seconds: float,
+    login: ClientLogin | None = None,
+) -> Trial:
+    """Run the stages and store the report. The drill stops at a failure, and undoes nothing.
 
-
-@dataclass
-class Drill:
-    group: str
-    time: str
-    report: str = ""
-    stages: list[Stage] = field(default_factory=list)
-    exit_code: Exit = Exit.DONE
-
-    def __str__(self) -> str:
-        verdict = "passed" if self.exit_code == Exit.DONE else "FAILED; run `mqtwin status`"
-        lines = [
-            f"{'ok' if s.passed else 'FAILED':8}{s.seconds:7.1f} s  {s.name}: {s.outcome}"
-            for s in self.stages
-        ]
-        return "\n".join(
-            map(printable, [f"Drill of group {self.group}, {self.time}: {verdict}", *lines])
-        )
-
-
-def drill(settings: Settings, group: str, to: str, timeout_seconds: float) -> Drill:
-    """Run the stages and store the report. The drill stops at a failure, and undoes nothing."""
-    original = plan(settings, group, to, planned=True).observed.primary or to
+    With an application's login, a rehearsal comes first, so that its clients are never moved to a
+    site that would refuse them.
+    """
+    with recording_errors(settings, group, Deed.DRILL):
+        original = plan(settings, group, to, planned=True).observed.primary or to
     if original == to:
         raise RefusedError(f"site {to} is the primary", next_step="name a standby with --to")
-
-    def compare() -> str:
-        results = verify(settings, group, timeout_seconds)
-        if unequal := [each.standby for each in results if not each.is_equal]:
-            raise StillBehindError(f"site {unequal[0]} differs", next_step="run `mqtwin verify`")
-        return f"{results[0].compared:,} messages are equal"
 
     def switch(name: str) -> str:
         done = switchover(settings, group, name)
@@ -72,26 +43,22 @@ def drill(settings: Settings, group: str, to: str, timeout_seconds: float) -> Dr
             raise MqtwinError(found.text, next_step="`mqtwin status` shows why")
         return found.text
 
-    stages: dict[str, Callable[[], str]] = {
-        "verify": compare,
-        f"switch over to {to}": lambda: switch(to),
-        f"canary from {to}": lambda: canary(to, original),
-        f"switch back to {original}": lambda: switch(original),
-        f"canary from {original}": lambda: canary(original, to),
-    }
-    done = Drill(group, describe_time(now_ms()))
-    for name, work in stages.items():
-        log.info("drill: %s", name)
-        started = time.monotonic()
-        try:
-            outcome = work()
-        except MqtwinError as error:
-            log_causes(error)
-            outcome, done.exit_code = str(error), error.exit_code
-        seconds = round(time.monotonic() - started, 2)
-        done.stages.append(Stage(name, seconds, passed=not done.exit_code, outcome=outcome))
-        if done.exit_code:
-            break
+    def log_in(name: str, given: ClientLogin) -> str:
+        with SiteClient(settings, group, name) as site:
+            site.try_login(given)
+        return f"user {given.user} can log in"
+
+    done = Trial(Deed.DRILL, group, to)
+    if login is not None:
+        with recording_errors(settings, group, Deed.DRILL):
+            start_a_copy(settings, done, login, None, timeout_seconds)
+    done.run("verify", partial(compare_with_primary, settings, group, timeout_seconds))
+    for way, primary, standby in (("over", to, original), ("back", original, to)):
+        done.run(f"switch {way} to {primary}", partial(switch, primary))
+        if login is not None:
+            done.run(f"login at {primary}", partial(log_in, primary, login))
+        done.run(f"canary from {primary}", partial(canary, primary, standby))
+    record(settings, group, done.as_entry())
     folder, file = Folder(settings, group), f"drills/{done.time[:19].replace(':', '')}Z.txt"
     try:
         folder.write(file, f"{done}\n".encode())

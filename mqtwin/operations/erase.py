@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.logbook import Deed, Entry
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
@@ -20,6 +21,7 @@ from mqtwin.monitor.survey import ANSWER_SECONDS
 from mqtwin.monitor.wait import wait
 from mqtwin.queries.trace import SEARCHED_CHARS
 from mqtwin.runtime.logs import log
+from mqtwin.runtime.recording import record
 from mqtwin.schemas import tables
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import (
@@ -99,9 +101,7 @@ def erase(settings: Settings, group: str, ids: Sequence[str], timeout_seconds: f
         cut = table.refresh().ledger.cut
         found = _find(table, ids, cut)
         keys = {key for matches in found.values() for key in matches}
-        needs = trimming.limits(settings, table).needs
-        slowest = min(needs, key=needs.__getitem__, default=None)
-        safe = cut if slowest is None else min(cut, needs[slowest])
+        safe, slowest = erasing.passed_by_all(table, trimming.limits(settings, table).needs)
         pending = _pending(table, keys, cut)
         if pending is None:
             raise CannotTellError("a seed is being copied", next_step="run `mqtwin wait` first")
@@ -129,6 +129,10 @@ def erase(settings: Settings, group: str, ids: Sequence[str], timeout_seconds: f
         for outcome in [outcome_of(asked, *each) for each in matches.items()]
         or [Outcome(asked, None, Fate.ABSENT, absent)]
     ]
+    erased = sorted({str(each.message_id) for each in outcomes if each.fate == Fate.ERASED})
+    summary = f"{len(erased):,} of {len(outcomes):,} messages were erased"
+    is_whole = all(each.fate == Fate.ERASED for each in outcomes)
+    record(settings, group, Entry(Deed.ERASE, is_whole, summary, {"message_ids": erased}))
     return Erased(outcomes, deleted_files, *_kafka_copy(settings, group, last))
 
 

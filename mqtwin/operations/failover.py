@@ -16,13 +16,14 @@ fails after it has closed the old primary opens that site again: see `turn_back.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from mqtwin.monitor import gaps
 from mqtwin.monitor.gaps import LastExposure
 from mqtwin.monitor.survey import LogEnd, Survey
 from mqtwin.operations import hooks
+from mqtwin.operations.change_entry import last_sign_of_life, record_change, record_failure
 from mqtwin.operations.handover import Handover, survey_for_change, view_for
 from mqtwin.operations.step_reasons import describe_view
 from mqtwin.operations.turn_back import turn_back
@@ -134,18 +135,29 @@ def carry_out(
     change = chosen.intent.as_change(
         ledger, settings.groups[ledger.group].sites, now_ms(), is_sealed=not chosen.begins
     )
+    before = replace(chosen.observed, sites=dict(chosen.observed.sites))
+    last_alive = in_background(partial(last_sign_of_life, settings, before, change.old_primary))
     failed_hooks = hooks.run_before(settings, change) if chosen.begins else []
     try:
-        done = _hand_over(settings, chosen, on_step)
+        done, closed_ms, opened_ms = _hand_over(settings, chosen, on_step)
     except MqtwinError as error:
-        telling = in_background(partial(hooks.run_failed, settings, change, error))
-        if chosen.intent.cause == Cause.OPERATOR:  # a watcher lives on, and must try again at once
+        tellings = [
+            in_background(partial(tell, settings, change, error))
+            for tell in (hooks.run_failed, record_failure)
+        ]
+        # A watcher lives on, and must try again at once.
+        for telling in tellings if chosen.intent.cause == Cause.OPERATOR else ():
             telling.result()
         raise
+    if opened_ms is not None:
+        record_change(settings, change, asdict(done), closed_ms or last_alive.result(), opened_ms)
     return replace(done, failed_hooks=(*failed_hooks, *done.failed_hooks))
 
 
-def _hand_over(settings: Settings, chosen: Plan, on_step: Callable[[str], None] | None) -> Failover:
+def _hand_over(
+    settings: Settings, chosen: Plan, on_step: Callable[[str], None] | None
+) -> tuple[Failover, int | None, int | None]:
+    """The outcome, and when the old primary closed and the new one opened, if this saw that."""
     to = chosen.intent.to
     old_primary = failover_steps.primary_before(view_for(chosen.observed, to).ledger, to)
     try:
@@ -159,7 +171,8 @@ def _hand_over(settings: Settings, chosen: Plan, on_step: Callable[[str], None] 
             raise
         raise type(error)(f"{error}. {outcome.reason}", outcome.next_step) from error
     done = _report(settings, chosen, handover, view)
-    return replace(done, failed_hooks=tuple(handover.failed_hooks()))
+    done = replace(done, failed_hooks=tuple(handover.failed_hooks()))
+    return done, handover.closed_ms, handover.opened_ms
 
 
 def _report(settings: Settings, chosen: Plan, handover: Handover, view: View) -> Failover:

@@ -131,6 +131,10 @@ class Handover:
                 observed.count_as_silent(name, error)
         self._arrivals: list[tuple[Position, int]] = []
         self._taken: list[Step] = []
+        self.closed_ms: int | None = None
+        """When this loop began to close a primary that took clients."""
+        self.opened_ms: int | None = None
+        """When this loop first saw the target take clients, after a step of its own."""
         self.last_states = dict(observed.sites)
         """Each site's last state as a primary or a fenced site, or else its state in the survey."""
 
@@ -152,6 +156,8 @@ class Handover:
 
     def _announce_if_open(self, target: BriefState) -> None:
         """The hooks move the clients, so they do not wait for the old primary's restart."""
+        if self.opened_ms is None and target.serving and self._taken:
+            self.opened_ms = records.now_ms()
         if self._announcing is None and target.serving and target.unannounced:
             announce = partial(run_after, self._settings, target.group, target.unannounced)
             self._announcing = in_background(announce)
@@ -199,6 +205,7 @@ class Handover:
         match action:
             case Action.FENCE:
                 self._tell(f"closing site {site.name} to clients")
+                self.closed_ms = self.closed_ms or (records.now_ms() if state.serving else None)
                 fenced = site.fence(state.position.epoch, sealed=False)
                 self._observed.sites[site.name] = state.updated(fenced)
             case Action.DRAIN:

@@ -12,11 +12,12 @@ The current primary records its progress with each commit, so a rerun merges not
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.logbook import Deed, Entry
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.jobs.shipping.membership import add_members
 from mqtwin.monitor.survey import Survey, survey
@@ -27,9 +28,10 @@ from mqtwin.protocol.faults import FaultKind
 from mqtwin.protocol.ledger import Epoch, Ledger
 from mqtwin.protocol.stranded import Commit, Key, commits_of, reason_to_park
 from mqtwin.runtime.logs import log
+from mqtwin.runtime.recording import record
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import PARKED, MergeOutcome, Role, SiteState
-from mqtwin.schemas.errors import Problem, RefusedError, UnavailableError
+from mqtwin.schemas.errors import MqtwinError, Problem, RefusedError, UnavailableError
 from mqtwin.schemas.positions import EpochRange, Position
 from mqtwin.schemas.records import Header
 from mqtwin.schemas.settings import Settings
@@ -62,11 +64,25 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
     done, state = Rejoined(name), observed.sites[name]
     if state.role == Role.STANDBY:
         log.debug("site %s is a standby already, and only needs to be a member", name)
-    elif not (state.has_outbox and _recover(settings, observed, ledger, done, timeout_seconds)):
-        reseed(settings, group, recovered=name if state.has_outbox else None)
-        done.reseeded = True
+        add_members(settings, group, ledger.epoch.site, [name])
         return done
-    add_members(settings, group, ledger.epoch.site, [name])
+    try:
+        if state.has_outbox and _recover(settings, observed, ledger, done, timeout_seconds):
+            add_members(settings, group, ledger.epoch.site, [name])
+        else:
+            reseed(settings, group, recovered=name if state.has_outbox else None)
+            done.reseeded = True
+    except MqtwinError as error:
+        record(settings, group, Entry(Deed.REJOIN, False, f"site {name}: {error}"))
+        raise
+    summary = f"site {name} had lost its store, with whatever was stranded there"
+    if state.has_outbox:
+        summary = (
+            f"site {name} had {done.stranded_events:,} stranded events: {done.merged_commits:,} "
+            f"commits were merged, and {done.parked_commits:,} parked"
+        )
+    details = {**asdict(done), "epoch": state.position.epoch if state.has_outbox else None}
+    record(settings, group, Entry(Deed.REJOIN, True, summary, details))
     return done
 
 
@@ -99,7 +115,7 @@ def _recover(
         if rewind(old, table, cut, source.events()):
             return True
         seeds = [each.number for each in table.refresh().ledger.epochs if each.seeded]
-        if max(seeds, default=0) <= max(cut.epoch, table.floor.position.epoch):
+        if max(seeds, default=0) <= max(cut.epoch, table.floor.position.epoch, table.erased_epoch):
             return False
         log.info("site %s will load the seed of epoch %d from the history", name, max(seeds))
         old.stand_by(ledger.epoch.number)

@@ -9,6 +9,7 @@ then have more of the old epoch than the standby had, so the new epoch begins wi
 
 import contextlib
 import time
+from dataclasses import asdict
 from typing import cast
 
 from mqtwin.connectors.activemq.site_client import SiteClient
@@ -17,6 +18,7 @@ from mqtwin.jobs.applying.catch_up import catch_up
 from mqtwin.monitor import gaps
 from mqtwin.monitor.survey import Survey
 from mqtwin.operations import hooks
+from mqtwin.operations.change_entry import last_sign_of_life, record_change, record_failure
 from mqtwin.operations.failover import Failover
 from mqtwin.operations.handover import survey_for_change
 from mqtwin.protocol.change import Cause, Change
@@ -149,11 +151,14 @@ def fail_over_without_log(
     )
     if observed.sites[to].role == Role.STANDBY:
         failed_hooks += hooks.run_before(settings, change)
+    was_open = observed.sites[to].serving
     try:
         state = _promote_and_open(settings, observed, change, seconds)
     except MqtwinError as error:
         hooks.run_failed(settings, change, error)
+        record_failure(settings, change, error)
         raise
+    opened_ms = records.now_ms()
     if state.unannounced:
         failed_hooks += hooks.run_after(settings, observed.group, state.unannounced)
     seal = cast(Header, records.read_header(state.owed_seal))
@@ -163,7 +168,7 @@ def fail_over_without_log(
     is_known = old and not observed.storage_error
     exposure = gaps.last_exposure(settings, observed.group, reached) if is_known else None
     cut = str(Position(seal.epoch, seal.last))
-    return Failover(
+    done = Failover(
         primary=to,
         epoch=seal.epoch + 1,
         old_primary=old,
@@ -174,6 +179,10 @@ def fail_over_without_log(
         last_exposure=exposure,
         failed_hooks=tuple(failed_hooks),
     )
+    if not was_open:
+        closed_ms = last_sign_of_life(settings, observed, old)
+        record_change(settings, change, asdict(done), closed_ms, opened_ms)
+    return done
 
 
 def _promote_and_open(

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from mqtwin.runtime.logs import LogFormat, LogLevel, exit_process, exit_with, log_to_stderr
-from mqtwin.schemas.errors import MqtwinError
+from mqtwin.schemas.errors import MqtwinError, SettingsError
 
 Config = Annotated[
     Path | None,
@@ -111,5 +111,8 @@ def run_app(app: typer.Typer, program_name: str | None = None) -> None:
         app(prog_name=program_name)
     except MqtwinError as error:
         exit_with(error)
+    except ModuleNotFoundError as lacking:
+        reason = f"this needs the Python module {lacking.name}, which is not installed here"
+        exit_with(SettingsError(reason, "use a machine with all of mqtwin, from `pip install .`"))
     except SystemExit as ending:
         exit_process(int(ending.code or 0))

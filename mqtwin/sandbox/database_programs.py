@@ -38,7 +38,7 @@ _INSTALLING = {
 
 
 def installed_folder(store: Store) -> Path:
-    """Where `scripts/install-databases` puts a server that the system does not offer."""
+    """Where `scripts/install-test-programs` puts a server that the system does not offer."""
     return cache_folder() / store
 
 

@@ -203,7 +203,7 @@ def test_airflow_runs_each_dag(pair, jms, queue, tmp_path):
     assert pair.depths(pair.standby)[f"queue://{queue}"] == len(sent)
 
     pair.start("compact", "replay")
-    for dag in ("lag", "audit", "drill", "maintain"):
+    for dag in ("lag", "audit", "rehearse", "drill", "maintain"):
         assert airflow("dags", "test", f"mqtwin_{dag}") == 0
     assert len(pair.table().stored.files()) < 10
     assert (pair.layout.folder / "delta" / GROUP / "audit" / "report.html").exists()

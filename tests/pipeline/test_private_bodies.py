@@ -38,7 +38,7 @@ def encrypted(pair):
 def test_only_brokers_can_read_bodies_through_a_rotation_a_restore_and_a_failover(
     pair, jms, queue, tmp_path
 ):
-    before, secret = card(), card()
+    before, secret, without_key = card(), card(), pair.settings_with()
     labels = {"properties": {"card": secret}}
     jms.send(pair.url(), f"{queue}.plain", 1, properties={"card": before})
     with encrypted(pair):
@@ -56,7 +56,7 @@ def test_only_brokers_can_read_bodies_through_a_rotation_a_restore_and_a_failove
         assert (checked.returncode, lacking in checked.stdout) == (1, True)
         refused = pair.cli("reconfigure", "--yes", config=rotated)
         assert (refused.returncode, lacking in refused.stderr) == (4, True)
-        keyless = pair.cli("reconfigure", "--yes", config=pair.settings_with(key=None))
+        keyless = pair.cli("reconfigure", "--yes", config=without_key)
         assert (keyless.returncode, "have no `key`" in keyless.stderr) == (4, True)
 
         shutil.copy(key, pair.layout.home_of(pair.standby))

@@ -223,9 +223,12 @@ class Pair:
         """Since the part's last start."""
         return self.process(part).output()
 
+    def metrics_url(self, job):
+        return re.findall(r"metrics are at (\S+)", self.layout.log_of(job).read_text())[-1]
+
     def metrics(self, job):
         """Each sample of a job, by its name and its labels' values."""
-        url = re.findall(r"metrics are at (\S+)", self.layout.log_of(job).read_text())[-1]
+        url = self.metrics_url(job)
         return {
             (sample.name, *sample.labels.values()): sample.value
             for family in text_string_to_metric_families(fetch(url))

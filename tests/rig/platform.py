@@ -10,6 +10,8 @@ import subprocess
 from importlib.resources import files
 from pathlib import Path
 
+import trustme
+
 from mqtwin.sandbox.layout import free_ports
 from mqtwin.sandbox.process import Process
 from tests.rig.pair import fetch
@@ -41,6 +43,47 @@ def running(home, command, ready, **environment):
         yield process
     finally:
         process.end(30)
+
+
+@contextlib.contextmanager
+def kubernetes_api(folder):
+    """An API server with no nodes, which warns of any pod that is not `restricted`.
+
+    Gives the start of a helm command for it.
+    """
+    client, peer, api = free_ports(3)
+    etcd = f"http://127.0.0.1:{client}"
+    store = [program("etcd"), f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}"]
+    store.append(f"--listen-peer-urls=http://127.0.0.1:{peer}")
+    (folder / "tokens").write_text("token,tester,1,system:masters\n")
+    trustme.CA().private_key_pem.write_to_path(folder / "signing.key")
+    warning = {"apiVersion": "pod-security.admission.config.k8s.io/v1"}
+    warning |= {"kind": "PodSecurityConfiguration", "defaults": {"warn": "restricted"}}
+    admission = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration"}
+    admission["plugins"] = [{"name": "PodSecurity", "configuration": warning}]
+    (folder / "admission.json").write_text(json.dumps(admission))
+    options = {
+        "etcd-servers": etcd,
+        "bind-address": "127.0.0.1",
+        "advertise-address": "127.0.0.1",
+        "endpoint-reconciler-type": "none",
+        "secure-port": api,
+        "cert-dir": folder / "certificates",
+        "token-auth-file": folder / "tokens",
+        "admission-control-config-file": folder / "admission.json",
+        "service-account-issuer": "https://127.0.0.1",
+        "service-account-key-file": folder / "signing.key",
+        "service-account-signing-key-file": folder / "signing.key",
+        "service-cluster-ip-range": "10.0.0.0/24",
+    }
+    server = [program("kube-apiserver"), *(f"--{key}={value}" for key, value in options.items())]
+    helm = [program("helm"), f"--kube-apiserver=https://127.0.0.1:{api}", "--kube-token=token"]
+    helm += ["--kube-insecure-skip-tls-verify", f"--kubeconfig={os.devnull}"]
+    with (
+        running(folder / "etcd", store, "ready to serve client requests"),
+        running(folder / "api", server, "all system priority classes are created"),
+    ):
+        yield helm
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import json
 import sys
 import time
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,11 +11,9 @@ import typer
 from mqtwin.cli.commands.options import (
     AcceptDataLoss,
     AsJson,
-    Timeout,
     Yes,
     confirm_site,
     seconds_of,
-    write_report,
 )
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.runtime.command_line import Config, GroupName
@@ -111,37 +108,6 @@ def switchover(
         settings, chosen.observed, chosen.steps, to, yes=yes, dry_run=dry_run, as_json=as_json
     )
     _print_outcome(carry_out(settings, chosen), as_json)
-
-
-def drill(
-    to: Annotated[
-        str | None, typer.Option(metavar="SITE", help="The standby to test. Default: the first.")
-    ] = None,
-    config: Config = None,
-    group: GroupName = None,
-    yes: Yes = False,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the report here as well.")
-    ] = None,
-    as_json: AsJson = False,
-    timeout: Timeout = "5m",
-) -> None:
-    """Verify, switch over, send a canary, switch back, and write a dated report."""
-    from mqtwin.monitor.survey import survey
-    from mqtwin.operations.drill import drill as run_drill
-
-    seconds = seconds_of("--timeout", timeout)
-    settings = load_settings(config)
-    name = settings.choose_group(group, to)
-    if to is None:
-        primary = survey(settings, name).primary
-        to = next(site for site in settings.groups[name].sites if site != primary)
-    confirm_site(f"Move the clients of group {name} to site {to}, and back?", to, yes)
-    done = run_drill(settings, name, to, seconds)
-    print(json.dumps(asdict(done)) if as_json else f"{done}\nreport: {done.report}")
-    if report is not None:
-        write_report(report, f"{done}\n")
-    raise typer.Exit(done.exit_code)
 
 
 def watch(

@@ -27,12 +27,12 @@ def seconds_of(flag: str, text: str) -> float:
         raise SettingsError(f"{flag}: {wrong}") from wrong
 
 
-def write_report(path: Path, text: str) -> None:
+def write_report(path: Path, text: str, flag: str = "--report") -> None:
     try:
         path.write_text(text, encoding="utf-8")
     except OSError as failure:
         raise SettingsError(
-            f"--report: cannot write {path}: {failure.strerror}",
+            f"{flag}: cannot write {path}: {failure.strerror}",
             next_step="name a file in a folder that you can write to",
         ) from failure
 

@@ -7,19 +7,14 @@ import java.util.List;
 import java.util.Set;
 import org.apache.activemq.ActiveMQConnectionMetaData;
 import org.apache.activemq.broker.BrokerService;
-import org.apache.xbean.spring.context.ResourceXmlApplicationContext;
-import org.apache.xbean.spring.context.impl.XBeanHelper;
 import org.springframework.beans.BeanWrapper;
 import org.springframework.beans.BeanWrapperImpl;
 import org.springframework.beans.MutablePropertyValues;
 import org.springframework.beans.PropertyValue;
 import org.springframework.beans.factory.config.BeanDefinition;
 import org.springframework.beans.factory.config.BeanDefinitionHolder;
-import org.springframework.beans.factory.config.PropertyResourceConfigurer;
 import org.springframework.beans.factory.support.DefaultListableBeanFactory;
 import org.springframework.beans.factory.support.RootBeanDefinition;
-import org.springframework.beans.factory.xml.XmlBeanDefinitionReader;
-import org.springframework.context.EnvironmentAware;
 import org.springframework.core.io.FileSystemResource;
 
 /**
@@ -61,46 +56,25 @@ public final class Preflight {
   }
 
   private static void inspect(String xml) throws Exception {
-    ResourceXmlApplicationContext unstartedContext =
-        new ResourceXmlApplicationContext(
-            new FileSystemResource(xml), List.of(), null, List.of(), false);
-    DefaultListableBeanFactory beans = new DefaultListableBeanFactory();
-    XmlBeanDefinitionReader reader =
-        XBeanHelper.createBeanDefinitionReader(unstartedContext, beans, List.of());
-    reader.setValidating(false); // a schema that the jars lack would be fetched
-    reader.loadBeanDefinitions(new FileSystemResource(xml));
+    BrokerXml definitions = new BrokerXml(new FileSystemResource(xml));
+    DefaultListableBeanFactory beans = definitions.beans;
     RootBeanDefinition broker = new RootBeanDefinition(BrokerService.class);
     List<BeanDefinition> plugins = new ArrayList<>();
-    int brokers = 0;
-    for (String name : beans.getBeanDefinitionNames()) {
-      BeanDefinition definition = beans.getBeanDefinition(name);
-      if (String.valueOf(definition.getBeanClassName()).endsWith("BrokerService")) {
-        brokers++;
-        for (PropertyValue property : definition.getPropertyValues().getPropertyValues()) {
-          if (CHECKED_BROKER_PROPERTIES.contains(property.getName())) {
-            broker.getPropertyValues().addPropertyValue(property);
-          } else if (property.getName().equals("plugins")) {
-            collectPluginBeans(property.getValue(), plugins);
-          }
-        }
-        beans.removeBeanDefinition(name);
-      } else {
-        collectPluginBeans(definition, plugins);
+    for (PropertyValue property : definitions.broker().getPropertyValues()) {
+      if (CHECKED_BROKER_PROPERTIES.contains(property.getName())) {
+        broker.getPropertyValues().addPropertyValue(property);
+      } else if (property.getName().equals("plugins")) {
+        collectPluginBeans(property.getValue(), plugins);
       }
     }
-    if (brokers != 1) {
-      throw new IllegalArgumentException(xml + " has " + brokers + " <broker> elements, not one");
+    beans.removeBeanDefinition(definitions.brokerName);
+    for (String name : beans.getBeanDefinitionNames()) {
+      collectPluginBeans(beans.getBeanDefinition(name), plugins);
     }
     removeDatabaseProperties(broker.getPropertyValues());
     beans.registerBeanDefinition("mqtwin-broker", broker);
     plugins.forEach(each -> beans.registerBeanDefinition("mqtwin-plugin", each));
-    for (PropertyResourceConfigurer placeholders :
-        beans.getBeansOfType(PropertyResourceConfigurer.class, true, false).values()) {
-      if (placeholders instanceof EnvironmentAware) {
-        ((EnvironmentAware) placeholders).setEnvironment(unstartedContext.getEnvironment());
-      }
-      placeholders.postProcessBeanFactory(beans);
-    }
+    definitions.resolvePlaceholders();
     BrokerService service = beans.getBean("mqtwin-broker", BrokerService.class);
     service.setUseJmx(false);
     new ReplicationPlugin().refuseUnfit(service);

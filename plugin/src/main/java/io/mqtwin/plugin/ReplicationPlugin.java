@@ -43,6 +43,7 @@ import io.mqtwin.plugin.lease.StandbyPositions;
 import io.mqtwin.plugin.lease.StoredAnswers;
 import io.mqtwin.plugin.merge.Merger;
 import io.mqtwin.plugin.mirror.MirroredState;
+import io.mqtwin.plugin.rehearsal.Rehearsals;
 import io.mqtwin.plugin.relay.Relay;
 import io.mqtwin.plugin.scheduler.SchedulerMirror;
 import io.mqtwin.plugin.site.Site;
@@ -55,6 +56,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Objects;
+import java.util.UUID;
 import javax.net.ssl.SSLContext;
 import org.apache.activemq.ActiveMQConnectionMetaData;
 import org.apache.activemq.broker.Broker;
@@ -89,7 +91,12 @@ public final class ReplicationPlugin implements BrokerPlugin {
   private boolean allowPlainText;
   private boolean jmxFailover;
   private long minFreeBytes = 128L << 20;
+  private final long xmlLoadedAtMillis = System.currentTimeMillis();
   private final ClientLimits.Values limits = new ClientLimits.Values();
+
+  // Set by installPlugin, for a rehearsal to load its copy and open it.
+  Site installedSite;
+  RoleChanges installedRoles;
 
   public ReplicationPlugin() {}
 
@@ -173,6 +180,18 @@ public final class ReplicationPlugin implements BrokerPlugin {
     }
     secret();
     loadTls();
+  }
+
+  /**
+   * For a rehearsal: checks the properties, and then makes the plugin one that no job can reach.
+   */
+  void leaveGroupAlone() throws IOException, URISyntaxException {
+    refuseUnfitProperties();
+    listen = "stomp://127.0.0.1:0";
+    tlsFile = "";
+    passwordFile = "";
+    password = UUID.randomUUID().toString();
+    jmxFailover = false;
   }
 
   /** Refuses an ActiveMQ that is too old, or whose classes differ from what the plugin expects. */
@@ -274,16 +293,33 @@ public final class ReplicationPlugin implements BrokerPlugin {
         new PromiseRequests(here, lease, promises, service, tls, gate::advertise);
     RoleChanges roles = new RoleChanges(here, gate, mirrors, lease, promises, requests);
     LeaseWatch watch = new LeaseWatch(here, gate, roles, lease, requests, standbys);
+    Rehearsals rehearsals = new Rehearsals(here, gate, service, minFreeBytes, xmlLoadedAtMillis);
+    installedSite = here;
+    installedRoles = roles;
     gate.beforeListening(
         () -> {
+          rehearsals.cleanUp();
           promises.start();
           watch.start();
         });
     PeerControl peers = new PeerControl(promises, new StoredAnswers(here), relay);
     Control control =
         new Control(
-            here, gate, mirrors, inspector, metrics, throttle, lease, promises, requests, roles,
-            merger, peers, watchers, changes);
+            here,
+            gate,
+            mirrors,
+            inspector,
+            metrics,
+            throttle,
+            lease,
+            promises,
+            requests,
+            roles,
+            merger,
+            peers,
+            watchers,
+            changes,
+            rehearsals);
     connector.leadTo(new ControlChannel(next, control, user, secret()));
     return gate;
   }

@@ -22,6 +22,7 @@
  *   <li>{@code mirror}: policies, and state that is only in memory
  *   <li>{@code gate}: what clients may do, and when
  *   <li>{@code merge}: recovery of stranded commits and past messages
+ *   <li>{@code rehearsal}: a standby's trial start, in a process of its own
  *   <li>{@code control}: the port for mqtwin's jobs and commands
  * </ol>
  *

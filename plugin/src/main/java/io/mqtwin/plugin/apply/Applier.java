@@ -127,8 +127,10 @@ public final class Applier {
     return true;
   }
 
-  /** Writes events into a fenced site's store, and leaves its position as it is. */
-  static void applyInPlace(
+  /**
+   * Writes events into a fenced site's or a rehearsal's store, and leaves its position as it is.
+   */
+  public static void applyInPlace(
       Store store, Recorder recorder, SiteState state, Position until, List<Event> events)
       throws IOException {
     Position position = state.position(SiteState.POSITION);

@@ -36,6 +36,7 @@ import io.mqtwin.plugin.format.Protocol.Progress;
 import io.mqtwin.plugin.format.Protocol.Promote;
 import io.mqtwin.plugin.format.Protocol.Purge;
 import io.mqtwin.plugin.format.Protocol.Reach;
+import io.mqtwin.plugin.format.Protocol.Rehearse;
 import io.mqtwin.plugin.format.Protocol.Release;
 import io.mqtwin.plugin.format.Protocol.Renewal;
 import io.mqtwin.plugin.format.Protocol.Restore;
@@ -45,6 +46,7 @@ import io.mqtwin.plugin.format.Protocol.Scan;
 import io.mqtwin.plugin.format.Protocol.StandBy;
 import io.mqtwin.plugin.format.Protocol.StandDown;
 import io.mqtwin.plugin.format.Protocol.State;
+import io.mqtwin.plugin.format.Protocol.TryLogin;
 import io.mqtwin.plugin.format.Protocol.Vouch;
 import io.mqtwin.plugin.format.Protocol.Watch;
 import io.mqtwin.plugin.format.Protocol.Withdraw;
@@ -59,6 +61,7 @@ import io.mqtwin.plugin.lease.Promises;
 import io.mqtwin.plugin.merge.Merger;
 import io.mqtwin.plugin.merge.Restorer;
 import io.mqtwin.plugin.mirror.MirroredState;
+import io.mqtwin.plugin.rehearsal.Rehearsals;
 import io.mqtwin.plugin.site.FailoverTerms;
 import io.mqtwin.plugin.site.Outbox;
 import io.mqtwin.plugin.site.Peer;
@@ -100,6 +103,7 @@ public final class Control {
   private final PeerControl peers;
   private final Watchers watchers;
   private final ChangeRequests changes;
+  private final Rehearsals rehearsals;
   private final Browser browser;
   private final HookTurns hooks;
 
@@ -117,7 +121,9 @@ public final class Control {
       Merger merger,
       PeerControl peers,
       Watchers watchers,
-      ChangeRequests changes) {
+      ChangeRequests changes,
+      Rehearsals rehearsals) {
+    this.rehearsals = rehearsals;
     this.peers = peers;
     this.watchers = watchers;
     this.changes = changes;
@@ -152,6 +158,7 @@ public final class Control {
     request.find(Renewal.UNSEALED_SINCE).ifPresent(lease::renewFromLog);
     switch (request.verb) {
       case State.VERB:
+        rehearsals.rememberXml();
         return fullState();
       case Barrier.VERB:
         mirrors.compare();
@@ -170,6 +177,11 @@ public final class Control {
         return browser.browse(request, briefState());
       case Discard.VERB:
         browser.discard(request);
+        return done();
+      case Rehearse.VERB:
+        return rehearsals.answer(request);
+      case TryLogin.VERB:
+        rehearsals.tryLogin(request);
         return done();
       case Watch.VERB:
         watchers.recordContact(request);
@@ -200,7 +212,7 @@ public final class Control {
       case Rewind.VERB:
         return doneOrRestarting(roles.rewind(request));
       case Release.VERB:
-        return doneOrRestarting(roles.release(request));
+        return doneOrRestarting(roles.release(request.get(Release.FORCE)));
       case Vouch.VERB:
         return doneOrRestarting(roles.openIfVouchedFor(request.get(Vouch.EPOCH)));
       case OpenAlone.VERB:

@@ -4,7 +4,6 @@ import io.mqtwin.plugin.apply.RewindPart;
 import io.mqtwin.plugin.format.Frame;
 import io.mqtwin.plugin.format.Position;
 import io.mqtwin.plugin.format.Protocol.Promote;
-import io.mqtwin.plugin.format.Protocol.Release;
 import io.mqtwin.plugin.format.Protocol.Rewind;
 import io.mqtwin.plugin.format.Protocol.StandBy;
 import io.mqtwin.plugin.format.Protocol.StandDown;
@@ -212,8 +211,7 @@ public final class RoleChanges {
    * Makes the site an ordinary broker with the messages that it stores, and returns when it takes
    * clients.
    */
-  synchronized boolean release(Request request) throws Exception {
-    boolean force = request.get(Release.FORCE);
+  public synchronized boolean release(boolean force) throws Exception {
     Recorder recorder = site.recorder();
     site.committer()
         .runAlone(

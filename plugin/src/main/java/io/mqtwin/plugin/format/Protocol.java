@@ -318,6 +318,22 @@ public interface Protocol {
     Key<String> CHANGE = Key.text("change");
   }
 
+  interface ClientLogin {
+    OptionalKey<String> USER = Key.text("user").optional();
+    OptionalKey<String> PASSWORD = Key.text("password").optional();
+  }
+
+  interface Rehearse {
+    String VERB = "rehearse";
+    Key<String> TOKEN = Key.text("token");
+    Key<Boolean> BEGINS = Key.flag("begins");
+    OptionalKey<String> QUEUE = Key.text("queue").optional();
+  }
+
+  interface TryLogin {
+    String VERB = "try-login";
+  }
+
   interface Greeting {
     Key<Long> PROTOCOL = Key.number("protocol");
     OptionalKey<String> PLUGIN_VERSION = Key.text("plugin_version").optional();
@@ -425,6 +441,17 @@ public interface Protocol {
 
   interface ClaimAnswer {
     Key<String> OUTCOME = Key.text("claim");
+  }
+
+  interface RehearsalProgress {
+    Key<Boolean> ENDED = Key.flag("ended");
+  }
+
+  interface RehearsalStage {
+    Key<String> NAME = Key.text("name");
+    Key<Long> MILLIS = Key.number("millis");
+    Key<Boolean> PASSED = Key.flag("passed");
+    Key<String> OUTCOME = Key.text("outcome");
   }
 
   interface PageEnd {

@@ -1,0 +1,73 @@
+"""Proves that a standby would work, and touches no client of the primary.
+
+The standby's plugin does the work, on its own machine. This asks it to, and collects the stages.
+"""
+
+import time
+import uuid
+from dataclasses import replace
+from functools import partial
+
+from mqtwin.connectors.activemq.site_client import SiteClient
+from mqtwin.connectors.delta.logbook import Deed
+from mqtwin.monitor.survey import survey
+from mqtwin.operations.trial import Stage, Trial, compare_with_primary
+from mqtwin.runtime.logs import log
+from mqtwin.runtime.recording import record, recording_errors
+from mqtwin.schemas.control_requests import ClientLogin, Rehearse
+from mqtwin.schemas.durations import describe_seconds
+from mqtwin.schemas.errors import Exit, SettingsError
+from mqtwin.schemas.settings import Settings
+
+_ASK_EVERY_SECONDS = 0.2
+
+
+def rehearse(
+    settings: Settings,
+    group: str,
+    name: str,
+    login: ClientLogin,
+    queue: str | None,
+    timeout_seconds: float,
+) -> Trial:
+    queue = None if queue is None else queue.removeprefix("queue://")
+    if queue is not None and (not queue or "://" in queue or set(queue) & set(",*>?")):
+        raise SettingsError(f"--queue: {queue!r} is not the name of one queue")
+    trial = Trial(Deed.REHEARSAL, group, name)
+    with recording_errors(settings, group, Deed.REHEARSAL):
+        start_a_copy(settings, trial, login, queue, timeout_seconds)
+    trial.run("verify", partial(compare_with_primary, settings, group, timeout_seconds, name))
+    record(settings, group, trial.as_entry())
+    return trial
+
+
+def standbys_of(settings: Settings, group: str) -> list[str]:
+    """Every site but the primary, so that one which is down or fenced fails its rehearsal."""
+    primary = survey(settings, group).primary
+    return [name for name in settings.groups[group].sites if name != primary]
+
+
+def start_a_copy(
+    settings: Settings, trial: Trial, login: ClientLogin, queue: str | None, timeout_seconds: float
+) -> None:
+    """Adds the stages that the standby reports."""
+    request = Rehearse(token=uuid.uuid4().hex, begins=True, login=login, queue=queue)
+    deadline, reported = time.monotonic() + timeout_seconds, 0
+    with SiteClient(settings, trial.group, trial.site) as site:
+        while True:
+            stages, has_ended = site.rehearse(request)
+            for each in stages[reported:]:
+                log.info("rehearsal: %s", each.name)
+                trial.stages.append(Stage(each.name, each.seconds, each.passed, each.outcome))
+                trial.exit_code = trial.exit_code if each.passed else Exit.FAILED
+            if has_ended:
+                return
+            if time.monotonic() > deadline:
+                outcome = (
+                    f"it has not ended in {describe_seconds(timeout_seconds)}; raise --timeout"
+                )
+                trial.stages.append(Stage("rehearsal", 0, passed=False, outcome=outcome))
+                trial.exit_code = trial.exit_code or Exit.UNKNOWN
+                return
+            request, reported = replace(request, begins=False), len(stages)
+            time.sleep(_ASK_EVERY_SECONDS)

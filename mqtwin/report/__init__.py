@@ -1,0 +1,1 @@
+"""`mqtwin report`: what a group has done in a period, for an auditor."""

@@ -1,0 +1,1 @@
+"""`mqtwin serve`: read-only pages, and addresses for a load balancer."""
