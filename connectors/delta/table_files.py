@@ -184,7 +184,8 @@ class TableFiles:
     def delete_replaced(self) -> int:
         """Delete at once every data file that the newest version lacks. Returns how many.
 
-        A reader of an older version fails, and must begin again.
+        A reader of an older version fails, and must begin again. On S3, a file that no version has
+        had may be on its way into another process's commit, and is left to `vacuum`.
         """
         stored = self.stored()
         with self._lock.committing():  # as in `vacuum`
@@ -193,13 +194,8 @@ class TableFiles:
         with self._table.trying("clean up"):
             removed = self._table.delta.vacuum(0, enforce_retention_duration=False, dry_run=True)
         live = {file.path for file in self._table.files()}
-        newest = time.time() - (0 if self._folder.local else _IN_FLIGHT_SECONDS)
-        settled = {path for path, listed in stored.items() if listed.modified_seconds <= newest}
-        gone = {
-            path
-            for path in settled | (stored.keys() & set(removed))
-            if path not in live and _checked_by(path) not in live
-        }
+        unused = stored.keys() if self._folder.local else stored.keys() & set(removed)
+        gone = {path for path in unused if path not in live and _checked_by(path) not in live}
         for path in gone:
             self._folder.delete(f"events/{path}")
         return len(gone)

@@ -67,6 +67,11 @@ def limits(settings: Settings, table: EventTable) -> Limits:
         kept = inherited(ledger, name, position.epoch)
         if role == Role.STANDBY:
             in_log.append(position)
+        elif position.epoch > ledger.epoch.number:
+            needs[name] = (
+                table.floor.position
+            )  # until Delta has its seal, any event may be stranded
+            continue
         elif kept is not None and position.epoch < ledger.epoch.number:
             position = Position(position.epoch, kept)  # `rejoin` reads from there
         else:

@@ -20,13 +20,13 @@ from mqtwin.schemas.settings import Settings
 def last_sign_of_life(settings: Settings, observed: Survey, site: str | None) -> int | None:
     """When an old primary was last known to serve, in milliseconds, by a survey before the change.
 
-    None if it still serves, or if nothing is known.
+    None if nothing is known, or if it answers: then nothing shows when it has closed.
     """
-    ledger, state = observed.logged or observed.stored, observed.sites.get(site or "")
-    if site is None or (state is not None and state.serving):
+    ledger = observed.logged or observed.stored
+    if site is None or site in observed.sites:
         return None
     times = [max(ledger.time, ledger.epoch.began)] if ledger and ledger.epoch.site == site else []
-    if state is None and not observed.storage_error:
+    if not observed.storage_error:
         with contextlib.suppress(TimeoutError):
             reading = partial(read_last_seen, Folder(settings, observed.group), site)
             last = within(ANSWER_SECONDS, reading)

@@ -23,6 +23,7 @@ from mqtwin.queries.trace import SEARCHED_CHARS
 from mqtwin.runtime.logs import log
 from mqtwin.runtime.recording import record
 from mqtwin.schemas import tables
+from mqtwin.schemas.control import HOLDING_MESSAGES, PARKED
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.errors import (
     CannotTellError,
@@ -65,6 +66,9 @@ class Outcome:
 @dataclass(frozen=True)
 class Erased:
     messages: list[Outcome]
+    unsearched: dict[str, int]
+    """How many scheduled, prepared, retained and parked messages wait. Those have other ids, so
+    one of them may be a copy."""
     deleted_files: int
     kafka: str
     """When Kafka's copy of the erased bodies goes, as a sentence."""
@@ -108,9 +112,10 @@ def erase(settings: Settings, group: str, ids: Sequence[str], timeout_seconds: f
         needed = _needed(table, keys, safe)
         erasable = keys - pending.keys() - needed
         last = _last_record(table, erasable)
-        if last is not None:
-            erasing.Erasure(sorted(erasable), str(safe), last[0]).store(Folder(settings, group))
-            erasing.erase_ended(table, files, safe, erasing.rows_of(erasable))
+        erasure = erasing.Erasure(sorted(erasable), str(safe), table.refresh().ledger.offset)
+        erasure.store(Folder(settings, group))
+        erasing.erase_ended(table, files, safe, erasing.rows_of(erasable))
+        unsearched = _unsearched(table, cut)
         # An id that is no longer in the history may still be in a file that trimming replaced.
         deleted_files = files.delete_replaced()
 
@@ -133,7 +138,7 @@ def erase(settings: Settings, group: str, ids: Sequence[str], timeout_seconds: f
     summary = f"{len(erased):,} of {len(outcomes):,} messages were erased"
     is_whole = all(each.fate == Fate.ERASED for each in outcomes)
     record(settings, group, Entry(Deed.ERASE, is_whole, summary, {"message_ids": erased}))
-    return Erased(outcomes, deleted_files, *_kafka_copy(settings, group, last))
+    return Erased(outcomes, unsearched, deleted_files, *_kafka_copy(settings, group, last))
 
 
 def _find(table: EventTable, ids: Sequence[str], cut: Position) -> dict[str, dict[str, str]]:
@@ -163,6 +168,14 @@ def _pending(table: EventTable, keys: set[str], position: Position) -> dict[str,
         if not erasing.settle_at(database, table, position, erasing.having(keys)):
             return None
         return dict(database.execute("select key, destination from living").fetchall())
+
+
+def _unsearched(table: EventTable, position: Position) -> dict[str, int]:
+    names = ", ".join(map(tables.text, (*HOLDING_MESSAGES, PARKED)))
+    with scratch_database() as database:
+        erasing.settle_at(database, table, position, f"destination in ({names})")
+        counts = database.execute("select destination, count(*) from living group by 1").fetchall()
+    return {destination.rpartition(".")[2]: count for destination, count in sorted(counts)}
 
 
 def _needed(table: EventTable, keys: set[str], safe: Position) -> set[str]:

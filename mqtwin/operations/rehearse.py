@@ -10,13 +10,14 @@ from functools import partial
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.logbook import Deed
-from mqtwin.monitor.survey import survey
+from mqtwin.monitor.survey import ask_sites, survey
 from mqtwin.operations.trial import Stage, Trial, compare_with_primary
 from mqtwin.runtime.logs import log
 from mqtwin.runtime.recording import record, recording_errors
+from mqtwin.schemas.control import Role, SiteState
 from mqtwin.schemas.control_requests import ClientLogin, Rehearse
 from mqtwin.schemas.durations import describe_seconds
-from mqtwin.schemas.errors import Exit, SettingsError
+from mqtwin.schemas.errors import Exit, MqtwinError, SettingsError
 from mqtwin.schemas.settings import Settings
 
 _ASK_EVERY_SECONDS = 0.2
@@ -36,9 +37,24 @@ def rehearse(
     trial = Trial(Deed.REHEARSAL, group, name)
     with recording_errors(settings, group, Deed.REHEARSAL):
         start_a_copy(settings, trial, login, queue, timeout_seconds)
+    if settings.groups[group].key is not None:
+        trial.run("key", partial(_check_key, settings, group, name))
     trial.run("verify", partial(compare_with_primary, settings, group, timeout_seconds, name))
     record(settings, group, trial.as_entry())
     return trial
+
+
+def _check_key(settings: Settings, group: str, name: str) -> str:
+    """A standby goes on decrypting with a key whose file has gone, but is not promoted."""
+    answers = ask_sites(settings, group, list(settings.groups[group].sites))
+    if isinstance(own := answers[name], MqtwinError):
+        raise own
+    primaries = [s for s in answers.values() if isinstance(s, SiteState) and s.role == Role.PRIMARY]
+    if lacking := own.lacking_key(
+        name, (primaries[0] if primaries else settings.groups[group]).rules
+    ):
+        raise MqtwinError(lacking.reason, lacking.next_step)
+    return "the standby has the key that is in force"
 
 
 def standbys_of(settings: Settings, group: str) -> list[str]:

@@ -77,7 +77,8 @@ def plan_without_log(
             next_step="repair that on its machine, or choose another standby",
         )
     view = _view_of(observed)
-    if lacking := state.lacking_key(to, view.ledger.epoch.rules):
+    wanted = settings.groups[group].rules  # all there is to go by, if the storage is lost too
+    if lacking := state.lacking_key(to, view.ledger.epoch.rules if observed.stored else wanted):
         raise RefusedError(lacking.reason, lacking.next_step)
     check_rivals(view, Intent(to, 0, old_primary_is_stopped=old_primary_is_stopped))
     seconds = 0 if old_primary_is_stopped else longest_lease_seconds(view, to)

@@ -26,6 +26,7 @@ from mqtwin.schemas.tables import Moment
 
 MINUTE_MS = 60_000
 _FOLDER = "delays"
+_FIRST_SEED = "the first seed was being copied, so no standby could have taken over"
 _UNREPORTED_MS = 15_000  # replay reports its arrivals every few seconds
 _SLOTS = pa.schema(dict.fromkeys(("epoch", "sequence", "time", "exposure"), pa.int64()))
 
@@ -94,8 +95,8 @@ def joined(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     return result
 
 
-def measure(table: EventTable, since_ms: int, until_ms: int) -> Delays:
-    """From what the history still has of that time."""
+def measure(table: EventTable, since_ms: int, until_ms: int, read_until_ms: int) -> Delays:
+    """From what the history still has of a time. It has the standbys' arrivals up to the last."""
     ledger, floor = table.refresh().ledger, table.floor
     began = min((epoch.began for epoch in ledger.epochs if epoch.began), default=until_ms)
     start = max(since_ms, floor.time or began)
@@ -110,12 +111,16 @@ def measure(table: EventTable, since_ms: int, until_ms: int) -> Delays:
     with scratch_database() as database:
         load(database, "slots", _SLOTS, (batch.cast(_SLOTS) for batch in slots))
         load_arrivals(database, table, ledger, f"time >= {start:d}")
-        rows = database.execute(_WORST, {"now": now_ms()}).fetchall()
+        rows = database.execute(_WORST, {"now": read_until_ms}).fetchall()
     unknown = [
         Unknown(max(each.after, start), math.floor(min(each.before, until_ms)), each.reason)
         for each in blanks(table, ledger, start)
         if each.after < until_ms
     ]
+    if not floor.time:
+        first = table.first("select min(time) as time from events where kind = 'seeded'")
+        whole_at = min((first and first["time"]) or until_ms, until_ms)
+        unknown += [Unknown(start, whole_at, _FIRST_SEED)] if start < whole_at else []
     return Delays({row[0]: Worst(*row[1:]) for row in rows}, unknown, [(start, until_ms)])
 
 
@@ -123,7 +128,7 @@ def store_before_trimming(folder: Folder, table: EventTable, floor: Moment) -> N
     """Keep the figures of the events between the table's floor and a higher one."""
     name = _name_of(floor.time)
     day = _read(folder, name)
-    day.add(measure(table, 0, floor.time))
+    day.add(measure(table, 0, floor.time, now_ms()))
     stored = {"minutes": day.minutes, "unknown": day.unknown, "covered": day.covered}
     folder.write(f"{_FOLDER}/{name}", json.dumps(stored).encode())
 

@@ -28,6 +28,8 @@ class ChangeOfPrimary:
     merged_commits: int | None = None
     parked_commits: int | None = None
     given_up: str | None = None
+    opened: bool | None = None
+    """True if the site is known to have taken clients. A change can fail after its seal."""
 
 
 def changes_of(
@@ -43,6 +45,7 @@ def changes_of(
             new.cause or Cause.OPERATOR,
             stranded_events=0 if new.drained else None,
             given_up=str(old.fault) if old.fault else None,
+            opened=True if new.head else None,
         )
         for old, new in itertools.pairwise(epochs)
         if old.site not in ("", new.site) and new.began >= since_ms
@@ -51,17 +54,23 @@ def changes_of(
         key = entry.details["epoch"], entry.details["primary"]
         if key not in found or found[key].by is None:  # of two operators, the first
             found[key] = _with_entry(found.get(key), entry)
-    rejoins = [each.details for each in entries if each.deed == Deed.REJOIN and each.passed]
-    changes = []
-    for change in found.values():
-        if change.stranded_events == 0:
-            change = replace(change, merged_commits=0, parked_commits=0)
-        for rejoin in rejoins:
-            if (rejoin["site"], rejoin["epoch"]) == (change.old_primary, change.epoch - 1):
-                counts = ("stranded_events", "merged_commits", "parked_commits")
-                change = replace(change, **{name: rejoin[name] for name in counts})
-        changes.append(change)
-    return sorted(changes, key=lambda change: change.time)
+    changes = [
+        replace(each, merged_commits=0, parked_commits=0) if each.stranded_events == 0 else each
+        for each in sorted(found.values(), key=lambda change: change.time)
+    ]
+    for rejoin in (each.details for each in entries if each.deed == Deed.REJOIN and each.passed):
+        replacing = [
+            number
+            for number, change in enumerate(changes)
+            if change.opened
+            and change.old_primary == rejoin["site"]
+            and change.epoch > (rejoin["epoch"] or change.epoch)
+        ]
+        if replacing:
+            names = ("stranded_events", "merged_commits", "parked_commits")
+            counts = {name: rejoin[name] for name in names}
+            changes[replacing[0]] = replace(changes[replacing[0]], **counts)
+    return changes
 
 
 def _with_entry(sealed: ChangeOfPrimary | None, entry: Entry) -> ChangeOfPrimary:
@@ -76,6 +85,8 @@ def _with_entry(sealed: ChangeOfPrimary | None, entry: Entry) -> ChangeOfPrimary
     is_counted = told["stranded_events"] is not None
     return replace(
         change,
+        opened=True,
+        old_primary=told["old_primary"] or change.old_primary,
         kind=told["kind"],
         by=entry.by,
         outage_seconds=told["closed"] and max(told["opened"] - told["closed"], 0) / 1000,

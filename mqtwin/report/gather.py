@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from mqtwin.connectors.delta.event_table import EventTable
+from mqtwin.connectors.delta.last_alive import read_last_alive
 from mqtwin.connectors.delta.logbook import Deed, read_logbook
 from mqtwin.connectors.delta.storage import Folder
 from mqtwin.queries import delays, lifetimes
@@ -56,7 +57,8 @@ class GroupReport:
 def gather(settings: Settings, group: str, since_ms: int, until_ms: int) -> GroupReport:
     table, folder = EventTable(settings, group).existing(), Folder(settings, group)
     end, tail = _end_of_history(settings, table, until_ms)
-    found = delays.measure(table, since_ms, end)
+    alive = read_last_alive(folder)
+    found = delays.measure(table, since_ms, end, min(end, alive.time if alive else end))
     found.add(delays.read_stored(folder, since_ms))  # later, as maintenance may trim meanwhile
     entries, unreadable = read_logbook(folder, since_ms)
     unknown = [*found.unknown, *_uncovered(found, since_ms, end), *tail]

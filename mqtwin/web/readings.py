@@ -77,7 +77,5 @@ def site_for_clients(answers: Mapping[str, SiteState | MqtwinError]) -> str | No
         current = [name for name in primaries if states[name].position.epoch >= newest]
         return current[0] if len(current) == 1 else None
     # After `mqtwin disable`, a site is an ordinary broker. A silent site might be a primary.
-    is_disabled = len(states) == len(answers) and all(
-        s.role != Role.PRIMARY for s in states.values()
-    )
+    is_disabled = len(states) == len(answers) and all(not s.has_outbox for s in states.values())
     return serving[0] if is_disabled and len(serving) == 1 else None

@@ -29,9 +29,14 @@ def after_failover(shared_pair, jms, request):
     with furnished(pair):
         story.begin(pair, jms, {item.name for item in request.session.items})
         pair.wait()
+        rehearsal = pair.cli("rehearse", pair.standby)
         pair.disaster()
-        yield
+        yield rehearsal
     pair.heal()
+
+
+def test_a_standby_with_all_of_this_passes_its_rehearsal(after_failover):
+    assert after_failover.returncode == 0, after_failover.stdout + after_failover.stderr
 
 
 def ids(messages):

@@ -7,6 +7,8 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
+
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs.upkeep.auditing import audit_group
@@ -14,7 +16,8 @@ from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.terms import KEY, KEY_SUFFIX
 from tests.rig.clients import confirmed
 from tests.rig.leaks import files_with, records_with
-from tests.rig.pair import mqtwin
+from tests.rig.pair import STOPPED, mqtwin
+from tests.rig.waiting import eventually
 from tests.rig.written import maintain_group
 
 
@@ -81,6 +84,7 @@ def test_only_brokers_can_read_bodies_through_a_rotation_a_restore_and_a_failove
         code, status = pair.status()
         assert (code, lacking in " ".join(status["problems"])) == (3, True)
         assert lacking in pair.cli("switchover", "--to", pair.standby, "--yes").stderr
+        assert lacking in pair.cli("rehearse", pair.standby).stdout
         shutil.copy(key, installed)
 
         pair.await_capture()
@@ -93,6 +97,30 @@ def test_only_brokers_can_read_bodies_through_a_rotation_a_restore_and_a_failove
         rejoined = pair.cli("rejoin", pair.standby, "--yes")
         assert rejoined.returncode == 0, rejoined.stderr
         assert pair.drain_both(jms, queue) == sent + stranded
+        assert (records_with(pair, secret), files_with(pair.settings, secret)) == (0, [])
+
+
+@pytest.mark.campaign
+@pytest.mark.breaks_the_group
+def test_a_failover_without_kafka_storage_or_the_key_in_its_settings_goes_on_encrypting(
+    pair, jms, queue, tmp_path
+):
+    secret, stale = card(), pair.settings_plus(storage=str(tmp_path / "lost"))
+    with encrypted(pair):
+        sent = jms.send(pair.url(), queue, 5, properties={"card": secret})
+        pair.kill("replay")  # so that the old primary applies no body as a standby
+        pair.switch_over()
+        pair.kill(pair.primary, "kafka")
+        flags = "--yes", "--without-log", "--accept-data-loss", STOPPED
+        done = pair.cli("failover", "--to", pair.standby, *flags, config=stale)
+        assert done.returncode == 0, done.stderr
+        pair.swap()
+        assert KEY in pair.state(pair.primary).rules
+
+        pair.start("kafka", "replay", pair.standby)
+        eventually(lambda: (now := pair.state(pair.primary)).confirmed and not now.seeding)
+        assert pair.cli("rejoin", pair.standby, "--yes").returncode == 0
+        assert pair.drain_both(jms, queue) == sent
         assert (records_with(pair, secret), files_with(pair.settings, secret)) == (0, [])
 
 

@@ -50,6 +50,7 @@ def test_a_rehearsal_uses_the_sites_own_xml_and_touches_nothing_real(pair, jms, 
         bridge = f'<networkConnectors><networkConnector uri="{uri}"/></networkConnectors>'
 
         def guarded(xml):
+            xml = xml.replace("useJmx", 'enableStatistics="false" useJmx')
             xml = xml.replace("<persistenceAdapter>", f"{bridge}<persistenceAdapter>")
             return xml.replace("<plugins>", GUARD.format(queue=queue))
 

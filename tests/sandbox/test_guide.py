@@ -147,7 +147,10 @@ def test_the_guide(tmp_path, jms):
             both = both.replace(f"//{site}:", f"//{address}:")
         sent += jms.send(both, "orders", 100)
         (reader.folder / "shop.password").write_text("word\n")
-        print(reader.run("mqtwin rehearse"))
+        assert "user shop can log in" in reader.run("mqtwin rehearse")
+        (brokers["west"].home / "conf" / "credentials.properties").touch()
+        stale = reader.shell("! mqtwin rehearse west")
+        assert "credentials.properties has changed since the standby started" in stale
         assert ": passed" in reader.run("mqtwin drill")
 
         old, new = brokers["west"], install("west", "newer")
@@ -155,7 +158,7 @@ def test_the_guide(tmp_path, jms):
         while not reader.left[0].startswith("mqtwin"):
             line = f"{shlex.join(new.on_its_host)} sh -c {shlex.quote(reader.take(''))}"
             on_broker(line, old, **{"activemq-new": new})
-        eventually(lambda: listens(addresses["west"], 61620))
+        reader.run("mqtwin wait")
         reader.run("mqtwin rehearse")
         reader.run("mqtwin switchover")
         assert (

@@ -153,6 +153,10 @@ def erase(
         for each in done.messages:
             reason = f": {each.reason}" if each.reason else ""
             print(printable(f"{each.fate:8}{each.message_id or each.id}{reason}"))
+        for kind, count in done.unsearched.items():
+            print(
+                f"Not searched, as they have other ids: {count:,} {kind} messages that still wait."
+            )
         print(done.kafka)
     raise typer.Exit(done.exit_code)
 

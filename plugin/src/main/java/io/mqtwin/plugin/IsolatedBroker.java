@@ -6,6 +6,7 @@ import java.net.URI;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
 import java.util.UUID;
 import org.apache.activemq.broker.Broker;
 import org.apache.activemq.broker.BrokerFactory;
@@ -20,6 +21,7 @@ import org.apache.activemq.security.SecurityContext;
 import org.apache.activemq.spring.Utils;
 import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.springframework.beans.MutablePropertyValues;
+import org.springframework.core.io.Resource;
 import org.springframework.util.ClassUtils;
 
 /**
@@ -58,6 +60,7 @@ final class IsolatedBroker {
 
   final BrokerService service;
   final ReplicationPlugin plugin;
+  final Set<Resource> includedFiles;
 
   /** A client with this id needs no login. */
   final String trustedClientId = UUID.randomUUID().toString();
@@ -72,6 +75,7 @@ final class IsolatedBroker {
     store.setDirectory(scratch.resolve("kahadb").toFile());
     properties.add("dataDirectoryFile", scratch.toFile()).add("persistenceAdapter", store);
     definitions.broker().setDependsOn();
+    includedFiles = definitions.includedFiles();
     definitions.resolvePlaceholders();
     for (String name : definitions.beans.getBeanDefinitionNames()) {
       String className = definitions.beans.getBeanDefinition(name).getBeanClassName();
@@ -82,6 +86,7 @@ final class IsolatedBroker {
     BrokerFactory.setStartDefault(false);
     service = definitions.beans.getBean(definitions.brokerName, BrokerService.class);
     service.setUseShutdownHook(false);
+    service.setEnableStatistics(true); // the depths are read from them
     service.getManagementContext().setCreateConnector(false);
     moveToLoopback();
     plugin = choosePlugins(scratch.resolve("selectors").toFile());

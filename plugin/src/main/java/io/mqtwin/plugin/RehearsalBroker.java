@@ -32,6 +32,7 @@ import java.util.stream.Stream;
 import org.apache.activemq.broker.region.Destination;
 import org.apache.activemq.broker.region.DestinationStatistics;
 import org.apache.activemq.util.IOHelper;
+import org.springframework.core.io.Resource;
 
 /**
  * The main class of a rehearsal's JVM. It loads a copy of the standby's store into an {@link
@@ -90,8 +91,10 @@ public final class RehearsalBroker {
         && stages.run("copy", this::copy)
         && stages.run("open", this::open)
         && stages.run("depths", this::compareDepths)
-        && stages.run("login", this::logIn)) {
-      stages.run("send and consume", this::sendAndConsume);
+        && stages.run("login", this::logIn)
+        && stages.run("send and consume", this::sendAndConsume)
+        && !broker.includedFiles.isEmpty()) {
+      stages.run("included files", this::checkIncludedFiles);
     }
     Pipes.write(out, Pipes.END);
     out.flush();
@@ -212,6 +215,15 @@ public final class RehearsalBroker {
     String others =
         failures.size() > 1 ? "; no other queue works either, so name one with --queue" : "";
     throw new Refusal(failures.get(0) + others);
+  }
+
+  private String checkIncludedFiles() throws IOException {
+    for (Resource file : broker.includedFiles) {
+      if (file.lastModified() > Long.parseLong(request.fields.get(Rehearsal.LOADED_AT))) {
+        throw new Refusal(file.getFilename() + Rehearsal.HAS_CHANGED);
+      }
+    }
+    return "none has changed since the standby started";
   }
 
   /** The deepest queues come first, as their first message is one of the application's. */

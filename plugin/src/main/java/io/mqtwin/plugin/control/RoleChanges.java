@@ -114,6 +114,13 @@ public final class RoleChanges {
         : next.with(SafeguardRules.KEY, used);
   }
 
+  /** A former primary must still know, as a standby, that the group's bodies are encrypted. */
+  private static SiteState rememberingKey(SiteState primary, SiteState standby) {
+    return primary.has(SafeguardRules.KEY)
+        ? standby.with(SiteState.LAST_KEY, primary.text(SafeguardRules.KEY))
+        : standby;
+  }
+
   /** Makes no more promises, and refuses while the old primary may rely on the last one. */
   private void endPromises(long epoch, long outwaitMillis) throws Refusal {
     promises.learnOf(epoch);
@@ -284,8 +291,8 @@ public final class RoleChanges {
                   || !state.position(SiteState.POSITION).isAt(at)) {
                 throw new Refusal(describe(state) + ", not fenced and whole at " + at);
               }
-              recorder.beginRole(
-                  next.keeping(state, SiteState.SCOPE, SiteState.NEWEST_EPOCH), false);
+              SiteState kept = next.keeping(state, SiteState.SCOPE, SiteState.NEWEST_EPOCH);
+              recorder.beginRole(rememberingKey(state, kept), false);
             });
     return gate.hasOpened();
   }
@@ -310,7 +317,8 @@ public final class RoleChanges {
               part.apply(site.store, recorder);
               if (part.isLast) {
                 String[] kept = {SiteState.SCOPE, SiteState.NEWEST_EPOCH, SiteState.DIRTY_UNTIL};
-                recorder.beginRole(next.keeping(recorder.state(), kept), false);
+                SiteState state = recorder.state();
+                recorder.beginRole(rememberingKey(state, next.keeping(state, kept)), false);
               }
             });
     return false;

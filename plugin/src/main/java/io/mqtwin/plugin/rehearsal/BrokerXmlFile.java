@@ -15,8 +15,10 @@ import org.springframework.core.io.Resource;
  * is now, so a rehearsal proves nothing once the two differ.
  */
 final class BrokerXmlFile {
+  private static final long START_MILLIS = 120_000;
+
   private final BrokerService service;
-  private final long loadedAtMillis;
+  final long loadedAtMillis;
   private volatile byte[] hashAsLoaded;
 
   BrokerXmlFile(BrokerService service, long loadedAtMillis) {
@@ -34,7 +36,16 @@ final class BrokerXmlFile {
     }
   }
 
-  String location() throws Refusal {
+  /** A broker learns its file's name when all beans have started, which takes a console a while. */
+  String awaitLocation() throws Refusal, InterruptedException {
+    while (service.getBrokerContext() == null
+        && System.currentTimeMillis() - loadedAtMillis < START_MILLIS) {
+      Thread.sleep(100);
+    }
+    return location();
+  }
+
+  private String location() throws Refusal {
     BrokerContext context = service.getBrokerContext();
     if (context == null || context.getConfigurationUrl() == null) {
       throw new Refusal("this broker was not started from an XML file; use `mqtwin drill`");
@@ -45,10 +56,7 @@ final class BrokerXmlFile {
   String checkUnchanged() throws Refusal {
     remember();
     if (hashAsLoaded == null || !Arrays.equals(hashAsLoaded, hashIfWrittenBy(Long.MAX_VALUE))) {
-      throw new Refusal(
-          location()
-              + " has changed since the standby started, and a promotion would use the old"
-              + " version; restart its broker");
+      throw new Refusal(location() + Rehearsal.HAS_CHANGED);
     }
     return "the standby runs with the XML that was rehearsed";
   }

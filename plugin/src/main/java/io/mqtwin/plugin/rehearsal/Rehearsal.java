@@ -33,8 +33,15 @@ public final class Rehearsal {
   /** The keys that the second JVM gets beside those of the request. */
   public static final String XML = "xml";
 
+  public static final String LOADED_AT = "loaded_at";
+
   public static final List<String> COPIED_STATE =
       List.of(SiteState.SCOPE, SiteState.XML_POLICIES, SiteState.EDITED_OVER);
+
+  /** Follows the name of a file. */
+  public static final String HAS_CHANGED =
+      " has changed since the standby started, and a promotion would use the old version; restart"
+          + " its broker";
 
   private static final Logger LOG = LoggerFactory.getLogger(Rehearsal.class);
   private static final long UNASKED_NANOS = TimeUnit.SECONDS.toNanos(20);
@@ -132,7 +139,8 @@ public final class Rehearsal {
 
   private void runSecondBroker() throws Exception {
     Map<String, String> given = new TreeMap<>(request.fields);
-    given.put(XML, xml.location());
+    given.put(XML, xml.awaitLocation());
+    given.put(LOADED_AT, String.valueOf(xml.loadedAtMillis));
     SiteState state = site.recorder().state();
     COPIED_STATE.stream().filter(state::has).forEach(key -> given.put(key, state.text(key)));
     Map<String, String> properties = SecondJvm.properties(scratch);

@@ -55,7 +55,6 @@ final class SecondJvm {
     properties.put("log4j2.configurationFile", log4j);
     properties.put("log4j.configurationFile", log4j);
     properties.put("org.slf4j.simpleLogger.logFile", "System.err");
-    properties.put("activemq.data", scratch.toString());
     properties.put("java.io.tmpdir", scratch.toString());
     properties.keySet().removeAll(List.of("java.class.path", "java.util.logging.config.file"));
     return properties;
