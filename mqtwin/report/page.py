@@ -55,6 +55,8 @@ def _plot(report: Report, group: GroupReport, measure: Measure) -> str:
     start, end = min([_number_of(report.since), *times]), _number_of(report.until)
     axes.set_xlim(start, end + (end - start) / 100)
     axes.set_yscale("log")
+    axes.set_yticks([0.01, 1, 60, 3600, 86400])
+    axes.minorticks_off()
     axes.set_ylim(_LOWEST_SECONDS / 2, max([report.objective_seconds, 1, *values]) * 5)
     axes.yaxis.set_major_formatter(lambda seconds, _: describe_seconds(seconds))
     axes.spines[["top", "right"]].set_visible(False)
