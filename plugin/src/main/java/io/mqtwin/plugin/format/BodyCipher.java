@@ -5,7 +5,6 @@ import java.security.GeneralSecurityException;
 import java.security.SecureRandom;
 import java.util.Arrays;
 import java.util.zip.DataFormatException;
-import java.util.zip.Deflater;
 import java.util.zip.Inflater;
 import javax.crypto.AEADBadTagException;
 import javax.crypto.Cipher;
@@ -39,9 +38,8 @@ public final class BodyCipher {
 
   private final KeyFolder keys;
   private final SecureRandom random = new SecureRandom();
-  private final Deflater deflater = new Deflater(Deflater.BEST_SPEED, true);
+  private final Compressor compressor = new Compressor();
   private final Inflater inflater = new Inflater(true);
-  private final byte[] chunk = new byte[16 << 10];
 
   private Subkey encrypting;
   private int encryptedBodies;
@@ -84,7 +82,7 @@ public final class BodyCipher {
     }
     encryptedBodies++;
     byte[] owner = ownerOf(event);
-    byte[] compressed = compress(owner, event.body);
+    byte[] compressed = compressor.compress(event.destination, owner, event.body);
     ByteBuffer out = ByteBuffer.allocate(HEADER_BYTES + compressed.length + TAG_BYTES);
     out.put(encrypting.prefix).put(randomBytes(NONCE_BYTES));
     byte[] body = out.putInt(owner.length + event.body.length).array();
@@ -127,21 +125,6 @@ public final class BodyCipher {
   private static byte[] ownerOf(Event event) {
     AvroWriter out = new AvroWriter(128).text(event.destination).text(event.key);
     return out.number(event.body.length).toBytes();
-  }
-
-  private byte[] compress(byte[] owner, byte[] body) {
-    AvroWriter out = new AvroWriter(Math.min(owner.length + body.length, chunk.length));
-    deflater.reset();
-    deflater.setInput(owner);
-    while (!deflater.needsInput()) {
-      out.raw(chunk, 0, deflater.deflate(chunk));
-    }
-    deflater.setInput(body);
-    deflater.finish();
-    while (!deflater.finished()) {
-      out.raw(chunk, 0, deflater.deflate(chunk));
-    }
-    return out.toBytes();
   }
 
   private synchronized AvroReader open(byte[] body) throws Refusal {

@@ -13,6 +13,10 @@ import java.util.List;
  * that and they fit, and otherwise as records. Records stay in the order of their sequences.
  */
 final class OutboxBatch implements Framer.Sink {
+  /** An outline holds encrypted bodies whole, as text. Above this size a record costs less. */
+  private static final int MAX_ENCRYPTED_FRAME_BYTES = 16 << 10;
+
+  private final int maxFrameBytes;
   private final Outbox outbox;
   private final Store.Batch batch;
   private final List<Frame> outlined = new ArrayList<>();
@@ -23,6 +27,7 @@ final class OutboxBatch implements Framer.Sink {
   OutboxBatch(Outbox outbox, Store.Batch batch, SiteState stored) {
     this.outbox = outbox;
     this.batch = batch;
+    maxFrameBytes = stored.has(SafeguardRules.KEY) ? MAX_ENCRYPTED_FRAME_BYTES : Integer.MAX_VALUE;
     isOutlining = stored.allowsOutlines();
     outbox.outlines.forgetUpTo(outbox.confirmed());
   }
@@ -33,7 +38,7 @@ final class OutboxBatch implements Framer.Sink {
     if (isOutlining) {
       outlinedBytes += frame.bytes.length;
       boolean fits = outbox.outlines.bytes() + outlinedBytes <= Outlines.MAX_BYTES;
-      if (fits && batch.outline(frame, Destinations.STATE)) {
+      if (fits && frame.bytes.length <= maxFrameBytes && batch.outline(frame, Destinations.STATE)) {
         outlined.add(frame);
         return;
       }

@@ -39,10 +39,12 @@ final class BodyCipherTest {
     byte[] body = new byte[size];
     new Random(size).nextBytes(body);
 
-    Event sent = cipher.encrypt(add(body), keyId);
+    for (int count = 0; count < 2; count++) { // the second is not deflated
+      Event sent = cipher.encrypt(add(body), keyId);
 
-    assertArrayEquals(body, new BodyCipher(new KeyFolder(folder)).decrypt(sent).body);
-    assertEquals(keyId, BodyCipher.keyOf(sent.body));
+      assertArrayEquals(body, new BodyCipher(new KeyFolder(folder)).decrypt(sent).body);
+      assertEquals(keyId, BodyCipher.keyOf(sent.body));
+    }
   }
 
   @Test
@@ -52,6 +54,18 @@ final class BodyCipherTest {
     assertTrue(first.length < CARD.length / 4);
     assertFalse(new String(first, ISO_8859_1).contains("4111"));
     assertFalse(Arrays.equals(first, cipher.encrypt(add(CARD), keyId).body));
+  }
+
+  @Test
+  void compressionResumesAfterABodyThatGainedNothing() throws IOException {
+    byte[] noise = new byte[1000];
+    new Random(1).nextBytes(noise);
+    cipher.encrypt(add(noise), keyId);
+    for (int count = 0; count < 64; count++) {
+      cipher.encrypt(add(CARD), keyId);
+    }
+
+    assertTrue(cipher.encrypt(add(CARD), keyId).body.length < CARD.length / 4);
   }
 
   @Test
