@@ -21,8 +21,9 @@ from mqtwin.history import History
 from mqtwin.install import submit
 from mqtwin.jobs.upkeep import auditing, maintenance
 from mqtwin.monitor import check, status, verify
-from mqtwin.operations import drill, failover, rejoin, restore
+from mqtwin.operations import erase, failover, rejoin, restore, trial
 from mqtwin.queries import trace
+from mqtwin.report import gather
 from mqtwin.schemas.errors import Exit
 from mqtwin.schemas.settings import Settings
 
@@ -31,10 +32,12 @@ PINNED = Path(__file__).with_suffix(".txt")
 REPORTS = {
     "audit": auditing.Audit,
     "check": check.Finding,
-    "drill": drill.Drill,
+    "drill": trial.Trial,
+    "erase": erase.Erased,
     "failover": failover.Failover,
     "maintain": maintenance.Maintenance,
     "rejoin": rejoin.Rejoined,
+    "report": gather.GroupReport,
     "restore": restore.Restored,
     "status": status.GroupStatus,
     "submit-line": submit.Submission,
