@@ -217,6 +217,8 @@ class BriefState(Message):
     """An operator has suspended the lease, with `open --alone`."""
     newest_epoch: int
     """The site has withdrawn its promises from the primaries of all earlier epochs."""
+    successor_epoch: int | None = None
+    """On a standby that was the primary: the epoch that followed its own."""
     promised_epoch: int = field(compare=False)
     """The epoch of the site's last promise since its broker started, or 0."""
     last_promise_seconds: Annotated[Seconds, "last_promise_ms"] = field(compare=False)

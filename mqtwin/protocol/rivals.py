@@ -51,7 +51,12 @@ class View(NamedTuple):
 def newest_epoch(view: View) -> int:
     """The newest epoch that any part knows of, even if Kafka has lost its seal."""
     known = (
-        max(each.position.epoch, each.promised_epoch, each.newest_epoch - 1)
+        max(
+            each.position.epoch,
+            each.promised_epoch,
+            each.newest_epoch - 1,
+            each.successor_epoch or 0,
+        )
         for each in view.sites.values()
     )
     return max(view.ledger.epoch.number, *known)

@@ -114,11 +114,18 @@ public final class RoleChanges {
         : next.with(SafeguardRules.KEY, used);
   }
 
-  /** A former primary must still know, as a standby, that the group's bodies are encrypted. */
-  private static SiteState rememberingKey(SiteState primary, SiteState standby) {
+  /**
+   * Adds what a former primary knows to its state as a standby: its group's key, and that the next
+   * epoch is taken. A failover that has neither Kafka nor the history has no other source for
+   * those.
+   */
+  private static SiteState remembering(SiteState primary, SiteState standby) {
+    long next = primary.position(SiteState.POSITION).epoch + 1;
+    SiteState known =
+        primary.has(SiteState.SEALED) ? standby.with(SiteState.SUCCESSOR_EPOCH, next) : standby;
     return primary.has(SafeguardRules.KEY)
-        ? standby.with(SiteState.LAST_KEY, primary.text(SafeguardRules.KEY))
-        : standby;
+        ? known.with(SiteState.LAST_KEY, primary.text(SafeguardRules.KEY))
+        : known;
   }
 
   /** Makes no more promises, and refuses while the old primary may rely on the last one. */
@@ -292,7 +299,7 @@ public final class RoleChanges {
                 throw new Refusal(describe(state) + ", not fenced and whole at " + at);
               }
               SiteState kept = next.keeping(state, SiteState.SCOPE, SiteState.NEWEST_EPOCH);
-              recorder.beginRole(rememberingKey(state, kept), false);
+              recorder.beginRole(remembering(state, kept), false);
             });
     return gate.hasOpened();
   }
@@ -318,7 +325,7 @@ public final class RoleChanges {
               if (part.isLast) {
                 String[] kept = {SiteState.SCOPE, SiteState.NEWEST_EPOCH, SiteState.DIRTY_UNTIL};
                 SiteState state = recorder.state();
-                recorder.beginRole(rememberingKey(state, next.keeping(state, kept)), false);
+                recorder.beginRole(remembering(state, next.keeping(state, kept)), false);
               }
             });
     return false;

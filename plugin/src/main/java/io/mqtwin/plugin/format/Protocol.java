@@ -370,6 +370,7 @@ public interface Protocol {
     Key<Boolean> PROMISED = Key.flag("promised");
     Key<Boolean> ALONE = Key.flag("alone");
     Key<Long> NEWEST_EPOCH = Key.number("newest_epoch");
+    OptionalKey<Long> SUCCESSOR_EPOCH = Key.number("successor_epoch").optional();
     Key<Long> PROMISED_EPOCH = Key.number("promised_epoch");
     Key<Long> LAST_PROMISE_MILLIS = Key.number("last_promise_ms");
     Key<byte[]> OWED_SEAL = Key.bytes("owed_seal");

@@ -59,6 +59,9 @@ public final class SiteState {
    */
   public static final String NEWEST_EPOCH = "newest_epoch";
 
+  /** On a former primary: the epoch that followed its own, of which it may have no event yet. */
+  public static final String SUCCESSOR_EPOCH = "successor_epoch";
+
   /** The seal that began this epoch, if the failover could not write it to Kafka. */
   public static final String OWED_SEAL = "owed_seal";
 

@@ -32,6 +32,7 @@ public final class StateReport {
             .put(BriefState.MIXED_COMMITS, state.number(SiteState.MIXED_COMMITS))
             .put(BriefState.APPLIED_EVENTS, state.number(SiteState.APPLIED_EVENTS))
             .put(BriefState.UNKNOWN_REMOVES, state.number(SiteState.UNKNOWN_REMOVES))
+            .put(BriefState.SUCCESSOR_EPOCH, state.number(SiteState.SUCCESSOR_EPOCH))
             .put(BriefState.NEWEST_EPOCH, state.number(SiteState.NEWEST_EPOCH))
             .put(BriefState.OWED_SEAL, Base64.getDecoder().decode(state.text(SiteState.OWED_SEAL)))
             .put(BriefState.BLOB_DESTINATION, state.text(SiteState.BLOBS))
