@@ -13,6 +13,7 @@ from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.jobs.upkeep.auditing import audit_group
 from mqtwin.sandbox.layout import GROUP
+from mqtwin.schemas.control import Role
 from mqtwin.schemas.terms import KEY, KEY_SUFFIX
 from tests.rig.clients import confirmed
 from tests.rig.leaks import files_with, records_with
@@ -108,7 +109,7 @@ def test_a_failover_without_kafka_storage_or_the_key_in_its_settings_goes_on_enc
     secret, stale = card(), pair.settings_plus(storage=str(tmp_path / "lost"))
     with encrypted(pair):
         sent = jms.send(pair.url(), queue, 5, properties={"card": secret})
-        pair.kill("replay")  # so that the old primary applies no body as a standby
+        pair.kill("replay")  # so that the old primary gets nothing of the next epoch
         pair.switch_over()
         pair.kill(pair.primary, "kafka")
         flags = "--yes", "--without-log", "--accept-data-loss", STOPPED
@@ -119,7 +120,8 @@ def test_a_failover_without_kafka_storage_or_the_key_in_its_settings_goes_on_enc
 
         pair.start("kafka", "replay", pair.standby)
         eventually(lambda: (now := pair.state(pair.primary)).confirmed and not now.seeding)
-        assert pair.cli("rejoin", pair.standby, "--yes").returncode == 0
+        eventually(lambda: pair.state(pair.standby).role == Role.FENCED)
+        assert pair.cli("reseed", "--yes", "--accept-data-loss").returncode == 0
         assert pair.drain_both(jms, queue) == sent
         assert (records_with(pair, secret), files_with(pair.settings, secret)) == (0, [])
 
