@@ -1,5 +1,5 @@
 # docker build -t mqtwin .                           every job and command
-# docker build -t mqtwin-capture --target capture .  capture alone, without Java or Spark
+# docker build -t mqtwin-capture --target capture .  for a broker's machine, without Java or Spark
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS capture

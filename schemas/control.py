@@ -361,7 +361,7 @@ class SiteState(BriefState):
             return Problem(f"the plugin of site {name} cannot encrypt", next_step="upgrade it")
         return Problem(
             f"site {name} lacks the key {rules[KEY]}",
-            next_step=f"copy {rules[KEY]}{KEY_SUFFIX} into the conf folder of its broker",
+            next_step=f"copy {rules[KEY]}{KEY_SUFFIX} to its conf folder, for the broker's user",
         )
 
     @property

@@ -10,6 +10,8 @@ SAFE_TOPIC = {
 }
 MANAGED = ("min.insync.replicas", "unclean.leader.election.enable")
 """Some managed Kafka services fix these settings, and refuse a topic that sets them."""
+SHORT_SEGMENTS = {"segment.ms": "3600000"}
+"""Kafka deletes only whole segments, so by default a trimmed body can stay on its disks a week."""
 _RECORD_BYTES = 600_000  # a frame that does not compress, in its batch
 
 

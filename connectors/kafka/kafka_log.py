@@ -25,7 +25,7 @@ from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.records import Header, Unreadable, read_header
 from mqtwin.schemas.settings import Settings
 from mqtwin.schemas.terms import Terms
-from mqtwin.schemas.topic import MANAGED, SAFE_TOPIC
+from mqtwin.schemas.topic import MANAGED, SAFE_TOPIC, SHORT_SEGMENTS
 
 _BETWEEN_LEADERS = {
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -147,19 +147,17 @@ class KafkaLog:
                 )
             replicas = min(len(cluster.brokers), 3)
             config = {**SAFE_TOPIC, "min.insync.replicas": str(min(replicas, 2))}
-            try:
-                self._create_topic(replicas, config, only_try)
-            except KafkaException as failure:
-                if failure.args[0].code() not in _CONFIG_REFUSED:
-                    raise
-                log.debug(
-                    "Kafka refused the settings of topic %s, so the cluster's own stand for %s: %s",
-                    self.topic,
-                    ", ".join(MANAGED),
-                    failure.args[0].str(),
-                )
-                allowed = {key: value for key, value in config.items() if key not in MANAGED}
-                self._create_topic(replicas, allowed, only_try)
+            unmanaged = {key: value for key, value in config.items() if key not in MANAGED}
+            for tried in (config | SHORT_SEGMENTS, config, unmanaged):
+                try:
+                    self._create_topic(replicas, tried, only_try)
+                    break
+                except KafkaException as failure:
+                    if failure.args[0].code() not in _CONFIG_REFUSED or tried is unmanaged:
+                        raise
+                    log.debug(
+                        "Kafka refused %s for %s: %s", tried, self.topic, failure.args[0].str()
+                    )
             if not (only_try or poll(self._has_leader, self._timeout_seconds)):
                 raise TimeoutError
         return True

@@ -1,14 +1,10 @@
 """The text of `check`, `preflight` and `verify`. Names are printed as text, never as markup."""
 
-from typing import TYPE_CHECKING
-
 from rich.text import Text
 
 from mqtwin.monitor.findings import Finding, Level
+from mqtwin.monitor.verify import Verification
 from mqtwin.runtime.terminal import printable
-
-if TYPE_CHECKING:  # `preflight` must run where only capture is installed
-    from mqtwin.monitor.verify import Verification
 
 
 def finding_line(finding: Finding) -> Text:
@@ -17,7 +13,7 @@ def finding_line(finding: Finding) -> Text:
     return Text.assemble((f"{finding.level:8}", colour), text)
 
 
-def verification_lines(done: "Verification") -> list[str]:
+def verification_lines(done: Verification) -> list[str]:
     verdict = "differs from" if done.differences else "equals"
     lines = [
         f"Site {done.standby} {verdict} site {done.primary}: {done.compared:,} messages compared "

@@ -43,7 +43,7 @@ def preflight(home: Path, xml: Path | None = None) -> list[Finding]:
 
 
 def _plugin_for(home: Path) -> Path:
-    """An installation for capture alone cannot build the jar, so it checks the copied one."""
+    """An installation without Spark cannot build the jar, so it checks the copied one."""
     copied = sorted(home.glob("lib/mqtwin-plugin*.jar"))
     return copied[-1] if copied and importlib.util.find_spec("pyspark") is None else plugin_jar()
 

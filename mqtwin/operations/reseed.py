@@ -45,7 +45,9 @@ def enable(
     standbys = [name for name, state in observed.sites.items() if state.role == Role.STANDBY]
     added = [name for name, state in observed.sites.items() if state.role == Role.UNASSIGNED]
     has_roles = len(standbys) + len(added) == len(observed.sites) - 1
-    can_join = not added or (bool(standbys) and _has_whole_history(observed, ledger))
+    can_join = not added or (
+        bool(standbys) and _has_whole_history(observed, ledger) and _have_all_keys(observed, added)
+    )
     if leading and has_roles and can_join and _is_sound(settings, observed):
         log.debug("group %s replicates already, and needs no seed; new sites: %s", group, added)
         _refuse_losses(settings, observed, leading[0], [] if accept_data_loss else added)
@@ -171,6 +173,12 @@ def _has_whole_history(observed: Survey, ledger: Ledger) -> bool:
         return False
     seeded = max((epoch.number for epoch in ledger.epochs if epoch.seeded), default=0)
     return max(observed.table.floor.position.epoch, observed.table.erased_epoch) < seeded
+
+
+def _have_all_keys(observed: Survey, names: list[str]) -> bool:
+    """The history may have bodies under any key that was ever in force."""
+    keys = {name: set(state.vitals.keys or ()) for name, state in observed.sites.items()}
+    return all(keys[name] >= others for name in names for others in keys.values())
 
 
 def _refuse_losses(settings: Settings, observed: Survey, primary: str, names: list[str]) -> None:

@@ -40,6 +40,7 @@ from mqtwin.schemas.errors import (
     UnavailableError,
 )
 from mqtwin.schemas.settings import Follow, Settings, nearest
+from mqtwin.schemas.terms import KEY
 
 _START_SECONDS = 180.0
 _OPEN_BY_KAFKA_SECONDS = 15.0
@@ -118,7 +119,7 @@ class Sandbox:
             self._start_all(light_jobs)
             for site in sites:
                 self._await_opening(site, site)
-            if encrypt:
+            if encrypt and not any(KEY in self._state(site).rules for site in sites):
                 make_change(settings, plan_change(settings, GROUP))
             log.info("waiting for the first events to pass through Spark")
             self._await("compact", lambda: self._replicates(settings))

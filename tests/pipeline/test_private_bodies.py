@@ -200,6 +200,8 @@ def test_with_keep_bodies_off_a_body_stays_only_while_a_site_needs_it(pair, jms,
     assert not files_with(settings, consumed) + files_with(settings, scheduled)
     assert files_with(settings, owed)
     assert records_with(pair, consumed) == 0
+    with pair.log() as log:
+        assert log.configuration()[0]["segment.ms"] == "3600000"
     pair.start("replay")
     pair.wait()
     maintain_group(settings, GROUP)

@@ -78,8 +78,6 @@ def test_the_guide(tmp_path, jms):
     reader.take("pip install .")  # as this test's own environment has been
     reader.run("pip install -r", programs=light / "bin", folder=clone)
     assert not [*light.glob("lib/*/site-packages/pyspark"), *light.glob("lib/*/*/great_exp*")]
-    lacking = subprocess.run([light / "bin" / "mqtwin", "audit"], capture_output=True, text=True)
-    assert (lacking.returncode, "all of mqtwin" in lacking.stderr) == (2, True)
 
     with contextlib.ExitStack() as stack:
         machines = stack.enter_context(hosts(*SITES))
@@ -140,7 +138,8 @@ def test_the_guide(tmp_path, jms):
         assert "[y/N]" in enabled and "The standbys have the primary's state." in enabled
         assert "canary: reached west" in reader.run("mqtwin check")
         assert "Site west equals site east" in reader.run("mqtwin verify")
-        assert "Failover to west: safe" in reader.run("mqtwin status")
+        assert "Failover to west: safe" in reader.run("mqtwin status", programs=light / "bin")
+        assert "all of mqtwin" in reader.shell("! mqtwin audit", programs=light / "bin")
 
         (both,) = (text.strip() for kind, text in BLOCKS if kind == "text")
         for site, address in addresses.items():
@@ -160,7 +159,7 @@ def test_the_guide(tmp_path, jms):
             on_broker(line, old, **{"activemq-new": new})
         reader.run("mqtwin wait")
         reader.run("mqtwin rehearse")
-        reader.run("mqtwin switchover")
+        reader.run("mqtwin switchover", programs=light / "bin")
         assert (
             json.loads(reader.shell("mqtwin status --json"))["groups"]["main"]["primary"] == "west"
         )

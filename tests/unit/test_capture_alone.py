@@ -1,4 +1,4 @@
-"""requirements-capture.txt has all that capture and `preflight` import."""
+"""requirements-capture.txt has all that a broker's machine imports."""
 
 import re
 import subprocess
@@ -17,7 +17,8 @@ IMPORTING = """
 import sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))  # so that importing one of them fails
 import mqtwin.cli.app, mqtwin.cli.display, mqtwin.install.preflight, mqtwin.jobs.capture
-import mqtwin.runtime.imports, mqtwin.runtime.terminal
+import mqtwin.cli.status_view, mqtwin.cli.role_views, mqtwin.watcher.watch, mqtwin.web.server
+import mqtwin.operations.emergency, mqtwin.operations.without_log, mqtwin.operations.rejoin
 """
 
 
@@ -25,7 +26,7 @@ def name_of(requirement):
     return re.match(r"[\w.-]+", requirement)[0].lower()
 
 
-def test_capture_and_preflight_need_none_of_the_other_dependencies():
+def test_capture_the_watcher_and_the_runbook_need_none_of_the_other_dependencies():
     project = tomllib.loads((CONF.parent / "pyproject.toml").read_text())["project"]
     assert set(LISTED) < set(project["dependencies"])
     others = {name_of(each) for each in set(project["dependencies"]) - set(LISTED)}
@@ -34,6 +35,6 @@ def test_capture_and_preflight_need_none_of_the_other_dependencies():
         for module, distributions in metadata.packages_distributions().items()
         if others & {each.lower().replace("_", "-") for each in distributions}
     ]
-    assert {"pyspark", "great_expectations", "pyarrow"} <= set(modules)
+    assert {"pyspark", "great_expectations", "pandas"} <= set(modules)
 
     subprocess.run([sys.executable, "-c", IMPORTING, *modules], check=True)
