@@ -1,6 +1,7 @@
 """Writes a command's outcome into the group's logbook, without ever holding the command up."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from functools import partial
 
@@ -14,12 +15,13 @@ from mqtwin.schemas.settings import Settings
 _STORAGE_SECONDS = 5.0
 
 
-def record(settings: Settings, group: str, entry: Entry) -> None:
+def record(settings: Settings, group: str, entry: Entry, level: int = logging.WARNING) -> None:
+    """`level` is that of the line which says that the entry could not be stored."""
     folder = Folder(settings, group)
     try:
         within(_STORAGE_SECONDS, partial(_store, entry, folder))
     except (MqtwinError, OSError) as error:
-        log.warning("`mqtwin report` will lack this %s: %s", entry.deed, error)
+        log.log(level, "`mqtwin report` will lack this %s: %s", entry.deed, error)
 
 
 def _store(entry: Entry, folder: Folder) -> None:
@@ -35,5 +37,5 @@ def recording_errors(settings: Settings, group: str, deed: Deed) -> Iterator[Non
     try:
         yield
     except MqtwinError as error:
-        record(settings, group, Entry(deed, None, str(error)))
+        record(settings, group, Entry(deed, None, str(error)), logging.DEBUG)
         raise

@@ -8,6 +8,7 @@ from confluent_kafka import TopicPartition
 
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.control import Role
+from mqtwin.schemas.records import applied_in
 from tests.rig.clients import JmsError
 from tests.rig.pair import STOPPED
 from tests.rig.waiting import eventually
@@ -169,5 +170,6 @@ def test_an_idle_group_writes_nothing_to_kafka(pair, seconds):
             time.sleep(0.5)
         written = [entry.header for entry in log.read(start, log.extent().high)]
 
-    # Replay's note of what the standby applied before may still be on its way.
-    assert [each.site for each in written] in ([], [pair.standby])
+    # Replay's note of what each site has applied, as a standby, may still be on its way.
+    assert all(applied_in(each) for each in written)
+    assert len(written) == len({each.site for each in written})

@@ -8,6 +8,7 @@ import io.mqtwin.plugin.format.Protocol.ClientLogin;
 import io.mqtwin.plugin.format.Protocol.Rehearse;
 import io.mqtwin.plugin.format.Refusal;
 import io.mqtwin.plugin.format.Request;
+import io.mqtwin.plugin.intercept.PreparedTransaction;
 import io.mqtwin.plugin.rehearsal.Pipes;
 import io.mqtwin.plugin.rehearsal.Rehearsal;
 import io.mqtwin.plugin.rehearsal.Stages;
@@ -49,6 +50,9 @@ public final class RehearsalBroker {
 
   /** How many messages of each of the users' destinations were copied. */
   private final Map<String, Long> copied = new TreeMap<>();
+
+  /** How many of those a prepared transaction has consumed. A broker may leave them uncounted. */
+  private Map<String, Long> inDoubt;
 
   private boolean hasReadAll;
   private Request request;
@@ -146,6 +150,7 @@ public final class RehearsalBroker {
   }
 
   private String open() throws Exception {
+    inDoubt = PreparedTransaction.ackedIn(broker.plugin.installedSite.store);
     broker.plugin.installedRoles.release(false);
     return "it has loaded the destinations, policies, schedules and prepared transactions";
   }
@@ -154,11 +159,11 @@ public final class RehearsalBroker {
     for (Map.Entry<String, Long> each : copied.entrySet()) {
       long found = depthAtOpening(each.getKey());
       // Schedules fire and messages expire meanwhile, so a reading may be torn.
-      for (int tries = 0; found != each.getValue() && tries < 20; tries++) {
+      for (int tries = 0; !agrees(each.getKey(), found) && tries < 20; tries++) {
         Thread.sleep(50);
         found = depthAtOpening(each.getKey());
       }
-      if (found != each.getValue()) {
+      if (!agrees(each.getKey(), found)) {
         throw new Refusal(
             String.format(
                 "%s opened with %,d of the standby's %,d messages",
@@ -166,6 +171,10 @@ public final class RehearsalBroker {
       }
     }
     return "each destination opened with as many messages as the standby has";
+  }
+
+  private boolean agrees(String name, long depth) {
+    return depth <= copied.get(name) && depth >= copied.get(name) - inDoubt.getOrDefault(name, 0L);
   }
 
   private long depthAtOpening(String name) throws Exception {

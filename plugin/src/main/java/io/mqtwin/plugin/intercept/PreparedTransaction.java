@@ -13,6 +13,7 @@ import io.mqtwin.plugin.store.Store;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.Collectors;
 import org.apache.activemq.command.ConsumerId;
 import org.apache.activemq.command.Message;
@@ -26,7 +27,7 @@ import org.apache.activemq.store.TransactionRecoveryListener;
  * therefore receives it like any message, and can complete it after a failover. The XA commit makes
  * the transaction's operations and removes the record atomically.
  */
-final class PreparedTransaction {
+public final class PreparedTransaction {
   final XATransactionId id;
 
   /** The transaction's acks, whose messages were hidden from the broker's cursors at recovery. */
@@ -69,6 +70,14 @@ final class PreparedTransaction {
       }
     }
     return all;
+  }
+
+  /** How many messages of each destination the store's prepared transactions have acknowledged. */
+  public static Map<String, Long> ackedIn(Store store) throws IOException {
+    return allIn(store).stream()
+        .flatMap(transaction -> transaction.operations.stream().map(Operation::peek))
+        .filter(event -> event.kind == Event.Kind.REMOVE)
+        .collect(Collectors.groupingBy(event -> event.destination, Collectors.counting()));
   }
 
   List<Operation> operations() {
