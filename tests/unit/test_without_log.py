@@ -9,10 +9,14 @@ from mqtwin.operations import without_log
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.errors import RefusedError, UnavailableError
 from mqtwin.schemas.positions import Position
+from mqtwin.schemas.settings import Settings
 from tests.rig.states import site_state
 
 
-def steps_to_west(silent=(), **north):
+def steps_to_west(silent=(), key=None, **north):
+    site = {"endpoints": "127.0.0.1:1", "password": "word"}
+    group = {"topic": "t", "sites": {"west": site, "north": site}, "key": key}
+    settings = Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage="lost", groups={"g": group})
     sites = {
         "west": site_state(Role.STANDBY, position=Position(1, 5)),
         "north": site_state(Role.STANDBY, **north),
@@ -21,7 +25,7 @@ def steps_to_west(silent=(), **north):
     for name in silent:
         observed.count_as_silent(name, UnavailableError("no answer"))
     with mock.patch.object(without_log, "survey_for_change", return_value=observed):
-        _, steps = without_log.plan_without_log(None, "g", "west", old_primary_is_stopped=True)
+        _, steps = without_log.plan_without_log(settings, "g", "west", old_primary_is_stopped=True)
     return " ".join(steps)
 
 
@@ -29,6 +33,11 @@ def test_a_standby_is_refused_if_another_that_could_be_promoted_has_more():
     assert "north" not in steps_to_west(position=Position(1, 5))
     with pytest.raises(RefusedError, match="fail over to site north"):
         steps_to_west(position=Position(1, 6))
+
+
+def test_with_no_history_a_standby_is_refused_if_it_lacks_the_key_of_the_settings():
+    with pytest.raises(RefusedError, match="cannot encrypt"):
+        steps_to_west(key="k0123456789abcdef", position=Position(1, 5))
 
 
 def test_the_plan_names_a_standby_that_has_more_and_cannot_be_promoted():

@@ -98,10 +98,7 @@ final class RoleChangesTest {
   @Test
   void aPrimaryIsReleasedFromItsGroup() throws Exception {
     checkEveryCrash(
-        primary(),
-        roles -> roles.release(request("force", "false")),
-        "primary in epoch 1",
-        "unassigned in epoch 0");
+        primary(), roles -> roles.release(false), "primary in epoch 1", "unassigned in epoch 0");
   }
 
   @Test
@@ -151,7 +148,7 @@ final class RoleChangesTest {
     assertRefused(east, roles -> roles.promote(promotion(1, position, false)));
     east.site.updateState(state -> state.with(SiteState.DIRTY_UNTIL, "1:1000"));
     assertRefused(east, roles -> roles.promote(promotion(2, position, false)));
-    assertRefused(east, roles -> roles.release(request("force", "false")));
+    assertRefused(east, roles -> roles.release(false));
   }
 
   @Test
