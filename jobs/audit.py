@@ -18,7 +18,7 @@ _EVERY_SECONDS = 3600.0
 def _audit_repeatedly(run: Run, group: str) -> None:
     while True:
         result = audit_group(run.settings, group)
-        failed = ", ".join(each.expectation for each in result.outcomes if not each.passed)
+        failed = result.failed
         if run.once and failed:
             raise StillBehindError(
                 f"group {group} failed its audit ({failed})", next_step=f"see {result.report}"

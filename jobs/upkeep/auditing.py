@@ -43,6 +43,11 @@ class Audit:
         return all(each.passed for each in self.outcomes)
 
     @property
+    def failed(self) -> str:
+        """The expectations that failed, with commas between them."""
+        return ", ".join(each.expectation for each in self.outcomes if not each.passed)
+
+    @property
     def exit_code(self) -> Exit:
         if not self.passed:
             return Exit.BEHIND
@@ -60,9 +65,8 @@ def audit_group(
     """The timeout bounds the wait for Delta to reach the position of the broker's depths."""
     with recording_errors(settings, group, Deed.AUDIT):
         done = _audit(settings, group, full, timeout_seconds)
-    failed = ", ".join(each.expectation for each in done.outcomes if not each.passed)
     summary = f"{done.events:,} events up to {done.until}"
-    summary += f"; failed: {failed}" if failed else ""
+    summary += f"; failed: {done.failed}" if done.failed else ""
     summary += f"; depths were not compared: {done.unchecked}" if done.unchecked else ""
     passed = None if done.exit_code == Exit.UNKNOWN else done.passed
     record(settings, group, Entry(Deed.AUDIT, passed, summary))

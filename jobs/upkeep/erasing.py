@@ -22,6 +22,7 @@ from mqtwin.connectors.delta.storage import Folder
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.scratch import scratch_database
+from mqtwin.jobs.upkeep.trimming import doomed_in
 from mqtwin.queries import lifetimes
 from mqtwin.runtime.logs import log
 from mqtwin.schemas import tables
@@ -67,13 +68,12 @@ def passed_by_all(table: EventTable, needs: Mapping[str, Position]) -> tuple[Pos
     A site that is behind the floor needs only the newest seed, if the history has one for it.
     """
     ledger, floor = table.refresh().ledger, table.floor.position
-    seeded = max((epoch.number for epoch in ledger.epochs if epoch.seeded), default=0)
     passed: list[tuple[Position, str | None]] = [(ledger.cut, None)]
     for site, position in needs.items():
         if position >= floor:
             passed.append((position, site))
-        elif seeded > floor.epoch:
-            passed.append((Position(seeded, 0), site))
+        elif ledger.newest_seed > floor.epoch:
+            passed.append((Position(ledger.newest_seed, 0), site))
     return min(passed, key=lambda each: each[0])
 
 
@@ -104,16 +104,11 @@ def erase_ended(table: EventTable, files: TableFiles, position: Position, rows: 
         """)
         old, new = [], []
         for file in (each for each in table.stored.files() if each.may_hold(table.group)):
-            places = database.sql(
-                "select place from doomed where fate = ? and batch between ? and ?",
-                params=[file.fate, file.first_batch, file.last_batch],
-            ).to_arrow_table()["place"]
+            places = doomed_in(database, file)
             if len(places):
                 log.debug("group %s: rewriting %s without some bodies", table.group, file.path)
                 old.append(file)
-                new += files.rewrite(
-                    [file], partial(_emptied, table.group, places.combine_chunks())
-                )
+                new += files.rewrite([file], partial(_emptied, table.group, places))
         ((count,),) = database.execute("select count(*) from doomed where piece = 0").fetchall()
     if old:
         if position.epoch > table.erased_epoch:

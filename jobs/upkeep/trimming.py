@@ -12,16 +12,17 @@ When in doubt, trimming keeps more.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable, places_of
 from mqtwin.connectors.delta.last_seen import read_last_seen
 from mqtwin.connectors.delta.logbook import trim_logbook
 from mqtwin.connectors.delta.storage import Folder
+from mqtwin.connectors.delta.table import DataFile
 from mqtwin.connectors.delta.table_files import TableFiles
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.scratch import scratch_database
@@ -68,9 +69,8 @@ def limits(settings: Settings, table: EventTable) -> Limits:
         if role == Role.STANDBY:
             in_log.append(position)
         elif position.epoch > ledger.epoch.number:
-            needs[name] = (
-                table.floor.position
-            )  # until Delta has its seal, any event may be stranded
+            # Until Delta has its seal, any event may be stranded.
+            needs[name] = table.floor.position
             continue
         elif kept is not None and position.epoch < ledger.epoch.number:
             position = Position(position.epoch, kept)  # `rejoin` reads from there
@@ -206,12 +206,8 @@ def trim_history(
             if file.fate == "aside":
                 keep = partial(_from_batch, first_kept) if file.first_batch < first_kept else None
             else:
-                found_rows: Any = database.sql(
-                    "select place from doomed where fate = ? and batch between ? and ?",
-                    params=[file.fate, file.first_batch, file.last_batch],
-                ).to_arrow_table()
-                places = found_rows["place"]
-                keep = partial(_without, places.combine_chunks()) if len(places) else None
+                places = doomed_in(database, file)
+                keep = partial(_without, places) if len(places) else None
             if keep is not None:
                 log.debug("group %s: rewriting %s without its trimmed rows", table.group, file.path)
                 old.append(file)
@@ -219,6 +215,15 @@ def trim_history(
     if old:
         files.swap(old, new, Rewrite.TRIM)
     return int(count)
+
+
+def doomed_in(database: DuckDBPyConnection, file: DataFile) -> pa.Array:
+    """The places in the database's table `doomed` that a file may hold."""
+    found = database.sql(
+        "select place from doomed where fate = ? and batch between ? and ?",
+        params=[file.fate, file.first_batch, file.last_batch],
+    )
+    return found.to_arrow_table()["place"].combine_chunks()
 
 
 def _keep_for_reports(folder: Folder, table: EventTable, floor: Moment) -> None:

@@ -334,9 +334,8 @@ class Handover:
         reached = failover_steps.reach(ledger, to, state)
         cut = reached.sequence if reached.epoch == ended else 0
         old = view.sites.get(ledger.epoch.site)
-        in_force = old.rules if old and old.has_led(ledger.epoch.number) else ledger.epoch.rules
         wanted = self._settings.groups[ledger.group]
-        rules = strongest(in_force, wanted.rules, state.vitals.keys)
+        rules = strongest(failover_steps.rules_in_force(view), wanted.rules, state.vitals.keys)
         terms = Terms(wanted.lease_ms, failover_steps.next_members(view, to), rules)
         self._tell(f"sealing epoch {ended} at {ledger.cut}")
         drained = bool(

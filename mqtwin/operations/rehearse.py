@@ -3,13 +3,13 @@
 The standby's plugin does the work, on its own machine. This asks it to, and collects the stages.
 """
 
-import time
 import uuid
 from dataclasses import replace
 from functools import partial
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.logbook import Deed
+from mqtwin.connectors.waiting import poll
 from mqtwin.monitor.survey import ask_sites, survey
 from mqtwin.operations.trial import Stage, Trial, compare_with_primary
 from mqtwin.runtime.logs import log
@@ -68,22 +68,20 @@ def start_a_copy(
 ) -> None:
     """Adds the stages that the standby reports."""
     request = Rehearse(token=uuid.uuid4().hex, begins=True, login=login, queue=queue)
-    deadline, reported = time.monotonic() + timeout_seconds, 0
+    first = len(trial.stages)
+
+    def has_ended() -> bool:
+        nonlocal request
+        stages, ended = site.rehearse(request)
+        request = replace(request, begins=False)
+        for each in stages[len(trial.stages) - first :]:
+            log.info("rehearsal: %s", each.name)
+            trial.stages.append(Stage(each.name, each.seconds, each.passed, each.outcome))
+            trial.exit_code = trial.exit_code if each.passed else Exit.FAILED
+        return ended
+
     with SiteClient(settings, trial.group, trial.site) as site:
-        while True:
-            stages, has_ended = site.rehearse(request)
-            for each in stages[reported:]:
-                log.info("rehearsal: %s", each.name)
-                trial.stages.append(Stage(each.name, each.seconds, each.passed, each.outcome))
-                trial.exit_code = trial.exit_code if each.passed else Exit.FAILED
-            if has_ended:
-                return
-            if time.monotonic() > deadline:
-                outcome = (
-                    f"it has not ended in {describe_seconds(timeout_seconds)}; raise --timeout"
-                )
-                trial.stages.append(Stage("rehearsal", 0, passed=False, outcome=outcome))
-                trial.exit_code = trial.exit_code or Exit.UNKNOWN
-                return
-            request, reported = replace(request, begins=False), len(stages)
-            time.sleep(_ASK_EVERY_SECONDS)
+        if not poll(has_ended, timeout_seconds, every_seconds=_ASK_EVERY_SECONDS):
+            outcome = f"it has not ended in {describe_seconds(timeout_seconds)}; raise --timeout"
+            trial.stages.append(Stage("rehearsal", 0, passed=False, outcome=outcome))
+            trial.exit_code = trial.exit_code or Exit.UNKNOWN

@@ -114,10 +114,10 @@ def _recover(
         cut = Position(source.span.epoch, source.span.after)
         if rewind(old, table, cut, source.events()):
             return True
-        seeds = [each.number for each in table.refresh().ledger.epochs if each.seeded]
-        if max(seeds, default=0) <= max(cut.epoch, table.floor.position.epoch, table.erased_epoch):
+        seeded = table.refresh().ledger.newest_seed
+        if seeded <= max(cut.epoch, table.floor.position.epoch, table.erased_epoch):
             return False
-        log.info("site %s will load the seed of epoch %d from the history", name, max(seeds))
+        log.info("site %s will load the seed of epoch %d from the history", name, seeded)
         old.stand_by(ledger.epoch.number)
         old.await_state(lambda now: not now.loaded, "as a standby")
         done.reseeded = True

@@ -171,8 +171,9 @@ def _has_whole_history(observed: Survey, ledger: Ledger) -> bool:
     """True if nothing from the newest seed on has been trimmed or erased."""
     if observed.storage_error:
         return False
-    seeded = max((epoch.number for epoch in ledger.epochs if epoch.seeded), default=0)
-    return max(observed.table.floor.position.epoch, observed.table.erased_epoch) < seeded
+    return (
+        max(observed.table.floor.position.epoch, observed.table.erased_epoch) < ledger.newest_seed
+    )
 
 
 def _have_all_keys(observed: Survey, names: list[str]) -> bool:

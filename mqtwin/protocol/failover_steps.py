@@ -7,7 +7,7 @@ taken. That is safe, because the first seal of an epoch wins, and each site chec
 position. In doubt, these rules refuse.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -254,8 +254,7 @@ def check_promotable(view: View, to: str, *, turns_back: bool = False) -> None:
             f"site {to} could not open to clients: {state.vitals.obstacle}",
             next_step="repair that on its machine, or choose another standby",
         )
-    in_force = rival.rules if rival is not None and rival.has_led(epoch.number) else epoch.rules
-    if lacking := state.lacking_key(to, in_force):
+    if lacking := state.lacking_key(to, rules_in_force(view)):
         raise RefusedError(lacking.reason, lacking.next_step)
     is_waiting = rival is not None and (
         rival.role == Role.STANDBY or can_stand_down(view, epoch.site)
@@ -306,6 +305,12 @@ def _can_take_back(view: View, to: str, *, turns_back: bool) -> bool:
     primaries = [each for each in view.sites.values() if each.role == Role.PRIMARY]
     is_replaced = any(each.serving or not turns_back for each in primaries)
     return can_stand_down(view, to) and (epoch.site == to or not is_replaced)
+
+
+def rules_in_force(view: View) -> Mapping[str, str]:
+    """Those of the newest epoch's primary if it answers, as Kafka may lack its last change."""
+    epoch, state = view.ledger.epoch, view.sites.get(view.ledger.epoch.site)
+    return state.rules if state is not None and state.has_led(epoch.number) else epoch.rules
 
 
 def can_stand_down(view: View, name: str) -> bool:

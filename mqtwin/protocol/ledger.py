@@ -159,6 +159,11 @@ class Ledger:
         return self.epochs[-1]
 
     @property
+    def newest_seed(self) -> int:
+        """The number of the newest epoch that began with a seed, or 0."""
+        return max((epoch.number for epoch in self.epochs if epoch.seeded), default=0)
+
+    @property
     def head(self) -> Position:
         return Position(self.epoch.number, self.epoch.head)
 

@@ -87,15 +87,14 @@ def drill(
     timeout: Timeout = "5m",
 ) -> None:
     """Verify, switch over, send a canary, switch back, and write a dated report."""
-    from mqtwin.monitor.survey import survey
     from mqtwin.operations.drill import drill as run_drill
+    from mqtwin.operations.rehearse import standbys_of
 
     seconds, login = seconds_of("--timeout", timeout), _login_of(user, password_file)
     settings = load_settings(config)
     name = settings.choose_group(group, to)
     if to is None:
-        primary = survey(settings, name).primary
-        to = next(site for site in settings.groups[name].sites if site != primary)
+        to = standbys_of(settings, name)[0]
     confirm_site(f"Move the clients of group {name} to site {to}, and back?", to, yes)
     done = run_drill(settings, name, to, seconds, login)
     print(json.dumps(asdict(done)) if as_json else f"{done}\nreport: {done.report}")

@@ -61,8 +61,10 @@ public final class KeyFolder {
     return known.get(id);
   }
 
+  /** A standby calls this for each body, so it avoids the cost of {@code String.format}. */
   static String idOf(long number) {
-    return String.format("k%016x", number);
+    String digits = Long.toHexString(number);
+    return "k" + "0".repeat(16 - digits.length()) + digits;
   }
 
   static long numberOf(String id) {
