@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import socket
 import time
 
@@ -155,7 +154,7 @@ def test_a_failover_goes_on_past_lost_files_dead_storage_and_an_extra_partition(
     pair.kill("replay")
     sent = jms.send(pair.url(), queue, 50)
     pair.await_delta()
-    shutil.copytree(pair.layout.folder / "delta", tmp_path / "delta")
+    pair.copy_storage(tmp_path / "delta")
     (tmp_path / "delta" / GROUP / "writer.json").unlink()
     os.mkfifo(tmp_path / "delta" / GROUP / "writer.json")
     config = pair.settings_plus(storage=str(tmp_path / "delta"))
@@ -193,7 +192,7 @@ def test_storage_that_hangs_once_it_is_open_is_left_for_kafka(pair, jms, queue, 
     pair.kill("replay")
     sent = jms.send(pair.url(), queue, 50)
     pair.await_delta()
-    shutil.copytree(pair.layout.folder / "delta", tmp_path / "delta")
+    pair.copy_storage(tmp_path / "delta")
     table = TimedTable(load_settings(pair.settings_plus(storage=str(tmp_path / "delta"))), GROUP, 2)
     goal = table.refresh().ledger
     events = tmp_path / "delta" / "events"

@@ -150,6 +150,7 @@ def test_past_the_outboxs_cap_producers_wait_or_the_stream_breaks_and_all_ends_e
         assert pair.cli("reseed", "--yes").returncode == 0
         assert pair.drain_both(jms, queue, batch=5) == sent
 
+        pair.await_capture()  # of the last ack, which would be given up too
         pair.kill("capture")
         sent = jms.send(pair.url(), queue, 10)
         assert pair.cli("purge-outbox", pair.primary, "--yes").returncode == 4
