@@ -37,7 +37,7 @@ def test_a_link_that_delivers_one_byte_at_a_time_loses_nothing(pair, jms, queue)
             config = pair.settings_with(site, endpoints=[proxy.address])
             assert pair.cli("run", job, "--once", config=config).returncode == 0
         pair.await_delta()
-    pair.wait(1)
+    pair.wait(20)  # no job runs, so the two single runs must have done it all
 
     sent += jms.send(pair.url(), queue, 2000)
     with Proxy(pair.endpoint(pair.primary), chunk=1) as proxy:

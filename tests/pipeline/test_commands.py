@@ -1,6 +1,7 @@
 """What status, wait and failover say and do."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -42,8 +43,11 @@ def test_a_failover_that_is_not_confirmed_or_has_no_log_changes_nothing(pair):
     assert pair.cli("failover", "--to", pair.standby).returncode == 4
     assert pair.cli("failover", "--to", "north", "--yes").returncode == 2
     pair.kill("kafka")
-    assert pair.cli("failover", "--to", pair.standby, "--yes").returncode == 4
-    assert pair.cli("disable", pair.standby, "--yes").returncode == 4  # the primary would close
+    with ThreadPoolExecutor() as pool:  # each waits for Kafka first
+        failover = pool.submit(pair.cli, "failover", "--to", pair.standby, "--yes")
+        disable = pool.submit(pair.cli, "disable", pair.standby, "--yes")
+    assert failover.result().returncode == 4
+    assert disable.result().returncode == 4  # the primary would close
     state = pair.state(pair.primary)
     assert (state.role, state.serving, state.position) == (Role.PRIMARY, True, before)
 

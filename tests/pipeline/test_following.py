@@ -18,12 +18,17 @@ def depth(pair, queue):
 
 
 def test_a_standby_needs_no_spark_and_each_command_allows_for_that(pair, jms, queue):
+    def counted():
+        """`status` leaves out the destinations if it is slow to read the log."""
+        own = pair.status()[1]["sites"][pair.standby]
+        return own["destinations"] is not None and own
+
     with pair.suspended("compact"):
         sent = jms.send(pair.url(), queue, 300, batch=7)
         jms.receive(pair.url(), queue, 100)
         pair.wait(20)
         assert (depth(pair, queue), pair.ledger().head < pair.wait()) == (200, True)
-        own = pair.status()[1]["sites"][pair.standby]
+        own = eventually(counted, 30)
         assert (own["lag"], own["destinations"]) == ({"events": 0, "seconds": 0}, {})
         assert pair.metrics("replay")["mqtwin_standby_lag_seconds", "sandbox", pair.standby] == 0
 

@@ -71,6 +71,7 @@ def test_a_standby_is_promoted_through_jolokia_where_its_xml_allows_that(
 
     config = pair.settings_with(hooks={"before": {"command": "sleep 1"}})
     with running(config, "watch"), running(config, "watch"):
+        eventually(lambda: pair.full_state(new).watching.silent_seconds is not None, 30)
         with pair.suspended(old):
             jolokia(type="exec", operation="switchover")
             assert "under way" in jolokia(type="exec", operation="failover")

@@ -18,7 +18,7 @@ def other_log(pair, topic, timeout_seconds=10):
 
 def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_log(pair, monkeypatch):
     with KafkaLog(pair.settings, GROUP, timeout_seconds=2) as log:
-        known = log.extent()
+        known = eventually(log.extent, 30)
         monkeypatch.setattr(log, "topic_id", lambda: known.topic_id)  # as another node would say
         with pair.suspended("kafka"), pytest.raises(UnavailableError, match="cannot measure"):
             log.extent()

@@ -114,6 +114,8 @@ def test_a_standby_is_promoted_during_its_rehearsal(pair, jms, queue):
     command = [*MQTWIN, "rehearse", site, "--config", pair.layout.settings_file]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as rehearsal:
         (copy,) = eventually(pair.process(site).leader().children)
+        # Stopped before it has become a JVM, it would hold up the thread that starts it.
+        eventually(lambda: "io.mqtwin.plugin.RehearsalBroker" in copy.cmdline(), 30)
         copy.suspend()  # so that the rehearsal cannot end first
 
         pair.switch_over()

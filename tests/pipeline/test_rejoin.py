@@ -103,7 +103,7 @@ def test_what_was_done_again_is_parked_and_the_rest_is_merged_whole(pair, jms, q
             client.call("receive", destination=source, count=1)
             return client.call("send", destination=target, count=1, batch=1)
 
-    jms.rest(pair.url(), "mqtwin.parked", quiet_ms=100)
+    jms.drain(pair.url(), "mqtwin.parked")
     topic = f"topic://{queue}"
     inputs = {name: jms.send(pair.url(), f"{queue}.{name}", 3) for name in ("again", "once")}
     jms.subscribe(pair.url(), topic, queue)
@@ -187,7 +187,7 @@ def test_a_destination_whose_stranded_changes_cannot_be_undone_is_rebuilt_withou
     assert jms.drain(pair.url(), queue) == sent[1:]
     assert jms.rest(pair.url(), topic, f"{queue}-fast") == published[2:]
     assert jms.rest(pair.url(), topic, f"{queue}-slow") == published
-    jms.rest(pair.url(), "mqtwin.parked", quiet_ms=100)
+    jms.drain(pair.url(), "mqtwin.parked")
     jms.drain(pair.url(), untouched)
 
 

@@ -1,10 +1,12 @@
 """With the relay, both sites' addresses lead to the primary."""
 
+import contextlib
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from mqtwin.sandbox.client import StompClient
 from mqtwin.schemas.settings import split_address
-from tests.rig.clients import confirmed
 from tests.rig.furnished import furnished
 from tests.rig.mqtt import mqtt_session
 from tests.rig.waiting import eventually
@@ -22,7 +24,14 @@ def is_open(address):
 def test_every_protocol_is_relayed_and_a_client_with_one_address_outlives_each_change(
     pair, jms, queue
 ):
-    protocols = ["amqp", "mqtt", "stomp", "tcp"]
+    def produce(client):
+        sent, is_last = [], False
+        while not is_last:
+            is_last = changed.is_set()  # so each client also sends after the last change
+            sent += client.call("send", destination=queue, count=5, rate=20)
+        return sent
+
+    protocols, changed = ["amqp", "mqtt", "stomp", "tcp"], threading.Event()
     with furnished(pair, lambda xml, _: xml):
         assert not is_open(pair.stomp(pair.standby))
         with pair.configured(relay=True, synchronous={"destinations": queue, "timeout": "60s"}):
@@ -46,21 +55,23 @@ def test_every_protocol_is_relayed_and_a_client_with_one_address_outlives_each_c
 
             urls = [pair.url(site) for site in (pair.primary, pair.standby)]
             clients = [jms.connect(f"failover:({url})?maxReconnectDelay=100") for url in urls]
-            sending = [c.begin("send", destination=queue, count=240, rate=20) for c in clients]
-            pair.await_events(20)
-            pair.switch_over()
-            eventually(lambda: relayed(pair) == protocols, 30)
-            pair.await_events(20)
-            pair.kill(pair.primary)
-            pair.fail_over()
-            pair.await_events(20)
-            pair.start(pair.standby)  # an old primary relays too, before it has rejoined
-            each_sent = [confirmed(each) for each in sending]
+            with ThreadPoolExecutor(2) as pool, contextlib.ExitStack() as stack:
+                stack.callback(changed.set)
+                sending = [pool.submit(produce, client) for client in clients]
+                pair.await_events(20)
+                pair.switch_over()
+                eventually(lambda: relayed(pair) == protocols, 30)
+                pair.await_events(20)
+                pair.kill(pair.primary)
+                pair.fail_over()
+                pair.await_events(20)
+                pair.start(pair.standby)  # an old primary relays too, before it has rejoined
+            each_sent = [each.result() for each in sending]
             for client in clients:
                 client.call("close")
 
             found = jms.drain(pair.url(pair.standby), queue)
-            assert len(found) == 480
+            assert len(found) == sum(map(len, each_sent))
             assert [[m for m in found if m in own] for own in map(set, each_sent)] == each_sent
 
         pair.reconfigure()

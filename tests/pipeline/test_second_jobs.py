@@ -29,11 +29,11 @@ def test_two_captures_and_two_replays_work_together_and_a_second_compact_takes_o
         seconds = {job: stack.enter_context(running(config, job)) for job in JOBS}
         eventually(lambda: WAITING in seconds["compact"].output(), 30)
         sent = producer.call("send", destination=queue, count=600, batch=3, rate=300)
-        pair.wait()
+        start = pair.wait().sequence
         assert "compacting group" not in seconds["compact"].output()
 
         sending = producer.begin("send", destination=queue, count=600, batch=3, rate=300)
-        pair.await_events(100)
+        eventually(lambda: pair.state(pair.primary).position.sequence >= start + 100)
         pair.kill(*JOBS)
         sent += confirmed(sending)
         pair.wait()

@@ -6,7 +6,7 @@ import time
 import pytest
 from confluent_kafka import TopicPartition
 
-from mqtwin.sandbox.layout import GROUP
+from mqtwin.sandbox.layout import GROUP, SITES
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.records import applied_in
 from tests.rig.clients import JmsError
@@ -121,12 +121,13 @@ def test_two_sites_that_serve_are_a_split_brain_in_status_and_in_the_metrics(pai
         found = pair.metrics(job).items()
         return sum(value for key, value in found if key[0] == "mqtwin_site_serving")
 
+    def epochs():
+        found = pair.metrics("replay")
+        return sorted(found.get(("mqtwin_primary_epoch", GROUP, each), -1) for each in SITES)
+
     eventually(lambda: serving("capture") == serving("replay") == 1, 10)
     epoch = pair.state(pair.primary).position.epoch
-    epochs = [
-        pair.metrics("replay")["mqtwin_primary_epoch", GROUP, each] for each in ("east", "west")
-    ]
-    assert sorted(epochs) == [0, epoch]
+    eventually(lambda: epochs() == [0, epoch], 10)
     assert pair.metrics("replay")["mqtwin_outbox_fill_ratio", GROUP, pair.primary] < 0.01
 
     assert pair.cli("disable", pair.standby, "--yes").returncode == 0

@@ -47,6 +47,7 @@ def test_every_confirmed_send_outlives_the_primary_and_kafka_together(pair, jms,
 
         pair.start("kafka")
         eventually(lambda: (now := pair.state(pair.primary)).confirmed and not now.seeding)
+        pair.await_capture()  # the next sends have only 3 s, and wait for the whole seed
         jms.send(pair.url(), f"{queue}.survivor", 3, batch=0)
         assert "wait only for Kafka" in " ".join(pair.status()[1]["problems"])
         pair.start(pair.standby)

@@ -69,6 +69,7 @@ def test_two_watchers_replace_a_lost_primary_once_and_only_when_they_may(
             pair.kill("capture")  # one watcher's only sign of life is now the promises
             stays_as_it_is(pair, epoch)
             pair.start("capture")
+            eventually(lambda: pair.full_state(old).vitals.capture_silent_seconds < 5, 30)
 
             alone = pair.cli("open", old, "--alone", "--yes")
             assert (alone.returncode, "--watchers-are-stopped" in alone.stderr) == (4, True)
@@ -117,10 +118,11 @@ def test_a_watcher_finishes_what_another_has_left_half_done_and_tells_the_hooks(
     told = tmp_path / "told"
     note = {"command": ["sh", "-c", f'echo ${{MQTWIN_PRIMARY}} $MQTWIN_CAUSE >> "{told}"']}
 
-    with running(pair.settings_with(hooks={"after": note}), "watch"):
+    with running(pair.settings_with(hooks={"after": note}), "watch") as watcher:
         eventually(lambda: (now := pair.state(pair.standby)).serving and not now.unannounced, 30)
         pair.swap()
         eventually(lambda: not pair.state(pair.standby).loaded, 30)
+        eventually(lambda: f"Site {pair.primary} is the primary of epoch" in watcher.output(), 30)
         pair.switch_over()  # with settings that have no hooks
         eventually(lambda: not pair.state(pair.primary).unannounced, 30)
 
