@@ -81,6 +81,11 @@ class Regions:
             site.barrier()
             return site.depths().get(f"queue://{queue}", 0)
 
+    def await_capture(self, group):
+        with SiteClient(self.settings, group, self.primaries[group]) as site:
+            goal = site.barrier().position
+            eventually(lambda: site.state().confirmed >= goal.sequence)
+
     def restore(self, group, source, queue):
         """Sends a queue's messages to another, as `mqtwin restore` would."""
         request = Browse(destination=f"queue://{source}", after=-1, limit=100, stored=True)
@@ -150,6 +155,7 @@ def test_each_region_writes_locally_and_a_message_crosses_once_whichever_group_f
     rejoin()
     assert take_all() == stranded
 
+    regions.await_capture("orders")  # or the failover brings back what was just taken
     regions.captures["orders"].end()
     unanswered = send(20)
     eventually(lambda: regions.depth("orders", queue) == 20)

@@ -90,6 +90,7 @@ def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(pair, j
     assert depth(pair, queue) == 3
 
     pair.start("capture")
+    pair.await_delta()  # `wait` gives up on a hole after 5 s
     pair.wait()
     rows = pair.table().scan("log_offset, note", tables.VIEWS["rejects"])
     rejects = sorted(tuple(row.values()) for batch in rows for row in batch.to_pylist())

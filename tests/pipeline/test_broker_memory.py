@@ -163,7 +163,10 @@ def test_sends_that_asked_for_no_answer_are_there_in_order(pair, jms, name):
     sent = {each: jms.send(url, each, 2000, batch=0, size=10) for each in (name, topic)}
     yield
     assert jms.drain(pair.url(), name) == sent[name]
-    assert jms.rest(pair.url(), topic, name) == sent[topic]
+    with jms.connect(pair.url(), client_id=name) as client:
+        asked = {"destination": topic, "subscription": name}
+        assert client.call("receive", count=2000, **asked) == sent[topic]
+        assert client.call("receive_rest", quiet_ms=125, **asked) == []
 
 
 @story

@@ -190,13 +190,14 @@ def test_acceptance_09_open_work_is_invisible_and_prepared_work_can_be_ended(pai
 
 @story
 def test_acceptance_10_nothing_echoes_from_a_standby(pair, jms, name):
-    jms.send(pair.url(), name, 100)
-    pair.wait()
     with pair.log() as log:
+        start = log.extent().high
+        jms.send(pair.url(), name, 100)
+        pair.wait()
         end, quiet_until = log.extent().high, time.monotonic() + 3
         eventually(lambda: time.monotonic() > quiet_until)
         assert {entry.header.kind for entry in log.read(end, log.extent().high)} <= {"heartbeat"}
-        recent = [entry.header for entry in log.read(end - 3, end)]
+        recent = [entry.header for entry in log.read(start, end)]
         assert {each.site for each in recent if each.kind == "frame"} == {pair.primary}
     yield
 
@@ -320,7 +321,9 @@ def test_a_subscriber_that_returns_after_its_publisher_gets_each_message_once(pa
             asked = {"destination": source, "subscription": subscription}
             first = client.begin("receive", count=4, **asked).result()["unconfirmed"]
             sent += jms.send(pair.url(), topic, 1)
-            assert first + client.begin("receive_rest", **asked).result()["unconfirmed"] == sent
+            later = client.begin("receive", count=len(sent) - 4, **asked).result()["unconfirmed"]
+            extra = client.begin("receive_rest", quiet_ms=125, **asked).result()["unconfirmed"]
+            assert first + later + extra == sent
             client.call("commit")
 
 
@@ -369,7 +372,10 @@ def test_asynchronous_sends_lazy_acks_groups_and_mirrored_queues(pair, jms, name
     left = pair.depths(pair.primary)[f"queue://{name}"]
     assert 100 <= left < 300
     yield
-    assert len(jms.rest(pair.url(), f"topic://Mirror.{name}", name)) == 300
+    with jms.connect(pair.url(), client_id=name) as client:
+        asked = {"destination": f"topic://Mirror.{name}", "subscription": name}
+        assert len(client.call("receive", count=300, **asked)) == 300
+        assert client.call("receive_rest", quiet_ms=125, **asked) == []
     assert ids(jms.drain(pair.url(), name, **FULL)) == ids(sent[-left:])
 
 

@@ -195,7 +195,7 @@ def test_the_jobs_run_under_spark_submit(pair, jms, queue):
     for job in JOBS:
         with submit(job, "--once") as process:
             assert process.wait(180) == 0
-    pair.wait(1)
+    pair.wait(10)  # no job runs, so the standby must be there already
 
     with submit("capture") as process:
         sent += jms.send(pair.url(), queue, 1)

@@ -51,6 +51,7 @@ def test_restore_undoes_a_purge_and_the_new_queue_replicates(pair, jms, queue):
     assert json.loads(done.stdout)["messages"] == 201, done.stderr
     assert restore(queue, f"{queue}.back").returncode == 4
     assert restore(queue, f"{queue}.back", "--resume").returncode == 0
+    pair.await_delta()  # a restore waits only for its own time, and not for the whole purge
     history = History(pair.layout.folder)
     assert list(history.pending(queue, before).message_id) == [m.split()[0] for m in sent[100:]]
     assert history.pending(queue).empty

@@ -28,6 +28,7 @@ def test_each_stopped_stage_is_named_and_its_backlog_measured(pair, jms, queue):
         assert report["sites"][standby]["failover_safe"] is True
         return report
 
+    pair.await_capture()
     pair.kill("capture")
     jms.send(pair.url(), name, 19)
     report = delayed_by("capture")
@@ -57,7 +58,8 @@ def test_each_stopped_stage_is_named_and_its_backlog_measured(pair, jms, queue):
     code, report = pair.status("--max-lag", "1s")
     assert (code, report["verdict"], report["next_step"]) == (0, "replicating", None)
     assert report["sites"][standby]["destinations"] == {}
-    assert pair.metrics("replay")["mqtwin_replayed_events_total", full_name, GROUP, standby] == 20
+    replayed = "mqtwin_replayed_events_total", full_name, GROUP, standby
+    eventually(lambda: pair.metrics("replay").get(replayed) == 20, 10)  # counted after the answer
     assert pair.metrics("compact")["mqtwin_halted", GROUP] == 0
 
 

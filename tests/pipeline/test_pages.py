@@ -70,12 +70,14 @@ def test_health_and_the_report_follow_a_disaster(pair, jms, queue, chromium, tmp
     def healthy_sites():
         return [s for s in ("east", "west") if status_of(address, f"/health/{GROUP}/{s}") == 200]
 
-    def report(*flags):
-        done = pair.cli("report", "--since", since, "--json", *flags, config=strict)
+    def report(*flags, start=None):
+        done = pair.cli(
+            "report", "--since", (start or since).isoformat(), "--json", *flags, config=strict
+        )
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)["groups"][GROUP]
 
-    since, old = datetime.now(UTC).isoformat(), pair.primary
+    since, old = datetime.now(UTC), pair.primary
     strict = pair.settings_plus(objective="2s", maintain={"keep_history": "0s"})
     pair.kill("capture")
     jms.send(pair.url(), queue, 10)
@@ -125,12 +127,15 @@ def test_health_and_the_report_follow_a_disaster(pair, jms, queue, chromium, tmp
         f"site {old} may have had more commits"
     ]
 
+    # Trimming keeps the figures of whole minutes, and the first may have an earlier test's commits.
+    by_minutes = report(start=since.replace(second=0, microsecond=0))
     assert maintain_group(load_settings(strict), GROUP).trimmed_events > 0
     trimmed = report("--out", tmp_path / "report.html")
 
     for part in ("changes", "activities", "unknown"):
         assert trimmed[part] == found[part]
-    assert trimmed["rpo"]["worst_seconds"] == found["rpo"]["worst_seconds"]
+    worst = [each["rpo"]["worst_seconds"] for each in (trimmed, by_minutes, found)]
+    assert worst[0] == worst[1] >= worst[2]
     chromium.get_log("browser")
     chromium.get((tmp_path / "report.html").as_uri())
     assert "OVER the objective" in text_of(chromium, "table")

@@ -150,13 +150,16 @@ def test_no_secret_is_in_an_argument_a_log_or_a_page_of_spark(pair, ports, jms, 
     texts = {page: fetch(f"{root}/{page}") for page in pages}
     texts |= {"api": fetch(f"{api}/environment"), "plans": json.dumps(executions)}
     texts |= {part: pair.layout.log_of(part).read_text() for part in PARTS}
-    for job in JOBS:
-        texts[f"{job} arguments"] = str(
-            [p.as_dict(["cmdline"]) for p in pair.process(job).family()]
-        )
     texts["submit-line"] = pair.cli("submit-line", "compact").stdout
-    files = [each for each in pair.layout.folder.glob("delta/_checkpoints/**/*") if each.is_file()]
-    texts["checkpoints"] = "".join(each.read_text(errors="replace") for each in files[:5])
+    with pair.suspended("compact"):  # its children and its checkpoint's files come and go
+        for job in JOBS:
+            texts[f"{job} arguments"] = str(
+                [p.as_dict(["cmdline"]) for p in pair.process(job).family()]
+            )
+        files = [
+            each for each in pair.layout.folder.glob("delta/_checkpoints/**/*") if each.is_file()
+        ]
+        texts["checkpoints"] = "".join(each.read_text(errors="replace") for each in files[:5])
 
     secrets = ("s3cret", "PRIVATE KEY", (pair.layout.folder / "password").read_text())
     assert "Kafka" in texts["plans"] and texts["checkpoints"]
