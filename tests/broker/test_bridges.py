@@ -60,10 +60,10 @@ def test_an_exact_bridge_forwards_only_what_kafka_has_and_keeps_its_repeats_few(
     def arrived():
         return jms.administer(receiver.process, "payments", "QueueSize")
 
-    def settled_at():
-        seen = eventually(arrived)
+    def stays_at(count):
+        eventually(lambda: arrived() >= count)
         assert jms.rest(receiver.url, "quiet", quiet_ms=250) == []  # a second passes
-        return seen == arrived() and seen
+        assert arrived() == count
 
     with (
         Broker(tmp_path / "receiver").running() as receiver,
@@ -78,10 +78,9 @@ def test_an_exact_bridge_forwards_only_what_kafka_has_and_keeps_its_repeats_few(
         assert arrived() == 0
 
         site.fetch(first, confirm=Bookmark("topic", 1))
-        assert eventually(settled_at) == 5
+        stays_at(5)
         site.fetch(added, confirm=Bookmark("topic", 1))
-        eventually(lambda: arrived() > 5)
-        assert eventually(settled_at) == 4000
+        stays_at(4000)
 
         eventually(lambda: confirm_all(site) and arrived() == 7005)
 

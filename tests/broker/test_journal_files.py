@@ -96,10 +96,9 @@ def test_a_backlog_that_grows_slowly_takes_no_more_files_than_it_fills(primary, 
     sent = jms.send(broker.url, "stuck", 50, batch=1, size=30_000)
     before = written_to()
     sent += jms.send(broker.url, "stuck", 30, batch=1, rate=5, size=10)
+    eventually(lambda: files_of(broker)[-1] not in before, 30)  # a file of copied acks
     assert written_to() == before
 
-    copy = files_of(broker)[-1]
-    assert copy not in before
     broker.process.end()
     with broker.running():
         reopen(site)

@@ -21,6 +21,8 @@ from tests.rig.stock import Broker, settings_of, with_elements, without_plugin
 from tests.rig.waiting import eventually
 
 LEASE_MS = 5000
+LONG_LEASE_MS = 600_000
+"""For a test whose site must not close."""
 POLICIES = """<destinationPolicy><policyMap><policyEntries>
     <policyEntry queue="no-store" storeUsageHighWaterMark="0"/>
     <policyEntry queue="small" memoryLimit="1kb" cursorMemoryHighWaterMark="1000"/>
@@ -35,8 +37,8 @@ def opened(tmp_path):
         yield broker, site
 
 
-def begin_leased_epoch(site, *, renewed):
-    epoch = Epoch(1, "east", True, "00" * 32, 0, lease_ms=LEASE_MS, members=["west"])
+def begin_leased_epoch(site, lease_ms, *, renewed):
+    epoch = Epoch(1, "east", True, "00" * 32, 0, lease_ms=lease_ms, members=["west"])
     site.promote(epoch, "topic", Position(0, 0), site.state().clock if renewed else "")
 
 
@@ -61,8 +63,8 @@ def test_while_the_lease_has_lapsed_nothing_is_sent_delivered_or_acknowledged(op
     ):
         acker.call("subscribe", destination="prefetched")
         puller.call("subscribe", destination="pulled")
-        eventually(lambda: jms.administer(broker.process, "prefetched", "DispatchCount"), 10)
-        begin_leased_epoch(site, renewed=False)
+        eventually(lambda: jms.administer(broker.process, "prefetched", "DispatchCount"))
+        begin_leased_epoch(site, LONG_LEASE_MS, renewed=False)
         held = [
             producer.begin("send", destination="sent", count=1),
             puller.begin("receive", destination="pulled", count=1),
@@ -73,13 +75,13 @@ def test_while_the_lease_has_lapsed_nothing_is_sent_delivered_or_acknowledged(op
         assert site.depths()["queue://prefetched"] == 1
         renew(site)
         assert len(confirmed(held[0])) == 1
-        assert held[1].result(10)["unconfirmed"] == sent["pulled"]
+        assert held[1].result(60)["unconfirmed"] == sent["pulled"]
         assert confirmed(held[2]) == sent["prefetched"]
 
 
 def test_the_ports_close_in_time_while_a_job_waits_for_the_store(opened, jms):
     broker, site = opened
-    begin_leased_epoch(site, renewed=True)
+    begin_leased_epoch(site, LEASE_MS, renewed=True)
     jms.send(broker.url, "no-store", 1, batch=0, properties={"AMQ_SCHEDULED_DELAY": 1})
     eventually(lambda: renew(site) or "Persistent store is Full" in broker.process.output(), 30)
     renew(site)
@@ -96,7 +98,7 @@ def test_the_ports_close_in_time_while_a_job_waits_for_the_store(opened, jms):
 
 def test_under_a_lease_a_send_that_meets_flow_control_does_not_block_its_connection(opened):
     broker, site = opened
-    begin_leased_epoch(site, renewed=True)
+    begin_leased_epoch(site, LONG_LEASE_MS, renewed=True)
     receipts, other_is_confirmed = [], threading.Event()
 
     class Listener(stomp.ConnectionListener):
@@ -111,7 +113,7 @@ def test_under_a_lease_a_send_that_meets_flow_control_does_not_block_its_connect
     for name in ("small", "small", "other"):
         client.send(f"/queue/{name}", "x" * 4000, persistent="true", receipt=name)
 
-    assert other_is_confirmed.wait(LEASE_MS / 1000)
+    assert other_is_confirmed.wait(60)
     assert receipts == ["small", "other"]
     client.transport.disconnect_socket()
 

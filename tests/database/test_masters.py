@@ -133,6 +133,7 @@ def test_a_frozen_master_wakes_to_write_nothing_and_its_schedules_pass_on(site_u
     jms.administer(second.process, SCHEDULER, "removeJob", cancelled["id"])
 
     second.process.end()
+    site.await_output(0, "restarting the broker")  # while it stops, it still says that it serves
     site.open(among=[0])
 
     assert jms.drain(first.url, "orders") == sent

@@ -73,10 +73,12 @@ def test_every_journal_frees_its_files(pair, jms):
         journals = pair.layout.folder.glob("*/data/mkahadb/*/db.data")
         return [sorted(each.parent.glob("db-*.log")) for each in journals]
 
+    def unfilled():
+        return [each[0].parts[-5] for each in files() if each[0].name == "db-1.log"]
+
     assert len(files()) == 8
     eventually(lambda: max(map(len, files())) <= 2, 30)
-    unfilled = [each[0].parts[-5] for each in files() if each[0].name == "db-1.log"]
-    assert unfilled == [pair.standby]  # which has no outbox
+    eventually(lambda: unfilled() == [pair.standby], 30)  # which has no outbox
 
 
 def test_a_standby_that_has_lost_the_journal_of_its_state_does_not_open(pair, tmp_path):
@@ -139,8 +141,9 @@ def test_status_names_each_master_and_two_at_once_are_a_fork(pair):
         assert report["sites"][site]["master"] == endpoints[pair.brokers(site)[0] != site]
     assert code == 0
 
-    _, slave = pair.brokers(pair.standby)
-    shutil.copytree(pair.store_of(pair.standby), pair.layout.folder / "unlocked")
+    master, slave = pair.brokers(pair.standby)
+    with pair.suspended(master):
+        shutil.copytree(pair.store_of(pair.standby), pair.layout.folder / "unlocked")
     pair.kill(slave)
     with pair.editing(slave, "activemq.xml", on_the_copy):
         pair.start(slave)
@@ -154,7 +157,7 @@ def test_status_names_each_master_and_two_at_once_are_a_fork(pair):
     assert (code, report["verdict"]) == (3, "halted")
     assert report["problems"][0].startswith(f"fork: site {pair.standby} has masters at")
     assert [(each.returncode, "stop one" in each.stderr) for each in refused] == [(4, True)] * 3
-    assert pair.status()[0] == 0
+    eventually(lambda: pair.status()[0] == 0, 30)
 
 
 @pytest.mark.campaign

@@ -1,6 +1,7 @@
 """What replay takes from the feed of new batches equals what a query of the table gives."""
 
 import contextlib
+import math
 import shutil
 
 import pytest
@@ -33,7 +34,11 @@ def feed(written):
         yield feed
 
 
-def test_a_short_range_is_the_same_part_from_the_feed_also_across_a_merge(written, feed):
+def test_a_short_range_is_the_same_part_from_the_feed_also_across_a_merge(
+    written, feed, monkeypatch
+):
+    # At its next check, the feed would notice that the table is gone, and forget its rows.
+    monkeypatch.setattr("mqtwin.connectors.delta.commit_feed._RECHECK_SECONDS", math.inf)
     written.append(adds(1, 3), time=now_ms())
     maintain_groups(written.settings, ["g", "h"])
     written.append(adds(4, 2), groups="g")

@@ -20,4 +20,4 @@ def test_a_standby_whose_password_cannot_be_read_is_named(tmp_path, caplog):
     settings = Settings(kafka={"bootstrap": "127.0.0.1:1"}, storage="delta", groups={"g": group})
 
     with pacing(settings, "g", "east", settings.groups["g"].rules):
-        assert eventually(lambda: "flow control ignores site west" in caplog.text, 5)
+        assert eventually(lambda: "flow control ignores site west" in caplog.text)

@@ -28,12 +28,11 @@ class SchemaTest extends OnADatabase {
         ? Stream.of(
             List.of("unlogged", "ALTER TABLE ACTIVEMQ_MSGS SET UNLOGGED"),
             List.of("only 100", "ALTER TABLE ACTIVEMQ_ACKS ALTER CLIENT_ID TYPE VARCHAR(100)"),
-            List.of(
-                "fsync", "ALTER SYSTEM SET fsync = off", "SELECT pg_reload_conf(), pg_sleep(0.3)"),
+            List.of("fsync", "ALTER SYSTEM SET fsync = off", "SELECT pg_reload_conf()"),
             List.of(
                 "synchronous_commit",
                 "ALTER SYSTEM SET synchronous_commit = off",
-                "SELECT pg_reload_conf(), pg_sleep(0.3)"))
+                "SELECT pg_reload_conf()"))
         : Stream.of(
             List.of("MSG is a blob", "ALTER TABLE ACTIVEMQ_MSGS MODIFY MSG BLOB"),
             List.of("only 100", "ALTER TABLE ACTIVEMQ_MSGS MODIFY MSGID_PROD VARCHAR(100)"),
@@ -52,6 +51,7 @@ class SchemaTest extends OnADatabase {
     for (String statement : fault.subList(1, fault.size())) {
       tables.execute(statement);
     }
+    awaitReload();
 
     String refusal = assertThrows(Refusal.class, tables::start).getMessage();
 
@@ -82,8 +82,16 @@ class SchemaTest extends OnADatabase {
     for (Matcher found = STATEMENT.matcher(refusal); found.find(); ) {
       tables.execute(found.group());
     }
-    if (JdbcTables.isPostgresql()) {
-      tables.execute("SELECT pg_sleep(0.3)"); // a reload takes effect a moment later
+    awaitReload();
+  }
+
+  /** PostgreSQL reloads in the background. Each count makes a new connection, as a start does. */
+  private void awaitReload() throws Exception {
+    String outdated =
+        "pg_file_settings written JOIN pg_settings used USING (name)"
+            + " WHERE name IN ('fsync', 'synchronous_commit') AND written.setting <> used.setting";
+    while (JdbcTables.isPostgresql() && tables.count(outdated) > 0) {
+      Thread.sleep(10);
     }
   }
 }
