@@ -19,8 +19,9 @@ from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.delta.logbook import Deed, Entry
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.connectors.waiting import poll
 from mqtwin.jobs.shipping.membership import add_members
-from mqtwin.monitor.survey import Survey, survey
+from mqtwin.monitor.survey import Survey, ask_sites, survey
 from mqtwin.operations.reseed import reseed
 from mqtwin.operations.rewind import rewind
 from mqtwin.protocol.failover_steps import can_stand_down
@@ -38,6 +39,7 @@ from mqtwin.schemas.settings import Settings
 
 _PAGE_EVENTS = 500
 _PART_BYTES = 4 << 20
+_START_SECONDS = 20
 
 Event = dict[str, Any]
 
@@ -126,6 +128,8 @@ def _recover(
 
 def _survey_for_rejoin(settings: Settings, group: str, name: str) -> tuple[Survey, Ledger]:
     observed = survey(settings, group)
+    if isinstance(observed.errors.get(name), UnavailableError) and _returns(settings, group, name):
+        observed = survey(settings, group)
     for error in filter(None, map(observed.errors.get, (name, observed.primary or name))):
         if not isinstance(error, UnavailableError):
             raise error
@@ -154,6 +158,16 @@ def _survey_for_rejoin(settings: Settings, group: str, name: str) -> tuple[Surve
             f"site {name} leads an epoch that the log lacks", next_step="start its capture"
         )
     return observed, observed.logged
+
+
+def _returns(settings: Settings, group: str, name: str) -> bool:
+    """Wait for a site that may be starting. One that wakes past its lease restarts by itself."""
+    log.info("site %s does not answer; waiting up to %ds for it to start", name, _START_SECONDS)
+
+    def answers() -> bool:
+        return not isinstance(ask_sites(settings, group, [name])[name], UnavailableError)
+
+    return bool(poll(answers, _START_SECONDS, every_seconds=0.2))
 
 
 class _StrandedEvents:

@@ -1,6 +1,7 @@
 """An old primary returns: what it had stranded is merged once, or parked with the reason."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -206,13 +207,19 @@ def test_an_old_primary_that_has_never_stopped_is_rewound_too(pair, jms, queue):
     assert pair.drain_both(jms, queue) == sent
 
 
-def test_with_nothing_stranded_it_needs_no_seed(pair, jms, queue):
+def test_with_nothing_stranded_it_needs_no_seed_and_it_waits_for_a_site_that_starts(
+    pair, jms, queue, caplog
+):
     sent = jms.send(pair.url(), queue, 10)
     pair.disaster()
     sent += jms.send(pair.url(), queue, 10)
     assert pair.cli("rejoin", pair.primary, "--yes").returncode == 4
 
-    assert rejoined(pair)["reseeded"] is False
+    with caplog.at_level("INFO", "mqtwin"), ThreadPoolExecutor(1) as pool:
+        rejoining = pool.submit(rejoin, pair.settings, GROUP, pair.standby)
+        eventually(lambda: "does not answer; waiting" in caplog.text, 30)
+        pair.start(pair.standby)
+    assert rejoining.result().reseeded is False
 
     pair.disaster()
     assert jms.drain(pair.url(), queue) == sent
