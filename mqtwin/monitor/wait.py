@@ -21,7 +21,7 @@ from mqtwin.schemas.positions import Position
 from mqtwin.schemas.settings import Settings
 
 _POLL_SECONDS = 0.05
-# Frames out of order open a hole that closes by itself. One that lasts this long will not.
+# Frames out of order open a hole that closes by itself. Kafka is asked about one that lasts.
 _FAULT_SECONDS = 5.0
 
 
@@ -124,8 +124,13 @@ class _Watch:
             self._fault_since = None
             return
         self._fault_since = self._fault_since or time.monotonic()
-        if ledger.halt or time.monotonic() - self._fault_since > _FAULT_SECONDS:
+        if ledger.halt:
             raise IntegrityError(str(ledger.fault), next_step="run `mqtwin reseed`")
+        if time.monotonic() - self._fault_since > _FAULT_SECONDS:
+            # Kafka may have the missing frames, and compact may only be slow to read them.
+            if fault := survey(self._settings, self._table.group).fault:
+                raise IntegrityError(str(fault), next_step="run `mqtwin reseed`")
+            self._fault_since = None
 
 
 def wait(

@@ -3,12 +3,14 @@
 import hashlib
 import shutil
 
+import pytest
 from confluent_kafka import TopicPartition
 
-from mqtwin.monitor import survey
+from mqtwin.monitor import survey, wait
 from mqtwin.protocol.faults import FaultKind
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records, tables
+from mqtwin.schemas.errors import IntegrityError, StillBehindError
 from mqtwin.schemas.records import Header, read_header
 from tests.rig.pair import STOPPED
 from tests.rig.stock import Broker
@@ -70,7 +72,9 @@ def test_frames_4_and_5_wait_for_3_and_then_all_apply_once(pair, jms, queue):
     assert pair.drain_both(jms, queue) == sent
 
 
-def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(pair, jms, queue):
+def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(
+    pair, jms, queue, monkeypatch
+):
     sent, (one, two, three, four) = frames_of_single_sends(pair, jms, queue, 4)
     before = pair.ledger()
     junk = {
@@ -89,8 +93,14 @@ def test_unreadable_records_are_set_aside_and_only_what_needs_them_waits(pair, j
     assert pair.ledger().fault.kind == FaultKind.HOLE
     assert depth(pair, queue) == 3
 
-    pair.start("capture")
-    pair.await_delta()  # `wait` gives up on a hole after 5 s
+    with monkeypatch.context() as patch, pair.suspended("compact"):
+        patch.setattr(wait, "_FAULT_SECONDS", 0)
+        with pytest.raises(IntegrityError, match="reseed"):
+            pair.wait(30)
+        pair.start("capture")
+        pair.await_capture()
+        with pytest.raises(StillBehindError):  # only Delta still has the hole
+            pair.wait(1)
     pair.wait()
     rows = pair.table().scan("log_offset, note", tables.VIEWS["rejects"])
     rejects = sorted(tuple(row.values()) for batch in rows for row in batch.to_pylist())
