@@ -31,6 +31,8 @@ SLAVE = "-slave"
 DATABASE = "-db"
 """The suffix of the name of a site's database server."""
 
+PORTS = range(20_000, 32_000)
+"""Below the range for outgoing connections, so that a restart still finds a port free."""
 _LOG_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
@@ -259,9 +261,8 @@ class Layout:
 
 
 def free_ports(count: int) -> list[int]:
-    """Ports below the range for outgoing connections, so that a restart still finds them free."""
     ports: list[int] = []
-    for port in random.SystemRandom().sample(range(20_000, 32_000), 500):
+    for port in random.SystemRandom().sample(PORTS, 500):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

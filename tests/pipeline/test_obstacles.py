@@ -48,6 +48,7 @@ def test_a_standby_whose_port_is_taken_is_not_safe_and_no_primary_closes_for_it(
     sent, before = jms.send(pair.url(), queue, 5), pair.state(pair.primary)
     port = pair.stomp(pair.standby)
     with taking_a_port_of(pair, pair.standby):
+        eventually(lambda: pair.full_state(pair.standby).vitals.obstacle, 30)
         code, report = pair.status()
         checked = pair.cli("check")
         refused = pair.cli("switchover", "--to", pair.standby, "--yes")

@@ -262,8 +262,8 @@ class Pair:
             return yaml.safe_dump(values)
 
         with self.editing(".", "mqtwin.yaml", edit):
+            self.reconfigure()  # first, as a capture that starts may change the terms too
             self.start("capture")
-            self.reconfigure()
             try:
                 yield
             finally:
@@ -336,7 +336,7 @@ class Pair:
             if part not in self._killed and self.process(part).leader() is None
         ]
         self.start(*self.layout.databases, "kafka", *JOBS, self.primary)
-        if damage := self._damage():
+        if damage := self._damage(may_be_broken):
             surprises.append(damage)
         if damage or self._has_old_primary():
             self._rebuild_standby()
@@ -346,6 +346,7 @@ class Pair:
         if terms.lease_ms != wanted.lease_ms:
             reseed(self.settings, GROUP)
         self.wait()
+        self.await_capture()
         assert may_be_broken or not surprises, f"the group was left broken: {surprises}"
 
     def _has_old_primary(self):
@@ -355,7 +356,7 @@ class Pair:
         self.start(self.standby)
         return self.state(self.standby).has_outbox
 
-    def _damage(self):
+    def _damage(self, is_expected):
         """What is wrong with the group once its parts run again, or None."""
         if self._has_old_primary():
             with contextlib.suppress(AssertionError):  # one that restarted opens a moment later
@@ -368,7 +369,8 @@ class Pair:
                 return f"site {self.primary} is not the serving primary"
             return seen.fault and str(seen.fault)
         report = status(self.settings, GROUP, math.inf)
-        if report.health == Health.BEHIND:  # as it is for a moment after a restart
+        may_pass = report.health == Health.BEHIND or not is_expected  # as after a restart
+        if report.health != Health.HEALTHY and may_pass:
             with contextlib.suppress(AssertionError):
                 eventually(
                     lambda: status(self.settings, GROUP, math.inf).health == Health.HEALTHY, 20

@@ -4,10 +4,13 @@ import pytest
 
 from mqtwin.connectors.delta.last_maintenance import read_last_maintenance
 from mqtwin.connectors.delta.storage import Folder
+from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.jobs.upkeep import trimming
-from mqtwin.jobs.upkeep.maintenance import maintain_groups
+from mqtwin.jobs.upkeep.maintenance import maintain_groups, maintaining
+from mqtwin.runtime.lifecycle import Run
 from mqtwin.schemas import tables
 from mqtwin.schemas.records import now_ms
+from tests.rig.waiting import eventually
 from tests.rig.written import WrittenTable, maintain_group, numbered
 
 DAY = 86_400_000
@@ -127,3 +130,16 @@ def test_trimming_one_group_leaves_the_rows_and_the_floor_of_another(tmp_path):
 
     assert (done["g"].floor, done["h"].floor) == ("1:2", None)
     assert (written.sequences("g"), written.sequences("h")) == ([], [1, 2])
+
+
+def test_a_running_job_maintains_again_and_again_by_itself(tmp_path):
+    written = WrittenTable(tmp_path, maintain={"keep_history": "0s", "every": "100ms"})
+    for site, role in (("a", "primary"), ("b", "standby")):
+        written.sight(site, role, "1:4")
+    lock = TableLock(written.settings)
+
+    with maintaining(Run(written.settings, ["g"]), lock):
+        for first in (1, 3):
+            with lock.maintaining(), lock.committing():
+                written.append(numbered(passing(f"key {first}"), first), time=now_ms())
+            eventually(lambda: not left_in(written, '"key"'))
