@@ -56,6 +56,7 @@ class CommitFeed:
         self._max_bytes = _SMALL_BYTES if settings.replay.follow == Follow.DELTA else 0
         """A standby that follows the log has a new batch's events already."""
         self._version = -1
+        self._expected = -1
         self._entry: bytes | None = None
         self._ledgers: dict[str, NewestLedger] = {}
         self._recent: deque[dict[tuple[str, str], list[pa.Table]]] = deque(maxlen=_RECENT_BATCHES)
@@ -77,6 +78,11 @@ class CommitFeed:
         with self._lock:
             self._signals[group].add(signal)
 
+    def expect(self, version: int) -> None:
+        """A reader has seen that version. If the feed does not find it, the table has gone back."""
+        with self._lock:
+            self._expected = max(self._expected, version)
+
     def newest(self, group: str) -> NewestLedger | None:
         return self._ledgers.get(group)
 
@@ -89,12 +95,15 @@ class CommitFeed:
         busy_seconds = _DISK_POLL_SECONDS if self._folder.local else _REMOTE_POLL_SECONDS
         changed_at = checked_at = time.monotonic()
         while not self._stopping.is_set():
+            expected = self._expected
             try:
                 if self.run is None:
                     self._begin()
                 elif self._read_next():
                     changed_at = time.monotonic()
                     continue
+                elif self._version < expected:
+                    self._forget(f"version {expected} is gone")
                 elif time.monotonic() - checked_at > _RECHECK_SECONDS:
                     checked_at = time.monotonic()
                     if self._folder.read(entry_of(self._version)) != self._entry:
@@ -115,7 +124,7 @@ class CommitFeed:
     def _forget(self, reason: str) -> None:
         log.debug("reading %s anew: %s", self._table.location, reason)
         with self._lock:
-            self.run, self._ledgers = None, {}
+            self.run, self._ledgers, self._expected = None, {}, -1
             self._recent.clear()
 
     def _read_next(self) -> bool:

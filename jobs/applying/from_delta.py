@@ -58,7 +58,7 @@ class FromDelta:
             self._opened_at = time.monotonic()
         if run is None or run is not self._feed_run or self._table.is_unmoved:
             with _OPENINGS:
-                self._checkpoint, self._feed_run = self._table.refresh(), run
+                self._checkpoint, self._feed_run = self._read_table(), run
                 if run is not None and not self._table.is_unmoved:
                     self._table.reopen()
         if (newest := self._feed.newest(self._group)) and newest.batch > self._checkpoint.batch:
@@ -85,7 +85,7 @@ class FromDelta:
             oldest_ms = events["time"][0].as_py() if len(events) else None
             return Delivery(span, oldest_ms, [part], ends_at_cut)
         if span:
-            self._checkpoint, self._opened_at = self._table.refresh(), time.monotonic()
+            self._checkpoint, self._opened_at = self._read_table(), time.monotonic()
             span, ends_at_cut = choose()
         ledger = self._checkpoint.ledger
         is_trimmed = span and Position(span.epoch, span.after) < self._table.floor.position
@@ -96,6 +96,12 @@ class FromDelta:
         self._table.make_durable()
         oldest_ms = self._table.time_of(Position(span.epoch, span.after + 1))
         return Delivery(span, oldest_ms, self._planner.parts(self._table, span), ends_at_cut)
+
+    def _read_table(self) -> Checkpoint:
+        checkpoint = self._table.refresh()
+        if not self._table.is_unmoved:
+            self._feed.expect(self._table.stored.version)
+        return checkpoint
 
 
 def recent_events(feed: CommitFeed, group: str, span: EpochRange) -> pa.Table | None:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import shutil
+import threading
 
 import pytest
 from deltalake import DeltaTable
@@ -83,5 +84,28 @@ def test_a_table_that_goes_back_takes_the_ledger_with_it(written, feed, tmp_path
     else:
         shutil.rmtree(location)
         shutil.move(tmp_path / "copy", location)
+
+    eventually(lambda: source.ledger().head == (1, 1), 10)
+
+
+def test_so_does_one_whose_last_batch_the_feed_never_saw(written, feed, tmp_path, monkeypatch):
+    is_held, goes_on, read_next = threading.Event(), threading.Event(), feed._read_next
+
+    def held():
+        is_held.set()
+        goes_on.wait()
+        return read_next()
+
+    source, location = FromDelta(written.settings, "g", feed), written.table.location
+    written.append(adds(1, 1))
+    shutil.copytree(location, tmp_path / "copy")
+    monkeypatch.setattr(feed, "_read_next", held)
+    assert is_held.wait(30)
+    written.append(adds(2, 1))
+    assert source.ledger().head == (1, 2)
+
+    shutil.rmtree(location)
+    shutil.move(tmp_path / "copy", location)
+    goes_on.set()
 
     eventually(lambda: source.ledger().head == (1, 1), 10)
