@@ -16,6 +16,7 @@ from mqtwin.sandbox.layout import GROUP, JOBS, SITES
 from tests.campaign.checker import Change, Disaster
 from tests.campaign.stage import NEAR_SECONDS
 from tests.rig.pair import MQTWIN, STOPPED
+from tests.rig.waiting import eventually
 
 LASTING = {"kill": 6, "kill_several": 2, "pause": 4, "full_disk": 2, "lose_checkpoint": 1}
 OF_A_FULL_STAGE = {"cut": 3, "slow": 2, "lose_leader": 2}
@@ -74,7 +75,10 @@ class Faults:
                 if (code := run(400)) == 0:
                     return
                 print(f"  {arguments[0]} exited {code}", file=sys.stderr)
-                self._stage.revive(but=down)
+                # After an earlier fault, the standby may still wait for its database's lock.
+                eventually(
+                    lambda: self._stage.revive(but=down) or self._pair.state(self._pair.standby)
+                )
         raise AssertionError(f"`mqtwin {' '.join(arguments)}` failed {_TRIES} times")
 
     @contextlib.contextmanager
