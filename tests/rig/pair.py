@@ -139,11 +139,11 @@ class Pair:
         finally:
             os.killpg(group, signal.SIGCONT)
 
-    def copy_storage(self, target, part=""):
+    def copy_storage(self, target):
         """With compact held still, as it writes and deletes files after a commit can be read."""
         unfinished = shutil.ignore_patterns("*.tmp")
         with self.suspended("compact"):
-            shutil.copytree(self.layout.folder / "delta" / part, target, ignore=unfinished)
+            shutil.copytree(self.layout.folder / "delta", target, ignore=unfinished)
 
     def wait(self, seconds=180):
         return wait(self.settings, GROUP, seconds)
