@@ -58,7 +58,8 @@ class Faults:
     def command(self, *arguments, interrupt=0.3, config=None, down=()):
         """Until it succeeds, as every command may be killed and run again."""
         line = [*MQTWIN, *arguments, "--config", str(config or self._pair.layout.settings_file)]
-        with self._pair.layout.log_of("commands").open("a") as log:
+        output = self._pair.layout.log_of("commands")
+        with output.open("a") as log:
 
             def run(seconds):
                 print(time.strftime("%X"), *arguments, file=log, flush=True)
@@ -74,7 +75,8 @@ class Faults:
             for _ in range(_TRIES):
                 if (code := run(400)) == 0:
                     return
-                print(f"  {arguments[0]} exited {code}", file=sys.stderr)
+                last_line = output.read_text().splitlines()[-1]
+                print(f"  {arguments[0]} exited {code}: {last_line}", file=sys.stderr)
                 # After an earlier fault, the standby may still wait for its database's lock.
                 eventually(
                     lambda: self._stage.revive(but=down) or self._pair.state(self._pair.standby)
