@@ -20,28 +20,37 @@ final class PortCheck {
    */
   private static final long WAIT_MILLIS = 300;
 
+  /** The wait for the first check, which loads the transports' classes. */
+  private static final long FIRST_WAIT_MILLIS = 10_000;
+
   private final List<URI> addresses;
   private final Relay relay;
   private CompletableFuture<String> latestCheck = CompletableFuture.completedFuture("");
-  private volatile String lastResult = "";
+  private volatile String lastResult = "the check of its client ports has not ended; look at DNS";
 
+  /** Makes the first check, so that there is a result by the time that anyone can ask. */
   PortCheck(List<URI> addresses, Relay relay) {
     this.relay = relay;
     this.addresses = addresses;
+    check(FIRST_WAIT_MILLIS);
   }
 
   /**
    * Why a client port could not be bound; empty if all could. If the check is slow, returns the
    * previous result.
    */
-  synchronized String obstacle() {
+  String obstacle() {
+    return check(WAIT_MILLIS);
+  }
+
+  private synchronized String check(long waitMillis) {
     if (latestCheck.isDone()) {
       latestCheck =
           CompletableFuture.supplyAsync(() -> lastResult = tryAll(), PortCheck::runOnOwnThread);
     }
     return latestCheck
         .copy()
-        .completeOnTimeout(lastResult, WAIT_MILLIS, TimeUnit.MILLISECONDS)
+        .completeOnTimeout(lastResult, waitMillis, TimeUnit.MILLISECONDS)
         .join();
   }
 
