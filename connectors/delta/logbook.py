@@ -25,6 +25,8 @@ log = logging.getLogger("mqtwin")
 class Deed(StrEnum):
     CHANGE = "change of primary"
     REJOIN = "rejoin"
+    RECOVERY = "recovery"
+    """The step of a rejoin that accounts for what an old primary has stranded."""
     DRILL = "drill"
     REHEARSAL = "rehearsal"
     VERIFY = "verify"

@@ -77,21 +77,28 @@ def rejoin(settings: Settings, group: str, name: str, timeout_seconds: float = 3
     except MqtwinError as error:
         record(settings, group, Entry(Deed.REJOIN, False, f"site {name}: {error}"))
         raise
-    summary = f"site {name} had lost its store, with whatever was stranded there"
-    if state.has_outbox:
-        summary = (
-            f"site {name} had {done.stranded_events:,} stranded events: {done.merged_commits:,} "
-            f"commits were merged, and {done.parked_commits:,} parked"
-        )
-    details = {**asdict(done), "epoch": state.position.epoch if state.has_outbox else None}
-    record(settings, group, Entry(Deed.REJOIN, True, summary, details))
+    record(settings, group, _entry(Deed.REJOIN, done, state))
     return done
+
+
+def _entry(deed: Deed, done: Rejoined, before: SiteState) -> Entry:
+    summary = f"site {done.site} had lost its store, with whatever was stranded there"
+    if before.has_outbox:
+        summary = (
+            f"site {done.site} had {done.stranded_events:,} stranded events: "
+            f"{done.merged_commits:,} commits were merged, and {done.parked_commits:,} parked"
+        )
+    details = {**asdict(done), "epoch": before.position.epoch if before.has_outbox else None}
+    return Entry(deed, True, summary, details)
 
 
 def _recover(
     settings: Settings, observed: Survey, ledger: Ledger, done: Rejoined, timeout_seconds: float
 ) -> bool:
-    """Merge what an old primary has stranded. True if it could be made a standby with no reseed."""
+    """Merge what an old primary has stranded. True if it could be made a standby with no reseed.
+
+    The counts go into the logbook before the site's outbox goes, as no rerun could count them then.
+    """
     name, table = done.site, observed.table
     with (
         SiteClient(settings, table.group, name) as old,
@@ -101,6 +108,7 @@ def _recover(
         state = observed.sites[name] = state.updated(old.fence(state.position.epoch, sealed=True))
         if can_stand_down(observed.view(ledger), name):
             log.debug("site %s has nothing stranded", name)
+            record(settings, table.group, _entry(Deed.RECOVERY, done, state))
             old.stand_down(state.position)
             old.await_state(lambda now: not now.loaded, "as a standby")
             return True
@@ -112,6 +120,7 @@ def _recover(
                 kafka.append(frames)
         _await_delta(table, primary, timeout_seconds)
         _merge(source, primary, table, done)
+        record(settings, table.group, _entry(Deed.RECOVERY, done, state))
         _await_delta(table, primary, timeout_seconds)
         cut = Position(source.span.epoch, source.span.after)
         if rewind(old, table, cut, source.events()):

@@ -58,7 +58,8 @@ def changes_of(
         replace(each, merged_commits=0, parked_commits=0) if each.stranded_events == 0 else each
         for each in sorted(found.values(), key=lambda change: change.time)
     ]
-    for rejoin in (each.details for each in entries if each.deed == Deed.REJOIN and each.passed):
+    counting = (Deed.RECOVERY, Deed.REJOIN)
+    for rejoin in (each.details for each in entries if each.deed in counting and each.passed):
         replacing = [
             number
             for number, change in enumerate(changes)

@@ -72,7 +72,7 @@ def gather(settings: Settings, group: str, since_ms: int, until_ms: int) -> Grou
         activities=[
             Activity(describe_time(each.time), each.deed, each.passed, each.summary, each.by)
             for each in entries
-            if not (each.deed == Deed.CHANGE and each.passed)
+            if not (each.deed in (Deed.CHANGE, Deed.RECOVERY) and each.passed)
         ],
         unknown=[
             _period(max(each.after, since_ms), each.before, each.reason)

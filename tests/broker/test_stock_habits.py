@@ -77,7 +77,7 @@ def test_recovered_transactions_reach_cursors_that_do_not_read_the_store(tmp_pat
             manager.call("xa", step="rollback", name="takes")
             manager.call("xa", step="commit", name="sends")
         assert sorted(jms.drain(broker.url, "orders")) == sorted(expected["orders"])
-        assert jms.rest(broker.url, "topic://news", "reader") == expected["topic://news"]
+        jms.expect_rest(expected["topic://news"], broker.url, "topic://news", "reader")
 
 
 def test_sends_that_ask_for_no_answer_share_syncs_and_keep_their_place(tmp_path, jms):

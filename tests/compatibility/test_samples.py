@@ -56,8 +56,8 @@ def test_a_sample_replicates_under_a_lease_with_no_seed_and_fails_over_whole(nam
 
         pair.disaster()
         assert jms.drain(pair.url(), "orders") == expected["orders"]
-        assert jms.rest(pair.url(), "topic://news", "reader") == expected["news"]
+        jms.expect_rest(expected["news"], pair.url(), "topic://news", "reader")
         assert len(jms.administer(pair.process(), "", "scheduled")) == 1
         with jms.connect(pair.url(), xa=True) as manager:
             manager.call("xa", step="commit", name="undecided")
-        assert jms.rest(pair.url(), "prepared") == expected["prepared"]
+        jms.expect_rest(expected["prepared"], pair.url(), "prepared")

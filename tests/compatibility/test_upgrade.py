@@ -76,4 +76,4 @@ def test_a_running_group_is_upgraded_and_then_encrypted_with_no_loss_and_no_seed
 
         pair.disaster()
         assert consumed + jms.drain(pair.url(), "orders") == sent
-        assert jms.rest(pair.url(), "topic://news", "reader") == news
+        jms.expect_rest(news, pair.url(), "topic://news", "reader")

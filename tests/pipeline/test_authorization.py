@@ -27,8 +27,6 @@ def test_inherited_policies_leave_a_wildcard_consumer_only_what_it_may_read(pair
         pair.start(pair.standby)
     try:
         pair.switch_over()
-        assert (
-            jms.rest(f"{pair.url()}?jms.userName=clerk&jms.password=word", f"{queue}.*") == notices
-        )
+        jms.expect_rest(notices, f"{pair.url()}?jms.userName=clerk&jms.password=word", f"{queue}.*")
     finally:
         pair.kill(pair.primary)

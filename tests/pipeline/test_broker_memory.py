@@ -97,7 +97,7 @@ def test_a_wildcard_subscription_that_matches_no_topic_yet_collects(pair, jms, n
     jms.send(pair.url(), topic, 2, properties={"n": 2})
     sent = jms.send(pair.url(), topic, 5, properties={"n": 1})
     assert pair.depths(pair.primary)[topic] == 5
-    assert jms.rest(pair.url(), wildcard, name, selector="n = 1") == sent
+    jms.expect_rest(sent, pair.url(), wildcard, name, selector="n = 1")
     eventually(lambda: pair.depths(pair.primary)[topic] == 0, 10)
 
 
@@ -163,10 +163,7 @@ def test_sends_that_asked_for_no_answer_are_there_in_order(pair, jms, name):
     sent = {each: jms.send(url, each, 2000, batch=0, size=10) for each in (name, topic)}
     yield
     assert jms.drain(pair.url(), name) == sent[name]
-    with jms.connect(pair.url(), client_id=name) as client:
-        asked = {"destination": topic, "subscription": name}
-        assert client.call("receive", count=2000, **asked) == sent[topic]
-        assert client.call("receive_rest", quiet_ms=125, **asked) == []
+    jms.expect_rest(sent[topic], pair.url(), topic, name)
 
 
 @story

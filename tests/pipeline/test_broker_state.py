@@ -86,7 +86,7 @@ def test_acceptance_04_a_durable_subscription_has_what_was_published(pair, jms, 
     jms.subscribe(pair.url(), f"topic://{name}", name)
     sent = jms.send(pair.url(), f"topic://{name}", 3, batch=0, **FULL)
     yield
-    assert jms.rest(pair.url(), f"topic://{name}", name, **FULL) == sent
+    jms.expect_rest(sent, pair.url(), f"topic://{name}", name, **FULL)
 
 
 @story
@@ -96,10 +96,10 @@ def test_acceptance_05_each_subscription_keeps_its_own_place(pair, jms, name):
         jms.subscribe(pair.url(), topic, subscription)
     sent = jms.send(pair.url(), topic, 100)
     for subscription, count in taken.items():
-        assert jms.rest(pair.url(), topic, subscription, count=count, quiet_ms=9000) == sent[:count]
+        assert jms.rest(pair.url(), topic, subscription, count=count) == sent[:count]
     yield
     for subscription, count in taken.items():
-        assert jms.rest(pair.url(), topic, subscription) == sent[count:]
+        jms.expect_rest(sent[count:], pair.url(), topic, subscription)
 
 
 @story
@@ -182,9 +182,9 @@ def test_acceptance_09_open_work_is_invisible_and_prepared_work_can_be_ended(pai
             assert jms.drain(pair.url(), f"{own}.in") == taken[2:]
             manager.call("xa", step=outcome, name=own)
             # No drain: a stock queue too lets a new send overtake a recovered transaction's.
-            assert jms.rest(pair.url(), own) == made[0] * kept
-            assert jms.rest(pair.url(), f"topic://{own}", own) == made[1] * kept
-            assert jms.rest(pair.url(), f"{own}.in") == taken[:2] * (not kept)
+            jms.expect_rest(made[0] * kept, pair.url(), own)
+            jms.expect_rest(made[1] * kept, pair.url(), f"topic://{own}", own)
+            jms.expect_rest(taken[:2] * (not kept), pair.url(), f"{own}.in")
         assert manager.call("xa", step="recover") == []
 
 
@@ -206,7 +206,7 @@ def test_acceptance_10_nothing_echoes_from_a_standby(pair, jms, name):
 def test_a_policy_that_is_also_a_service_is_carried(pair, jms, name):
     yield
     sent = jms.send(pair.url(), f"topic://recalled.{name}", 2, batch=0, persistent=False)
-    assert jms.rest(pair.url(), f"topic://recalled.{name}?consumer.retroactive=true") == sent[1:]
+    jms.expect_rest(sent[1:], pair.url(), f"topic://recalled.{name}?consumer.retroactive=true")
 
 
 @story
@@ -221,7 +221,7 @@ def test_what_jmx_removes_from_an_absent_subscriber_stays_removed(pair, jms, nam
     )
     jms.administer(pair.process(), subscription, "removeMessage", *ids([second]))
     yield
-    assert jms.rest(pair.url(), topic, name) == [first, third]
+    jms.expect_rest([first, third], pair.url(), topic, name)
 
 
 @story
@@ -300,11 +300,12 @@ def test_subscriptions_that_leave_return_change_select_and_match_wildcards(pair,
     yield
     url = pair.url()
     later = jms.send(url, topic, 1, properties={"n": 2})
-    assert jms.rest(url, topic, f"{name}.back") == ones + twos + later
-    assert jms.rest(url, topic, f"{name}.picky", selector="n = 1") == ones
-    assert jms.rest(url, topic, f"{name}.changed", selector="n = 2") == twos + later
-    wild = jms.rest(url, f"topic://{name}.>", f"{name}.wild")
-    assert sorted(wild) == sorted(ones + twos + others + later)
+    jms.expect_rest(ones + twos + later, url, topic, f"{name}.back")
+    jms.expect_rest(ones, url, topic, f"{name}.picky", selector="n = 1")
+    jms.expect_rest(twos + later, url, topic, f"{name}.changed", selector="n = 2")
+    every = ones + twos + others + later
+    wild = jms.rest(url, f"topic://{name}.>", f"{name}.wild", least=len(every))
+    assert sorted(wild) == sorted(every)
 
 
 @story
@@ -321,9 +322,8 @@ def test_a_subscriber_that_returns_after_its_publisher_gets_each_message_once(pa
             asked = {"destination": source, "subscription": subscription}
             first = client.begin("receive", count=4, **asked).result()["unconfirmed"]
             sent += jms.send(pair.url(), topic, 1)
-            later = client.begin("receive", count=len(sent) - 4, **asked).result()["unconfirmed"]
-            extra = client.begin("receive_rest", quiet_ms=125, **asked).result()["unconfirmed"]
-            assert first + later + extra == sent
+            later = client.begin("receive_rest", least=len(sent) - 4, **asked).result()
+            assert first + later["unconfirmed"] == sent
             client.call("commit")
 
 
@@ -372,10 +372,7 @@ def test_asynchronous_sends_lazy_acks_groups_and_mirrored_queues(pair, jms, name
     left = pair.depths(pair.primary)[f"queue://{name}"]
     assert 100 <= left < 300
     yield
-    with jms.connect(pair.url(), client_id=name) as client:
-        asked = {"destination": f"topic://Mirror.{name}", "subscription": name}
-        assert len(client.call("receive", count=300, **asked)) == 300
-        assert client.call("receive_rest", quiet_ms=125, **asked) == []
+    assert len(jms.rest(pair.url(), f"topic://Mirror.{name}", name, least=300)) == 300
     assert ids(jms.drain(pair.url(), name, **FULL)) == ids(sent[-left:])
 
 
@@ -395,7 +392,7 @@ def test_amqp_mqtt_and_stomp_clients_read_back_their_own(pair, jms, name):
         for payload in (b"a", b"b"):
             client.publish(f"{name}/x", payload, qos=1).wait_for_publish(30)
     yield
-    found = jms.rest(amqp(), f"{name}.amqp", **FULL)
+    found = jms.rest(amqp(), f"{name}.amqp", least=len(by_amqp[4:]), **FULL)
     assert [(m["id"], m["body"], m["properties"]["n"]) for m in found] == [
         (m["id"], m["body"], "Integer:5") for m in by_amqp[4:]
     ]

@@ -78,7 +78,7 @@ def test_enabled_on_a_full_broker_under_traffic_with_kills_it_is_equal(
     pair.disaster()
 
     assert taken + jms.drain(pair.url(), queue) == sent
-    assert jms.rest(pair.url(), f"topic://{queue}", queue) == published
+    jms.expect_rest(published, pair.url(), f"topic://{queue}", queue)
     assert [job["delay"] for job in jms.administer(pair.process(), "", "scheduled")] == [3_600_000]
     replace_store(pair, pair.primary)
     replace_store(pair, pair.standby)

@@ -2,12 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
 from mqtwin.connectors.activemq.site_client import SiteClient
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.operations.rejoin import rejoin
+from mqtwin.report.gather import gather
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import Role
@@ -71,11 +73,15 @@ def test_30_unsent_commits_are_delivered_once_after_a_trim_and_a_killed_rejoin(
         patch.setattr(SiteClient, "merge", merge_and_die)
         rejoin(pair.settings, GROUP, pair.standby)
     taken = jms.receive(pair.url(), queue, 5)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("mqtwin.operations.rejoin.add_members", Mock(side_effect=KeyboardInterrupt))
+        rejoin(pair.settings, GROUP, pair.standby)  # the site's outbox has gone by then
     done = rejoined(pair)
 
-    assert (done["merged_commits"], done["parked_commits"]) == (30, 0)
+    change = gather(pair.settings, GROUP, 0, records.now_ms()).changes[-1]
+    assert (change.merged_commits, change.parked_commits) == (30, 0)
     assert pair.table().count(tables.VIEWS["stranded"]) >= 30
-    assert rejoined(pair)["stranded_events"] == 0
+    assert done["stranded_events"] == 0
     assert taken + pair.drain_both(jms, queue) == sent
 
 
@@ -117,7 +123,7 @@ def test_what_was_done_again_is_parked_and_the_rest_is_merged_whole(pair, jms, q
         jms.send(pair.url(), f"{queue}.passing", 4)
         jms.receive(pair.url(), f"{queue}.passing", 4)
         published += jms.send(pair.url(), topic, 1)
-        assert jms.rest(pair.url(), topic, queue, count=1, quiet_ms=9000) == published[:1]
+        assert jms.rest(pair.url(), topic, queue, count=1) == published[:1]
         pair.state(pair.primary)
         lose_primary(pair)
         producer.call("resend")
@@ -143,7 +149,7 @@ def test_what_was_done_again_is_parked_and_the_rest_is_merged_whole(pair, jms, q
     assert (
         jms.drain(pair.url(), f"{queue}.resent") == jms.drain(pair.url(), f"{queue}.passing") == []
     )
-    assert jms.rest(pair.url(), topic, queue) == published[1:]
+    jms.expect_rest(published[1:], pair.url(), topic, queue)
 
 
 def test_a_destination_whose_stranded_changes_cannot_be_undone_is_rebuilt_without_a_seed(
@@ -155,7 +161,7 @@ def test_a_destination_whose_stranded_changes_cannot_be_undone_is_rebuilt_withou
     for name in ("fast", "slow"):
         jms.subscribe(pair.url(), topic, f"{queue}-{name}")
     published = jms.send(pair.url(), topic, 4)
-    jms.rest(pair.url(), topic, f"{queue}-fast", count=2, quiet_ms=9000)
+    jms.rest(pair.url(), topic, f"{queue}-fast", count=2)
     cut_off(pair)
     jms.receive(pair.url(), queue, 6)
     jms.subscribe(pair.url(), topic, f"{queue}-stranded")
@@ -186,8 +192,8 @@ def test_a_destination_whose_stranded_changes_cannot_be_undone_is_rebuilt_withou
         assert site.state().applied_events < 500
     pair.switch_over()
     assert jms.drain(pair.url(), queue) == sent[1:]
-    assert jms.rest(pair.url(), topic, f"{queue}-fast") == published[2:]
-    assert jms.rest(pair.url(), topic, f"{queue}-slow") == published
+    jms.expect_rest(published[2:], pair.url(), topic, f"{queue}-fast")
+    jms.expect_rest(published, pair.url(), topic, f"{queue}-slow")
     jms.drain(pair.url(), "mqtwin.parked")
     jms.drain(pair.url(), untouched)
 

@@ -71,12 +71,21 @@ class Jms:
             return client.call("drain", destination=destination, batch=batch, **options)
 
     def rest(self, url, destination, subscription=None, **options):
-        """What comes until it goes quiet. A subscription's name is also its client's id."""
+        """What comes until it goes quiet, after the `least` messages that must come.
+
+        A `count` takes that many and no more. A subscription's name is also its client's id.
+        """
         named = {"client_id": subscription} if subscription else {}
+        options.setdefault("least", options.get("count", 0))
         with self.connect(url, **named) as client:
             return client.call(
                 "receive_rest", destination=destination, subscription=subscription, **options
             )
+
+    def expect_rest(self, expected, *place, **options):
+        """Those messages are all that is left there, however slowly they come."""
+        found = self.rest(*place, least=len(expected), **options)
+        assert found == expected, f"{found} came, and not {expected}"
 
     def subscribe(self, url, topic, name, selector=None):
         with self.connect(url, client_id=name) as client:

@@ -62,7 +62,7 @@ def test_from_a_stock_broker_to_kahadb_and_back_to_a_stock_broker(tmp_path, jms,
                 pair.swap()
                 sent["orders"] += confirmed(sending)
                 sent[NEWS] += jms.send(pair.url(), NEWS, 5)
-        assert jms.rest(pair.url(), NEWS, "ann") == sent[NEWS]
+        jms.expect_rest(sent[NEWS], pair.url(), NEWS, "ann")
         assert jms.drain(pair.url(), "long" * 100) == too_long_for_a_column
         succeed(pair, "verify")
         succeed(pair, "disable", "east", "--yes")

@@ -218,10 +218,15 @@ final class Client {
     long quiet = request.path("quiet_ms").asLong(500);
     MessageConsumer consumer = consumer(request);
     int most = request.path("count").asInt(Integer.MAX_VALUE);
-    long patience = quiet * 4; // a broker that has just started is slow to page in
-    for (Message message; most-- > 0 && (message = consumer.receive(patience)) != null; ) {
+    int least = request.path("least").asInt();
+    for (int taken = 0; taken < most; taken++) {
+      // A broker that has just started is slow to page in its first message.
+      long patience = taken < least ? 60_000 : taken == 0 ? quiet * 4 : quiet;
+      Message message = consumer.receive(patience);
+      if (message == null) {
+        return;
+      }
       note(request, message, true);
-      patience = quiet;
     }
   }
 
