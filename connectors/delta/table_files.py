@@ -166,8 +166,7 @@ class TableFiles:
             # The dry run names every expired file that Delta knows of, even one long deleted.
             expired = set(self._table.delta.vacuum(dry_run=True, full=True))
             self._table.delta.cleanup_metadata()
-        newest = time.time() - (0 if self._folder.local else _IN_FLIGHT_SECONDS)
-        gone = {path for path in expired & stored.keys() if stored[path].modified_seconds <= newest}
+        gone = expired & self._settled(stored)
         # deltalake leaves Delta's and Hadoop's checksum files.
         gone |= {path for path in stored if _checked_by(path) in gone}
         listed = self._folder.listing("events/_delta_log")
@@ -184,8 +183,8 @@ class TableFiles:
     def delete_replaced(self) -> int:
         """Delete at once every data file that the newest version lacks. Returns how many.
 
-        A reader of an older version fails, and must begin again. On S3, a file that no version has
-        had may be on its way into another process's commit, and is left to `vacuum`.
+        A reader of an older version fails, and must begin again. On S3, a young file that no
+        version has had may be on its way into another process's commit, and is left to `vacuum`.
         """
         stored = self.stored()
         with self._lock.committing():  # as in `vacuum`
@@ -194,11 +193,18 @@ class TableFiles:
         with self._table.trying("clean up"):
             removed = self._table.delta.vacuum(0, enforce_retention_duration=False, dry_run=True)
         live = {file.path for file in self._table.files()}
-        unused = stored.keys() if self._folder.local else stored.keys() & set(removed)
+        unused = self._settled(stored) | (stored.keys() & set(removed))
         gone = {path for path in unused if path not in live and _checked_by(path) not in live}
         for path in gone:
             self._folder.delete(f"events/{path}")
         return len(gone)
+
+    def _settled(self, stored: dict[str, Listed]) -> set[str]:
+        """Of files listed before the commit lock was taken: those that no commit is yet to add."""
+        if self._folder.local:
+            return set(stored)
+        newest = time.time() - _IN_FLIGHT_SECONDS
+        return {path for path, listed in stored.items() if listed.modified_seconds <= newest}
 
     def _set_properties(self, properties: dict[str, str]) -> None:
         with self._lock.committing():

@@ -6,12 +6,15 @@ import os
 import shlex
 import subprocess
 import sys
+import uuid
 from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
+from mqtwin.connectors.delta.storage import Folder
+from mqtwin.operations.erase import erase
 from mqtwin.operations.reseed import reseed
 from mqtwin.runtime.lifecycle import RUNNING
 from mqtwin.sandbox.layout import GROUP
@@ -19,6 +22,7 @@ from mqtwin.schemas import tables
 from mqtwin.schemas.errors import UnavailableError
 from tests.rig.clients import confirmed
 from tests.rig.jvm import jvms, live_objects
+from tests.rig.leaks import files_with
 from tests.rig.platform import CONF, S3_LOGIN, LoopDisk, program, running, s3_server, spark_cluster
 from tests.rig.waiting import eventually
 from tests.rig.written import maintain_group
@@ -103,8 +107,33 @@ def test_on_s3_a_second_process_maintains_beside_compact(
         sent += jms.send(pair.url(), queue, 10)
         pair.start("compact")
         pair.wait()
+        _erases_every_copy(pair, jms, f"{queue}.cards", monkeypatch)
         pair.disaster()
     assert jms.drain(pair.url(), queue) == sent[1000:]
+
+
+def _erases_every_copy(pair, jms, queue, monkeypatch):
+    secret, folder = uuid.uuid4().hex, Folder(pair.settings)
+    kept = {"every": "1h", "keep_history": "1d", "keep_files": "1h"}
+    with pair.editing(
+        ".", "mqtwin.yaml", lambda text: yaml.safe_dump(yaml.safe_load(text) | {"maintain": kept})
+    ):
+        pair.kill("compact")
+        pair.start("compact")
+        (sent,) = jms.send(pair.url(), queue, 1, properties={"card": secret})
+        pair.wait()
+        jms.receive(pair.url(), queue, 1)
+        pair.wait()
+        first, *_ = files_with(pair.settings, secret)
+        orphan = first.replace(".parquet", "-of-a-failed-commit.parquet")
+        folder.write(orphan, folder.read(first))
+
+        assert pair.cli("erase", sent.split()[0], "--yes").returncode == 0
+        assert files_with(pair.settings, secret) == [orphan]
+        monkeypatch.setattr("mqtwin.connectors.delta.table_files._IN_FLIGHT_SECONDS", 0)
+        erase(pair.settings, GROUP, [sent.split()[0]], 60)
+        assert files_with(pair.settings, secret) == []
+        assert pair.cli("audit", "--full").returncode == 0
 
 
 @pytest.mark.parametrize("home", os.environ.get("TEST_SPARK_HOMES", "").split(os.pathsep))

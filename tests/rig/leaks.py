@@ -1,26 +1,28 @@
 """Looks for a text wherever the pipeline keeps messages."""
 
-from pathlib import Path
-
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mqtwin.connectors.delta.table_lock import TableLock
+from mqtwin.schemas.tables import FATES
 
 
 def files_with(settings, text):
     """Every data file that has the text in a body, whether or not the table still lists it."""
     lock = TableLock(settings)
     with lock.maintaining(), lock.committing():
-        paths = Path(settings.storage).glob("events/fate=*/*.parquet")
-        return [path for path in paths if _has(path, text)]
+        folders = [f"events/fate={fate}" for fate in FATES]
+        paths = [f"{each}/{name}" for each in folders for name in lock.folder.listing(each)]
+        data = (path for path in paths if path.endswith(".parquet"))
+        return [path for path in data if _has(lock.folder.read(path) or b"", text)]
 
 
-def _has(path, text):
-    content = path.read_bytes()
+def _has(content, text):
     if not content.endswith(b"PAR1") or len(content) == 4:  # its writer was killed
         return text.encode() in content
-    return pc.any(pc.match_substring(pq.ParquetFile(path).read(["body"])["body"], text)).as_py()
+    bodies = pq.ParquetFile(pa.BufferReader(content)).read(["body"])["body"]
+    return pc.any(pc.match_substring(bodies, text)).as_py()
 
 
 def records_with(pair, text, start=0):
