@@ -165,3 +165,15 @@ def test_the_guide(tmp_path, jms):
         )
         assert jms.drain(both, "orders") == sent
         assert reader.left == []
+
+        standby = brokers["east"]
+        jaas = '<plugins><jaasAuthenticationPlugin configuration="activemq"/>'
+        standby.xml.write_text(standby.xml.read_text().replace("<plugins>", jaas))
+        standby.activemq("restart")
+        eventually(lambda: listens(addresses["east"], 61620))
+        reader.shell("mqtwin wait")
+        rehearsing = "mqtwin rehearse east --user shop --password-file shop.password"
+        assert "refuses the login of shop" in reader.shell(f"! {rehearsing}")
+        with (standby.home / "conf" / "users.properties").open("a") as users:
+            users.write("\nshop=word\n")
+        assert "user shop can log in" in reader.shell(rehearsing)

@@ -67,7 +67,7 @@ def test_every_journal_frees_its_files(pair, jms):
     pair.wait()
     for name in ("big", "big.orders"):
         jms.receive(pair.url(), name, 100)
-    assert len(jms.rest(pair.url(), "topic://big.news", "reader")) == 100
+    assert len(jms.rest(pair.url(), "topic://big.news", "reader", least=100)) == 100
 
     def files():
         journals = pair.layout.folder.glob("*/data/mkahadb/*/db.data")
@@ -79,6 +79,19 @@ def test_every_journal_frees_its_files(pair, jms):
     assert len(files()) == 8
     eventually(lambda: max(map(len, files())) <= 2, 30)
     eventually(lambda: unfilled() == [pair.standby], 30)  # which has no outbox
+
+
+def test_a_rehearsal_copies_every_journal_and_leaves_the_slave_waiting(pair, jms):
+    for name in ("rehearsed", "rehearsed.orders"):
+        jms.send(pair.url(), name, 10)
+    pair.wait()
+    brokers = pair.brokers(pair.standby)
+
+    done = pair.cli("rehearse", pair.standby)
+
+    assert (done.returncode, "20 messages" in done.stdout) == (0, True), done.stdout
+    assert pair.brokers(pair.standby) == brokers
+    pair.check_equal()
 
 
 def test_a_standby_that_has_lost_the_journal_of_its_state_does_not_open(pair, tmp_path):
