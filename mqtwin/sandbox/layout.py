@@ -5,6 +5,7 @@ import random
 import secrets
 import shutil
 import socket
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -260,9 +261,15 @@ class Layout:
         (self.home_of(part) / "jvm.options").write_text(lines, encoding="utf-8")
 
 
+_given_ports: deque[int] = deque(maxlen=200)
+
+
 def free_ports(count: int) -> list[int]:
+    """Leaves out the ports of recent calls, as their servers may not listen yet."""
     ports: list[int] = []
     for port in random.SystemRandom().sample(PORTS, 500):
+        if port in _given_ports:
+            continue
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
@@ -270,6 +277,7 @@ def free_ports(count: int) -> list[int]:
                 continue
         ports.append(port)
         if len(ports) == count:
+            _given_ports.extend(ports)
             return ports
     raise UnavailableError(
         "found no free ports on 127.0.0.1", next_step="stop some servers, and try again"
