@@ -96,7 +96,7 @@ def test_acceptance_05_each_subscription_keeps_its_own_place(pair, jms, name):
         jms.subscribe(pair.url(), topic, subscription)
     sent = jms.send(pair.url(), topic, 100)
     for subscription, count in taken.items():
-        assert jms.rest(pair.url(), topic, subscription, count=count) == sent[:count]
+        assert jms.rest(pair.url(), topic, subscription, least=count, count=count) == sent[:count]
     yield
     for subscription, count in taken.items():
         jms.expect_rest(sent[count:], pair.url(), topic, subscription)

@@ -30,7 +30,7 @@ def test_each_site_shows_its_messages_by_selector_and_in_pages_and_nothing_chang
     for name in ("a", "b"):
         jms.subscribe(pair.url(), topic, queue + name)
     published = jms.send(pair.url(), topic, 2)
-    assert jms.rest(pair.url(), topic, f"{queue}a", count=2) == published
+    assert jms.rest(pair.url(), topic, f"{queue}a", least=2, count=2) == published
     with jms.connect(pair.url()) as client:
         kinds = client.call("send_every_kind", destination=f"{queue}.kinds", detail="full")
     with StompClient(pair.stomp()) as client:

@@ -142,7 +142,7 @@ class Subject:
 
     def read(self, destination, name=None, **options):
         selector = self.selectors.get(name)
-        options |= {"selector": selector, "detail": "full", "quiet_ms": 300, "least": 0}
+        options |= {"selector": selector, "detail": "full", "quiet_ms": 300}
         return seen_of(self.jms.rest(self.url, destination, name, **options))
 
     def commit_prepared(self):

@@ -39,7 +39,7 @@ def test_restore_undoes_a_purge_and_the_new_queue_replicates(pair, jms, queue):
     for name in ("early", "late"):
         jms.subscribe(pair.url(), topic, f"{queue}.{name}")
     published = jms.send(pair.url(), topic, 10)
-    jms.rest(pair.url(), topic, f"{queue}.early", count=4)
+    jms.rest(pair.url(), topic, f"{queue}.early", least=4, count=4)
     before = this_moment(pair)
     jms.administer(pair.process(), queue, "purge")
 

@@ -123,7 +123,7 @@ def test_what_was_done_again_is_parked_and_the_rest_is_merged_whole(pair, jms, q
         jms.send(pair.url(), f"{queue}.passing", 4)
         jms.receive(pair.url(), f"{queue}.passing", 4)
         published += jms.send(pair.url(), topic, 1)
-        assert jms.rest(pair.url(), topic, queue, count=1) == published[:1]
+        assert jms.rest(pair.url(), topic, queue, least=1, count=1) == published[:1]
         pair.state(pair.primary)
         lose_primary(pair)
         producer.call("resend")
@@ -161,7 +161,7 @@ def test_a_destination_whose_stranded_changes_cannot_be_undone_is_rebuilt_withou
     for name in ("fast", "slow"):
         jms.subscribe(pair.url(), topic, f"{queue}-{name}")
     published = jms.send(pair.url(), topic, 4)
-    jms.rest(pair.url(), topic, f"{queue}-fast", count=2)
+    jms.rest(pair.url(), topic, f"{queue}-fast", least=2, count=2)
     cut_off(pair)
     jms.receive(pair.url(), queue, 6)
     jms.subscribe(pair.url(), topic, f"{queue}-stranded")

@@ -73,10 +73,9 @@ class Jms:
     def rest(self, url, destination, subscription=None, **options):
         """What comes until it goes quiet, after the `least` messages that must come.
 
-        A `count` takes that many and no more. A subscription's name is also its client's id.
+        `count` is the most to take. A subscription's name is also its client's id.
         """
         named = {"client_id": subscription} if subscription else {}
-        options.setdefault("least", options.get("count", 0))
         with self.connect(url, **named) as client:
             return client.call(
                 "receive_rest", destination=destination, subscription=subscription, **options
