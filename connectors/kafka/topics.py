@@ -1,8 +1,7 @@
 """Asks Kafka about many groups' topics at once, so that the cost does not grow with the groups."""
 
 import contextlib
-import statistics
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException, TopicCollection, TopicPartition
@@ -23,7 +22,7 @@ class Described(NamedTuple):
 class Topics:
     """A topic for which Kafka gives no answer is left out of a result. `KafkaLog` can say why.
 
-    Two threads may ask at once, except for `record_bytes`.
+    Two threads may ask at once, except for `record_sizes`.
     """
 
     def __init__(self, kafka: KafkaSettings) -> None:
@@ -65,14 +64,16 @@ class Topics:
                     found[partition.topic] = offset
         return found
 
-    def record_bytes(self, topic: str, runs: Iterable[range]) -> float | None:
-        """The mean size of the records in these runs of offsets."""
-        consumer, sizes = self._clients.consumer, []
-        with contextlib.suppress(KafkaException):
-            for run in runs:
-                consumer.assign([TopicPartition(topic, 0, run.start)])
-                if not (messages := consumer.consume(len(run), _ANSWER_SECONDS)):
-                    break
-                sizes += [len(each) for each in messages if not each.error()]
-            consumer.unassign()
-        return statistics.fmean(sizes) if sizes else None
+    def record_sizes(self, topic: str, offsets: range) -> Iterator[int]:
+        """The size of each of these records, until one cannot be read."""
+        consumer = self._clients.consumer
+        try:
+            with contextlib.suppress(KafkaException):
+                consumer.assign([TopicPartition(topic, 0, offsets.start)])
+                for _ in offsets:
+                    message = consumer.poll(_ANSWER_SECONDS)
+                    if message is None or message.error():
+                        return
+                    yield len(message)
+        finally:
+            self._clients.stop_reading()

@@ -1,13 +1,14 @@
 """How much of a group's topic waits for compact, and how many records one micro-batch may take.
 
 Spark limits a batch by its number of records, and a record has from 100 bytes to 512 KiB. So the
-limit is worked out from the records' size, as the last batch or a sample shows it.
+limit is worked out from the records' size. The last batch shows that while compact keeps up. In a
+backlog the next records are read ahead, once each: a sample can miss the few that hold most bytes.
 """
 
 import math
-import random
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from statistics import fmean
 
 FAR_BYTES = 16 << 20
 """A group with a longer backlog would noticeably delay the others in its batch."""
@@ -17,8 +18,8 @@ TIERS = range(3)
 _CALM_SECONDS = 10.0
 _FEW_RECORDS = 128  # so few make a batch of bounded size, however big they are
 _GROWTH = 4
-_PLACES = 12
-_NEIGHBOURS = 4  # the last frame of a big commit is often small
+_LARGEST_BYTES = 512 << 10
+_LEEWAY = 1.5  # a new limit restarts the stream, so one this much too high is kept
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Backlog:
     record_bytes: float = 0
     measured_records: int = 0
     """The number of records that `record_bytes` stands for."""
-    is_sampled: bool = False
+    is_measured: bool = False
     """`record_bytes` is of the records that wait, and not of an earlier batch."""
     tier: int = 0
     """Which stream has the group: 0 if it keeps up, 1 if it is far behind, 2 if very far.
@@ -35,37 +36,44 @@ class Backlog:
     It rises at once, and falls only after a calm time, because each change restarts a stream.
     """
     _busy_at: float = 0
+    _sizes: list[int] = field(default_factory=list)
+    """Of the next records, as far as they have been read ahead."""
 
     @property
     def size_bytes(self) -> float:
         return self.records * self.record_bytes
 
     @property
-    def needs_sample(self) -> bool:
+    def needs_measuring(self) -> bool:
         has_grown = self.records > _GROWTH * self.measured_records
-        is_stale = self.size_bytes > FAR_BYTES and not self.is_sampled
+        is_stale = self.size_bytes > FAR_BYTES and not self.is_measured
         return self.records > _FEW_RECORDS and (has_grown or is_stale)
 
-    def sample(
+    def measure(
         self,
         offset: int,
-        mean_bytes: Callable[[list[range]], float | None],
+        sizes_of: Callable[[range], Iterable[int]],
         max_records: int,
         max_bytes: int,
     ) -> None:
-        """Size up the records from `offset`: all that a batch may take, then those that it would.
+        """Size up the records from `offset`, as far as any limit that is no misfit could reach.
 
-        `mean_bytes` reads runs of offsets, and gives None if it cannot.
+        `sizes_of` may end early. Records that it has not given count as the largest.
         """
-        reach = min(self.records, max_records)
-        size = mean_bytes(_spread(offset, reach)) or self.record_bytes
-        if size * reach > max_bytes:
-            size = max(size, mean_bytes(_spread(offset, math.ceil(max_bytes / size))) or 0)
-        self.record_bytes, self.measured_records, self.is_sampled = size, self.records, True
+        reach, room = min(self.records, max_records), _LEEWAY * max_bytes - sum(self._sizes)
+        if room > 0 and len(self._sizes) < reach:
+            for size in sizes_of(range(offset + len(self._sizes), offset + reach)):
+                self._sizes.append(size)
+                if (room := room - size) <= 0:
+                    break
+        unread = max(min(reach - len(self._sizes), math.ceil(room / _LARGEST_BYTES)), 0)
+        self.record_bytes = fmean([*self._sizes, *[_LARGEST_BYTES] * unread])
+        self.measured_records, self.is_measured = self.records, True
 
     def compacted(self, records: int, size_bytes: int) -> None:
         self.records = max(self.records - records, 0)
-        self.record_bytes, self.is_sampled = size_bytes / records, False
+        del self._sizes[:records]
+        self.record_bytes, self.is_measured = size_bytes / records, False
         # A batch says something of traffic that keeps coming, and nothing of what it left behind.
         self.measured_records = 0 if self.records > _FEW_RECORDS else records
 
@@ -77,14 +85,6 @@ class Backlog:
             self._busy_at = now
         elif now - self._busy_at > _CALM_SECONDS:
             self.tier = tier
-
-
-def _spread(offset: int, count: int) -> list[range]:
-    """A run in each part of a range, at random: at even steps, all could miss regular bursts."""
-    length = min(count, _NEIGHBOURS)
-    step = (count - length) / _PLACES
-    starts = {offset + int((place + random.random()) * step) for place in range(_PLACES)}
-    return [range(start, start + length) for start in sorted(starts)]
 
 
 def record_limit(backlogs: Collection[Backlog], max_records: int, max_bytes: int) -> int:
@@ -100,4 +100,4 @@ def is_misfit(limit: int, wanted: int, backlogs: Collection[Backlog]) -> bool:
     """True if a stream's limit makes its next batch much too big, or much smaller than need be."""
     records = sum(each.records for each in backlogs)
     now, better = min(limit, records), min(wanted, records)
-    return now > 1.5 * better or better > 2 * now
+    return now > _LEEWAY * better or better > 2 * now

@@ -199,9 +199,9 @@ class Compactor:
         for topic in ends.keys() & self._members.keys():
             offset, backlog = self._members[topic].ledger.offset, self._members[topic].backlog
             backlog.records = max(ends[topic] - offset, 0)
-            if backlog.needs_sample:
-                mean_bytes = partial(self._topics.record_bytes, topic)
-                backlog.sample(offset, mean_bytes, wanted.max_frames, wanted.max_bytes)
+            if backlog.needs_measuring:
+                sizes_of = partial(self._topics.record_sizes, topic)
+                backlog.measure(offset, sizes_of, wanted.max_frames, wanted.max_bytes)
             tier = backlog.tier
             backlog.judge(time.monotonic(), wanted.max_frames)
             backlog.tier = max(backlog.tier, tier if self._run.once else 0)

@@ -1,11 +1,13 @@
 """Where Kafka or its client does not do what one would expect."""
 
+import contextlib
 import os
 
 import pytest
 from confluent_kafka.admin import NewTopic
 
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
+from mqtwin.connectors.kafka.topics import Topics
 from mqtwin.connectors.settings_file import load_settings
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.errors import UnavailableError
@@ -51,6 +53,18 @@ def test_a_topic_that_passes_the_check_takes_a_backlog_that_does_not_compress(pa
     with other_log(pair, queue) as log:
         frames = [os.urandom(size) for size in (300_000, 310_000, 512 << 10, 200_000) * 2]
         assert log.append(frames) == list(range(8))
+
+
+def test_the_sizes_of_compressed_records_are_their_own_and_end_with_the_log(pair, queue):
+    sizes = [100, 400_000, 7, 30_000] * 50
+    with other_log(pair, queue) as log, contextlib.closing(Topics(pair.settings.kafka)) as topics:
+        log.create()
+        log.append([bytes(size) for size in sizes])
+
+        assert next(topics.record_sizes(queue, range(1, 200))) == sizes[1]
+        assert list(topics.record_sizes(queue, range(2, 150))) == sizes[2:150]
+        assert list(topics.record_sizes(queue, range(190, 300))) == sizes[190:]
+        assert list(topics.record_sizes(queue, range(300, 400))) == []
 
 
 def test_a_missing_topic_is_not_made_with_the_defaults_of_the_cluster(pair, queue):

@@ -1,7 +1,6 @@
 """A micro-batch is bounded in bytes, and a group changes its stream only for good reason."""
 
 import random
-from statistics import fmean
 
 import pytest
 
@@ -37,41 +36,57 @@ def test_a_group_is_far_behind_at_once_and_returns_only_after_a_calm_time():
     assert seen == [0, 1, 1, 1, 1, 1, 1, 0, 2, 2, 2, 1]
 
 
-def test_only_a_backlog_that_the_last_batch_says_little_about_is_sampled():
+def test_only_a_backlog_that_the_last_batch_says_little_about_is_measured():
     backlog = Backlog()
     backlog.compacted(500, 500_000)
     needs = []
     for backlog.records in (100, 1000, 5000):
-        needs.append(backlog.needs_sample)
-    backlog.sample(0, lambda _: 500_000, MAX_RECORDS, MAX_BYTES)
+        needs.append(backlog.needs_measuring)
+    backlog.measure(0, lambda offsets: [500_000] * len(offsets), MAX_RECORDS, MAX_BYTES)
 
-    assert (needs, backlog.needs_sample) == ([False, False, True], False)
+    assert (needs, backlog.needs_measuring) == ([False, False, True], False)
 
 
-SEND, RECEIVE, HEARTBEAT = [110_000], [5_000], [150]
+@pytest.mark.parametrize(("readable", "limit"), [(0, 128), (300, 328)])
+def test_records_that_cannot_be_read_count_as_the_largest(readable, limit):
+    backlog = Backlog(records=10_000)
+
+    backlog.measure(0, lambda _: [100] * readable, MAX_RECORDS, MAX_BYTES)
+
+    assert record_limit([backlog], MAX_RECORDS, MAX_BYTES) == limit
+
+
+SEND, JOINED_SENDS, RECEIVE, HEARTBEAT = [110_000], [430_000], [5_000], [150]
 LOGS = {
     "sends and receives in turn": (SEND * 400 + RECEIVE * 200) * 8,
+    "few records hold most bytes": (JOINED_SENDS * 160 + RECEIVE * 320) * 16,
     "a flood after a quiet day": HEARTBEAT * 40_000 + SEND * 15_000,
     "a flood before a quiet day": SEND * 3_000 + HEARTBEAT * 40_000,
+    "a short flood in a quiet day": HEARTBEAT * 9_000 + JOINED_SENDS * 800 + HEARTBEAT * 9_000,
 }
 
 
 @pytest.mark.parametrize("name", LOGS)
 @pytest.mark.parametrize("seed", range(10))
 def test_batches_stay_bounded_where_the_size_of_records_changes(name, seed):
-    random.seed(seed)
-    log, offset, backlog, batches = LOGS[name], 0, Backlog(), []
+    log, offset, backlog = LOGS[name], random.Random(seed).randrange(1000), Backlog()
+    limit, batches, read = MAX_RECORDS, [], []
 
-    def mean_bytes(runs):
-        return fmean(log[each] for run in runs for each in run)
+    def sizes_of(offsets):
+        for each in offsets:
+            read.append(each)
+            yield log[each]
 
     while offset < len(log):
         backlog.records = len(log) - offset
-        if backlog.needs_sample:
-            backlog.sample(offset, mean_bytes, MAX_RECORDS, MAX_BYTES)
-        batch = log[offset : offset + record_limit([backlog], MAX_RECORDS, MAX_BYTES)]
+        if backlog.needs_measuring:
+            backlog.measure(offset, sizes_of, MAX_RECORDS, MAX_BYTES)
+        if is_misfit(limit, wanted := record_limit([backlog], MAX_RECORDS, MAX_BYTES), [backlog]):
+            limit = wanted
+        batch = log[offset : offset + limit]
         backlog.compacted(len(batch), sum(batch))
         offset += len(batch)
         batches.append(sum(batch))
 
-    assert max(batches) < 3 * MAX_BYTES and len(batches) < 60
+    assert max(batches) < 1.52 * MAX_BYTES and len(batches) < 60
+    assert len(read) == len(set(read))
