@@ -89,7 +89,7 @@ def test_a_rehearsal_copies_every_journal_and_leaves_the_slave_waiting(pair, jms
 
     done = pair.cli("rehearse", pair.standby)
 
-    assert (done.returncode, "20 messages" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, " 20 messages" in done.stdout) == (0, True), done.stdout
     assert pair.brokers(pair.standby) == brokers
     pair.check_equal()
 
