@@ -34,7 +34,7 @@ from mqtwin.schemas.tables import Moment, Rewrite
 
 _UNREADABLE = "_unreadable"
 """Names the last data file that could not be decoded, although its size and footer are right."""
-_IN_FLIGHT_SECONDS = 600  # on S3, a younger file may be on its way into another process's commit
+IN_FLIGHT_SECONDS = 600  # on S3, a younger file may be on its way into another process's commit
 _NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 
 log = logging.getLogger("mqtwin")
@@ -199,11 +199,23 @@ class TableFiles:
             self._folder.delete(f"events/{path}")
         return len(gone)
 
+    def rows_in_flight(self) -> Iterator[pa.RecordBatch]:
+        """After `delete_replaced`: the rows of the files that it has had to leave."""
+        if self._folder.local:
+            return
+        stored = self.stored()
+        self._table.update()
+        with tempfile.NamedTemporaryFile(prefix="mqtwin-") as copy, self._table.trying("read"):
+            for path in stored.keys() - {file.path for file in self._table.files()}:
+                if path.endswith(".parquet"):
+                    self._folder.download(f"events/{path}", Path(copy.name))
+                    yield from batches_in(Path(copy.name))
+
     def _settled(self, stored: dict[str, Listed]) -> set[str]:
         """Of files listed before the commit lock was taken: those that no commit is yet to add."""
         if self._folder.local:
             return set(stored)
-        newest = time.time() - _IN_FLIGHT_SECONDS
+        newest = time.time() - IN_FLIGHT_SECONDS
         return {path for path, listed in stored.items() if listed.modified_seconds <= newest}
 
     def _set_properties(self, properties: dict[str, str]) -> None:

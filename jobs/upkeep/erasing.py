@@ -125,6 +125,16 @@ def _emptied(group: str, places: pa.Array, rows: pa.RecordBatch) -> pa.RecordBat
     )
 
 
+def is_in_flight(files: TableFiles, group: str, position: Position, rows: str) -> bool:
+    """Whether a file that cannot be deleted yet has a body of such a message, up to a position."""
+    bodies = f"{tables.GROUP} = {tables.text(group)} and {HAS_BODY} and {tables.up_to(position)}"
+    with scratch_database() as database:
+        return any(
+            database.from_arrow(batch).filter(f"{bodies} and ({rows})").fetchone()
+            for batch in files.rows_in_flight()
+        )
+
+
 def erase_consumed(table: EventTable, files: TableFiles, needs: Mapping[str, Position]) -> int:
     """For `keep_bodies: false`: erase every message that had ended where all sites are now."""
     last = lifetimes.last_commit(table, tables.up_to(passed_by_all(table, needs)[0]))

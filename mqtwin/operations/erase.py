@@ -12,7 +12,7 @@ from enum import StrEnum
 from mqtwin.connectors.delta.event_table import EventTable
 from mqtwin.connectors.delta.logbook import Deed, Entry
 from mqtwin.connectors.delta.storage import Folder
-from mqtwin.connectors.delta.table_files import TableFiles
+from mqtwin.connectors.delta.table_files import IN_FLIGHT_SECONDS, TableFiles
 from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.connectors.kafka.kafka_log import KafkaLog
 from mqtwin.connectors.scratch import scratch_database
@@ -48,10 +48,17 @@ class Fate(StrEnum):
     """Not consumed yet."""
     NEEDED = "needed"
     """Consumed, but a site has not got that far."""
+    COPIED = "copied"
+    """Erased from the table, but on S3 a file outside it may have the body."""
     ABSENT = "absent"
 
 
-_EXIT_CODES = {Fate.PENDING: Exit.REFUSED, Fate.NEEDED: Exit.BEHIND, Fate.ABSENT: Exit.FAILED}
+_EXIT_CODES = {
+    Fate.PENDING: Exit.REFUSED,
+    Fate.NEEDED: Exit.BEHIND,
+    Fate.COPIED: Exit.BEHIND,
+    Fate.ABSENT: Exit.FAILED,
+}
 
 
 @dataclass(frozen=True)
@@ -114,10 +121,12 @@ def erase(settings: Settings, group: str, ids: Sequence[str], timeout_seconds: f
         last = _last_record(table, erasable)
         erasure = erasing.Erasure(sorted(erasable), str(safe), table.refresh().ledger.offset)
         erasure.store(Folder(settings, group))
-        erasing.erase_ended(table, files, safe, erasing.rows_of(erasable))
+        rows = erasing.rows_of(erasable)
+        erasing.erase_ended(table, files, safe, rows)
         unsearched = _unsearched(table, cut)
         # An id that is no longer in the history may still be in a file that trimming replaced.
         deleted_files = files.delete_replaced()
+        is_copied = erasing.is_in_flight(files, group, safe, rows)
 
     def outcome_of(asked: str, key: str, message_id: str) -> Outcome:
         if key in pending:
@@ -125,6 +134,12 @@ def erase(settings: Settings, group: str, ids: Sequence[str], timeout_seconds: f
         if key in needed:
             reason = f"site {slowest} may need it; run this again when that site has caught up"
             return Outcome(asked, message_id, Fate.NEEDED, reason)
+        if is_copied:
+            reason = (
+                "a file that another process may still commit has a copy; "
+                f"run this again in {IN_FLIGHT_SECONDS // 60} minutes"
+            )
+            return Outcome(asked, message_id, Fate.COPIED, reason)
         return Outcome(asked, message_id, Fate.ERASED)
 
     absent = f"no message in the history has this id{behind}"

@@ -20,7 +20,7 @@ from mqtwin.runtime.lifecycle import RUNNING
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import tables
 from mqtwin.schemas.errors import UnavailableError
-from tests.rig.clients import confirmed
+from tests.rig.clients import confirmed, id_of
 from tests.rig.jvm import jvms, live_objects
 from tests.rig.leaks import files_with
 from tests.rig.platform import CONF, S3_LOGIN, LoopDisk, program, running, s3_server, spark_cluster
@@ -128,10 +128,15 @@ def _erases_every_copy(pair, jms, queue, monkeypatch):
         orphan = first.replace(".parquet", "-of-a-failed-commit.parquet")
         folder.write(orphan, folder.read(first))
 
-        assert pair.cli("erase", sent.split()[0], "--yes").returncode == 0
+        (other,) = jms.send(pair.url(), queue, 1)
+        jms.receive(pair.url(), queue, 1)
+
+        assert pair.cli("erase", id_of(other), "--yes").returncode == 0
+        early = pair.cli("erase", id_of(sent), "--yes")
+        assert (early.returncode, early.stdout.split()[0]) == (3, "copied")
         assert files_with(pair.settings, secret) == [orphan]
-        monkeypatch.setattr("mqtwin.connectors.delta.table_files._IN_FLIGHT_SECONDS", 0)
-        erase(pair.settings, GROUP, [sent.split()[0]], 60)
+        monkeypatch.setattr("mqtwin.connectors.delta.table_files.IN_FLIGHT_SECONDS", 0)
+        assert erase(pair.settings, GROUP, [id_of(sent)], 60).exit_code == 0
         assert files_with(pair.settings, secret) == []
         assert pair.cli("audit", "--full").returncode == 0
 

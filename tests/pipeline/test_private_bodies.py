@@ -15,7 +15,7 @@ from mqtwin.jobs.upkeep.auditing import audit_group
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.control import Role
 from mqtwin.schemas.terms import KEY, KEY_SUFFIX
-from tests.rig.clients import confirmed
+from tests.rig.clients import confirmed, id_of
 from tests.rig.leaks import files_with, records_with
 from tests.rig.pair import STOPPED, mqtwin
 from tests.rig.waiting import eventually
@@ -24,10 +24,6 @@ from tests.rig.written import maintain_group
 
 def card():
     return f"card-{uuid.uuid4().hex}"
-
-
-def id_of(sent):
-    return sent.split()[0]
 
 
 @contextlib.contextmanager

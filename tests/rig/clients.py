@@ -131,6 +131,11 @@ class Client:
         return confirmed(self.begin(op, **arguments))
 
 
+def id_of(sent):
+    """The message id in what a client gives for a message that it has sent or received."""
+    return sent.split()[0]
+
+
 def confirmed(future):
     reply = future.result(DEADLINE_SECONDS)
     if "error" in reply:
