@@ -118,6 +118,9 @@ class TableFiles:
         with self._lock.committing():
             self._table.open()
             if not {file.path for file in old} <= {file.path for file in self._table.files()}:
+                if why != Rewrite.MOVE:  # another move would write files of the same names
+                    for add in new:  # it may have bodies that were erased meanwhile
+                        self._folder.delete(f"events/{add.path}")
                 raise UnavailableError(
                     f"{self._table.location} was changed meanwhile", next_step="try again"
                 )
@@ -207,9 +210,18 @@ class TableFiles:
         self._table.update()
         with tempfile.NamedTemporaryFile(prefix="mqtwin-") as copy, self._table.trying("read"):
             for path in stored.keys() - {file.path for file in self._table.files()}:
-                if path.endswith(".parquet"):
-                    self._folder.download(f"events/{path}", Path(copy.name))
+                if path.endswith(".parquet") and self._fetched(path, Path(copy.name)):
                     yield from batches_in(Path(copy.name))
+
+    def _fetched(self, path: str, copy: Path) -> bool:
+        """Download a file. False if another process has deleted it."""
+        try:
+            self._folder.download(f"events/{path}", copy)
+        except UnavailableError:
+            if path in self.stored():
+                raise
+            return False
+        return True
 
     def _settled(self, stored: dict[str, Listed]) -> set[str]:
         """Of files listed before the commit lock was taken: those that no commit is yet to add."""

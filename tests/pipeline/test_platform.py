@@ -14,6 +14,8 @@ import pytest
 import yaml
 
 from mqtwin.connectors.delta.storage import Folder
+from mqtwin.connectors.delta.table_files import TableFiles
+from mqtwin.connectors.delta.table_lock import TableLock
 from mqtwin.operations.erase import erase
 from mqtwin.operations.reseed import reseed
 from mqtwin.runtime.lifecycle import RUNNING
@@ -124,7 +126,11 @@ def _erases_every_copy(pair, jms, queue, monkeypatch):
         pair.wait()
         jms.receive(pair.url(), queue, 1)
         pair.wait()
-        first, *_ = files_with(pair.settings, secret)
+        first, *_ = holders = files_with(pair.settings, secret)
+        table = pair.table().stored
+        files = TableFiles(table, TableLock(pair.settings))
+        merged = [next(each for each in table.files() if f"events/{each.path}" in holders)]
+        late = files.rewrite(merged)
         orphan = first.replace(".parquet", "-of-a-failed-commit.parquet")
         folder.write(orphan, folder.read(first))
 
@@ -134,6 +140,8 @@ def _erases_every_copy(pair, jms, queue, monkeypatch):
         assert pair.cli("erase", id_of(other), "--yes").returncode == 0
         early = pair.cli("erase", id_of(sent), "--yes")
         assert (early.returncode, early.stdout.split()[0]) == (3, "copied")
+        with pytest.raises(UnavailableError, match="changed meanwhile"):
+            files.swap(merged, late, tables.Rewrite.MERGE)
         assert files_with(pair.settings, secret) == [orphan]
         monkeypatch.setattr("mqtwin.connectors.delta.table_files.IN_FLIGHT_SECONDS", 0)
         assert erase(pair.settings, GROUP, [id_of(sent)], 60).exit_code == 0
