@@ -26,7 +26,14 @@ from mqtwin.schemas.errors import SettingsError, UnavailableError
 from mqtwin.schemas.settings import Settings
 
 _SECRET = "(?i)secret|password|token|jaas|access[.]?key|(account|encryption|keystore)[.]key"
-_KAFKA_TIMEOUT_MS = "15000"  # a topic that hangs holds its whole batch up for so long
+# A topic that hangs holds its batch up for twice this: Spark polls, and then asks for its position.
+_KAFKA_TIMEOUT_MS = "10000"
+_NOISY_LOGGERS = (
+    # In each batch, that rows cannot be recomputed once `cached` releases them.
+    "org.apache.spark.rdd.MapPartitionsRDD",
+    # Thousands of times a second, that a topic was deleted. `NetworkClient` says so too.
+    "org.apache.kafka.clients.consumer.internals.FetchCollector",
+)
 SPARK_FAILURES = PySparkException, Py4JError
 REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -154,12 +161,10 @@ def start_session(overrides: Mapping[str, str], needs: Mapping[str, Sequence[str
         conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars", ""), *jars])))
     _use_plain_avro_reader(jvm, conf)
     spark = SparkSession.builder.appName("mqtwin compact").config(conf=conf).getOrCreate()
-    # Spark would warn in each batch that rows cannot be recomputed once `cached` releases them.
     log4j = jvm.org.apache.logging.log4j
     with contextlib.suppress(Py4JError, TypeError):
-        log4j.core.config.Configurator.setLevel(
-            "org.apache.spark.rdd.MapPartitionsRDD", log4j.Level.ERROR
-        )
+        for logger in _NOISY_LOGGERS:
+            log4j.core.config.Configurator.setLevel(logger, log4j.Level.ERROR)
     _shrink_hadoop_configuration(jvm, spark.sparkContext._jsc.hadoopConfiguration())
     return spark
 
@@ -245,6 +250,7 @@ def _kafka_options(settings: Settings, offsets: Mapping[str, int]) -> dict[str, 
         "fetch.max.wait.ms": "5",  # a prefetch that waits longer would delay the next batch
         "max.poll.records": "256",  # at most 128 MiB, however well the frames compress
         "max.partition.fetch.bytes": str(4 << 20),
+        "receive.buffer.bytes": "-1",  # the default of 64 KiB allows 1 MB/s between regions
         "request.timeout.ms": _KAFKA_TIMEOUT_MS,
         "default.api.timeout.ms": settings.compact.kafka.get(
             "request.timeout.ms", _KAFKA_TIMEOUT_MS
