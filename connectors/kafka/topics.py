@@ -1,6 +1,7 @@
 """Asks Kafka about many groups' topics at once, so that the cost does not grow with the groups."""
 
 import contextlib
+import time
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -65,13 +66,14 @@ class Topics:
         return found
 
     def record_sizes(self, topic: str, offsets: range) -> Iterator[int]:
-        """The size of each of these records, until one cannot be read."""
-        consumer = self._clients.consumer
+        """The size of each of these records, as far as they come in the time for one answer."""
+        consumer, deadline = self._clients.consumer, time.monotonic() + _ANSWER_SECONDS
         try:
             with contextlib.suppress(KafkaException):
                 consumer.assign([TopicPartition(topic, 0, offsets.start)])
                 for _ in offsets:
-                    message = consumer.poll(_ANSWER_SECONDS)
+                    left_seconds = deadline - time.monotonic()
+                    message = consumer.poll(left_seconds) if left_seconds > 0 else None
                     if message is None or message.error():
                         return
                     yield len(message)

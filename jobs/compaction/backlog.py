@@ -5,9 +5,11 @@ limit is worked out from the records' size. The last batch shows that while comp
 backlog the next records are read ahead, once each: a sample can miss the few that hold most bytes.
 """
 
+import bisect
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 
 FAR_BYTES = 16 << 20
@@ -19,7 +21,7 @@ _CALM_SECONDS = 10.0
 _FEW_RECORDS = 128  # so few make a batch of bounded size, however big they are
 _GROWTH = 4
 _LARGEST_BYTES = 512 << 10
-_LEEWAY = 1.5  # a new limit restarts the stream, so one this much too high is kept
+_LEEWAY = 1.5  # a new limit restarts the stream, so a batch may be this much too big
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Backlog:
     _busy_at: float = 0
     _sizes: list[int] = field(default_factory=list)
     """Of the next records, as far as they have been read ahead."""
+    _is_cut_short: bool = False
 
     @property
     def size_bytes(self) -> float:
@@ -66,14 +69,19 @@ class Backlog:
                 self._sizes.append(size)
                 if (room := room - size) <= 0:
                     break
-        unread = max(min(reach - len(self._sizes), math.ceil(room / _LARGEST_BYTES)), 0)
-        self.record_bytes = fmean([*self._sizes, *[_LARGEST_BYTES] * unread])
+        self._is_cut_short = len(self._sizes) < reach
+        self.record_bytes = fmean(self._sizes or [_LARGEST_BYTES])
         self.measured_records, self.is_measured = self.records, True
+
+    def bytes_of_next(self, count: int) -> float:
+        known = self._sizes[:count]
+        each_other = _LARGEST_BYTES if self._is_cut_short else self.record_bytes
+        return sum(known) + (count - len(known)) * each_other
 
     def compacted(self, records: int, size_bytes: int) -> None:
         self.records = max(self.records - records, 0)
         del self._sizes[:records]
-        self.record_bytes, self.is_measured = size_bytes / records, False
+        self.record_bytes, self.is_measured, self._is_cut_short = size_bytes / records, False, False
         # A batch says something of traffic that keeps coming, and nothing of what it left behind.
         self.measured_records = 0 if self.records > _FEW_RECORDS else records
 
@@ -87,17 +95,22 @@ class Backlog:
             self.tier = tier
 
 
+def _batch_bytes(backlogs: Collection[Backlog], limit: int) -> float:
+    """Spark shares a limit among the topics in proportion to their backlogs."""
+    share = min(limit / max(sum(each.records for each in backlogs), 1), 1)
+    return sum(each.bytes_of_next(math.ceil(each.records * share)) for each in backlogs)
+
+
 def record_limit(backlogs: Collection[Backlog], max_records: int, max_bytes: int) -> int:
-    """Spark shares the limit among the topics in proportion to their backlogs."""
-    size_bytes = sum(each.size_bytes for each in backlogs)
-    if size_bytes <= max_bytes:
+    if _batch_bytes(backlogs, max_records) <= max_bytes:
         return max_records
-    records = sum(each.records for each in backlogs)
-    return min(math.ceil(records * max_bytes / size_bytes), max_records)
+    limits = range(1, max_records + 1)
+    return max(bisect.bisect_right(limits, max_bytes, key=partial(_batch_bytes, backlogs)), 1)
 
 
-def is_misfit(limit: int, wanted: int, backlogs: Collection[Backlog]) -> bool:
+def is_misfit(limit: int, backlogs: Collection[Backlog], max_records: int, max_bytes: int) -> bool:
     """True if a stream's limit makes its next batch much too big, or much smaller than need be."""
     records = sum(each.records for each in backlogs)
-    now, better = min(limit, records), min(wanted, records)
-    return now > _LEEWAY * better or better > 2 * now
+    now, better = min(limit, records), min(record_limit(backlogs, max_records, max_bytes), records)
+    is_too_big = now > better and _batch_bytes(backlogs, now) > _LEEWAY * max_bytes
+    return is_too_big or better > 2 * now

@@ -207,25 +207,26 @@ class Compactor:
             backlog.tier = max(backlog.tier, tier if self._run.once else 0)
 
     def _wanted(self, tier: int) -> tuple[list[Member], int]:
-        """The groups that a stream should have now, and its limit on a batch's records."""
+        """The groups that a stream should have now, and the most bytes in its batch."""
         members = [each for each in self._members.values() if each.backlog.tier == tier]
         wanted = self._run.settings.compact
         takes_turns = tier > 0 and len(members) < len(self._members)
-        max_bytes = min(wanted.max_bytes, FAR_BYTES) if takes_turns else wanted.max_bytes
-        return members, record_limit(
-            [each.backlog for each in members], wanted.max_frames, max_bytes
-        )
+        return members, min(wanted.max_bytes, FAR_BYTES) if takes_turns else wanted.max_bytes
 
     def _fits(self, tier: int, stream: Stream) -> bool:
-        members, limit = self._wanted(tier)
-        backlogs = [each.backlog for each in members]
-        return set(members) == set(stream.members) and not is_misfit(stream.limit, limit, backlogs)
+        members, max_bytes = self._wanted(tier)
+        backlogs, max_records = [m.backlog for m in members], self._run.settings.compact.max_frames
+        return set(members) == set(stream.members) and not is_misfit(
+            stream.limit, backlogs, max_records, max_bytes
+        )
 
     def _start_streams(self) -> None:
         for tier in TIERS:
-            members, limit = self._wanted(tier)
+            members, max_bytes = self._wanted(tier)
             others = {each for stream in self._streams.values() for each in stream.members}
             if tier not in self._streams and members and others.isdisjoint(members):
+                backlogs = [each.backlog for each in members]
+                limit = record_limit(backlogs, self._run.settings.compact.max_frames, max_bytes)
                 self._cores = self._spark.sparkContext.defaultParallelism
                 log.debug(
                     "a stream starts for %s, with up to %d records in a batch",

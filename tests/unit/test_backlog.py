@@ -20,9 +20,9 @@ def test_a_limit_that_is_kept_bounds_the_batch_and_a_new_one_is_kept(seed):
     records = sum(each.records for each in backlogs)
     mean_bytes = sum(each.size_bytes for each in backlogs) / records
 
-    assert 1 <= wanted <= MAX_RECORDS and not is_misfit(wanted, wanted, backlogs)
+    assert 1 <= wanted <= MAX_RECORDS and not is_misfit(wanted, backlogs, MAX_RECORDS, MAX_BYTES)
     for limit in (1, 100, wanted, wanted * 1.4, wanted * 3, MAX_RECORDS):
-        if not is_misfit(limit, wanted, backlogs):
+        if not is_misfit(limit, backlogs, MAX_RECORDS, MAX_BYTES):
             assert min(limit, records) * mean_bytes < 1.52 * MAX_BYTES
 
 
@@ -47,7 +47,7 @@ def test_only_a_backlog_that_the_last_batch_says_little_about_is_measured():
     assert (needs, backlog.needs_measuring) == ([False, False, True], False)
 
 
-@pytest.mark.parametrize(("readable", "limit"), [(0, 128), (300, 328)])
+@pytest.mark.parametrize(("readable", "limit"), [(0, 128), (300, 427)])
 def test_records_that_cannot_be_read_count_as_the_largest(readable, limit):
     backlog = Backlog(records=10_000)
 
@@ -81,8 +81,8 @@ def test_batches_stay_bounded_where_the_size_of_records_changes(name, seed):
         backlog.records = len(log) - offset
         if backlog.needs_measuring:
             backlog.measure(offset, sizes_of, MAX_RECORDS, MAX_BYTES)
-        if is_misfit(limit, wanted := record_limit([backlog], MAX_RECORDS, MAX_BYTES), [backlog]):
-            limit = wanted
+        if is_misfit(limit, [backlog], MAX_RECORDS, MAX_BYTES):
+            limit = record_limit([backlog], MAX_RECORDS, MAX_BYTES)
         batch = log[offset : offset + limit]
         backlog.compacted(len(batch), sum(batch))
         offset += len(batch)
@@ -90,3 +90,15 @@ def test_batches_stay_bounded_where_the_size_of_records_changes(name, seed):
 
     assert max(batches) < 1.52 * MAX_BYTES and len(batches) < 60
     assert len(read) == len(set(read))
+
+
+@pytest.mark.parametrize(("groups", "max_bytes"), [(10, MAX_BYTES), (1, FAR_BYTES)])
+def test_a_batch_that_takes_only_the_large_start_of_each_backlog_is_bounded(groups, max_bytes):
+    log = JOINED_SENDS * 200 + HEARTBEAT * 19_800
+    backlogs = [Backlog(len(log)) for _ in range(groups)]
+    for each in backlogs:
+        each.measure(0, lambda offsets: log[offsets.start : offsets.stop], MAX_RECORDS, MAX_BYTES)
+
+    limit = record_limit(backlogs, MAX_RECORDS, max_bytes)
+
+    assert 0.9 * max_bytes < groups * sum(log[: limit // groups]) <= max_bytes
