@@ -128,9 +128,10 @@ def _emptied(group: str, places: pa.Array, rows: pa.RecordBatch) -> pa.RecordBat
 def is_in_flight(files: TableFiles, group: str, position: Position, rows: str) -> bool:
     """Whether a file that cannot be deleted yet has a body of such a message, up to a position."""
     bodies = f"{tables.GROUP} = {tables.text(group)} and {HAS_BODY} and {tables.up_to(position)}"
+    query = f"select 1 from in_flight where {bodies} and ({rows}) limit 1"
     with scratch_database() as database:
         return any(
-            database.from_arrow(batch).filter(f"{bodies} and ({rows})").fetchone()
+            database.register("in_flight", batch).execute(query).fetchall()
             for batch in files.rows_in_flight()
         )
 
