@@ -65,7 +65,7 @@ def measure_aged_table(pair: Pair, jms: Jms) -> dict[str, object]:
     pair.kill("compact", "replay")
     _age(Path(Table(pair.settings).location))
     started = time.monotonic()
-    pair.start("compact", "replay")
+    _start_tracked(pair, "compact", "replay")
     jms.send(pair.url(), "stuck", 1)
     pair.wait(600)
     seconds = round(time.monotonic() - started, 1)
@@ -80,8 +80,13 @@ def _restart_compact(pair: Pair, maintain: dict[str, str]) -> None:
     values["compact"]["trigger"] = "0s"
     pair.layout.settings_file.write_text(yaml.safe_dump(values | {"maintain": maintain}))
     pair.kill("compact")
+    _start_tracked(pair, "compact")
+
+
+def _start_tracked(pair: Pair, *parts: str) -> None:
+    """So that compact's JVM can say what its memory is for."""
     os.environ["SPARK_SUBMIT_OPTS"] = "-XX:NativeMemoryTracking=summary"
-    pair.start("compact")
+    pair.start(*parts)
     del os.environ["SPARK_SUBMIT_OPTS"]
 
 
