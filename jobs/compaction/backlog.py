@@ -105,7 +105,9 @@ def record_limit(backlogs: Collection[Backlog], max_records: int, max_bytes: int
     if _batch_bytes(backlogs, max_records) <= max_bytes:
         return max_records
     limits = range(1, max_records + 1)
-    return max(bisect.bisect_right(limits, max_bytes, key=partial(_batch_bytes, backlogs)), 1)
+    return max(
+        bisect.bisect_right(limits, float(max_bytes), key=partial(_batch_bytes, backlogs)), 1
+    )
 
 
 def is_misfit(limit: int, backlogs: Collection[Backlog], max_records: int, max_bytes: int) -> bool:
