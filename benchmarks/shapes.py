@@ -3,6 +3,7 @@
 import time
 from contextlib import AbstractContextManager, nullcontext
 
+from benchmarks import idle
 from benchmarks.figures import Samples
 from benchmarks.load import traffic
 from benchmarks.peaks import cpu_seconds
@@ -79,7 +80,8 @@ def measure_groups(pair: Pair, jms: Jms) -> dict[str, object]:
             samples.add("many", many)
             samples.add("one", one)
             samples.add("ratio", {name: many[name] / one[name] for name in one})
-    return dict(samples.report())
+        idle_cost = idle.measure(pair, jms)["percent_of_a_core"]
+    return {**samples.report(), "percent of a core, idle": idle_cost}
 
 
 def _batch_cost(pair: Pair, jms: Jms, urls: dict[str, str]) -> dict[str, float]:
