@@ -1,10 +1,8 @@
 """Whether all levels off under steady traffic, on a compressed clock, with only the three jobs.
 
-The trigger is 0, so batches follow each other at once, and each retention is a minute or two. One
-stream uses one core, so the long run has two groups, and counts the batches of both.
+The trigger is 0, so batches follow each other at once, and each retention is a minute or two.
 """
 
-import contextlib
 import json
 import os
 import sys
@@ -21,10 +19,8 @@ from deltalake import DeltaTable
 
 from benchmarks.load import batch_totals
 from mqtwin.connectors.delta.table import Table
-from mqtwin.sandbox.shape import Shape
 from mqtwin.schemas.records import now_ms
-from tests.rig.clients import Jms, confirmed
-from tests.rig.groups import more_groups
+from tests.rig.clients import Jms
 from tests.rig.jvm import committed_bytes, jvms, live_bytes
 from tests.rig.pair import Pair
 
@@ -38,20 +34,17 @@ TOMBSTONES = 1_500_000
 
 def measure(pair: Pair, jms: Jms) -> dict[str, object]:
     """Each figure is the peak of a stretch. The ratio is of the last two to two early ones."""
-    with more_groups(pair, {"other": Shape()}) as brokers:
-        _restart_compact(pair, MAINTAIN)
-        urls = [pair.url(), brokers["other"]["east"].url]
-        for url in urls:
-            jms.subscribe(url, "topic://news", "slow")
-            jms.send(url, "topic://news", 5)  # so that the subscription is never empty
-            jms.send(url, "stuck", 1)
-        pair.wait()
-        stretches = []
-        for _ in range(STRETCHES):
-            stretches.append(_stretch(pair, jms, urls, BATCHES // STRETCHES, backlog=150))
-            print(json.dumps(stretches[-1]), file=sys.stderr, flush=True)
-        if pair.cli("verify").returncode:
-            raise AssertionError("a standby differs")
+    _restart_compact(pair, MAINTAIN)
+    jms.subscribe(pair.url(), "topic://news", "slow")
+    jms.send(pair.url(), "topic://news", 5)  # so that the subscription is never empty
+    jms.send(pair.url(), "stuck", 1)
+    pair.wait()
+    stretches = []
+    for _ in range(STRETCHES):
+        stretches.append(_stretch(pair, jms, BATCHES // STRETCHES, backlog=150))
+        print(json.dumps(stretches[-1]), file=sys.stderr, flush=True)
+    if pair.cli("verify").returncode:
+        raise AssertionError("a standby differs")
     figures = {name: [each[name] for each in stretches] for name in stretches[0]}
     ratios = {name: round(max(v[-2:]) / max(v[1:3]), 2) for name, v in figures.items()}
     return {**figures, "ratio": ratios}
@@ -60,8 +53,8 @@ def measure(pair: Pair, jms: Jms) -> dict[str, object]:
 def measure_aged_table(pair: Pair, jms: Jms) -> dict[str, object]:
     """On a table as a month of one commit a second leaves it with Delta's own retention."""
     _restart_compact(pair, {})
-    _stretch(pair, jms, [pair.url()], 300)
-    young = _stretch(pair, jms, [pair.url()], 300)
+    _stretch(pair, jms, 300)
+    young = _stretch(pair, jms, 300)
     pair.kill("compact", "replay")
     _age(Path(Table(pair.settings).location))
     started = time.monotonic()
@@ -69,8 +62,8 @@ def measure_aged_table(pair: Pair, jms: Jms) -> dict[str, object]:
     jms.send(pair.url(), "stuck", 1)
     pair.wait(600)
     seconds = round(time.monotonic() - started, 1)
-    _stretch(pair, jms, [pair.url()], 300)
-    aged = _stretch(pair, jms, [pair.url()], 300)
+    _stretch(pair, jms, 300)
+    aged = _stretch(pair, jms, 300)
     ratio = round(aged["batch_ms"] / young["batch_ms"], 2)
     return {"young": young, "aged": aged, "first_batch_seconds": seconds, "ratio": ratio}
 
@@ -90,34 +83,23 @@ def _start_tracked(pair: Pair, *parts: str) -> None:
     del os.environ["SPARK_SUBMIT_OPTS"]
 
 
-def _stretch(
-    pair: Pair, jms: Jms, urls: list[str], batches: int, backlog: int = 15
-) -> dict[str, int]:
-    """Sends 15 messages a second to each URL. A subscriber takes them whenever `backlog` wait."""
+def _stretch(pair: Pair, jms: Jms, batches: int, backlog: int = 15) -> dict[str, int]:
+    """Sends 15 messages a second. A subscriber takes them whenever `backlog` wait."""
     count, seconds = batch_totals(pair)
     peaks: dict[str, int] = {}
     deadline = time.monotonic() + 1800
     news = {"destination": "topic://news", "count": backlog, "detail": "none"}
-    with contextlib.ExitStack() as stack:
-        for url in urls:
-            jms.subscribe(url, "topic://news", "slow")
-        writers = [stack.enter_context(jms.connect(url)) for url in urls]
-        readers = [stack.enter_context(jms.connect(url, client_id="slow")) for url in urls]
+    jms.subscribe(pair.url(), "topic://news", "slow")
+    with jms.connect(pair.url()) as writer, jms.connect(pair.url(), client_id="slow") as reader:
         while (now := batch_totals(pair))[0] < count + batches:
             if time.monotonic() > deadline:
                 raise TimeoutError("compact has stopped")
             passing = f"passing.{uuid.uuid4().hex}"
-            for writer in writers:
-                writer.call("send", destination=passing, count=1, detail="none")
+            writer.call("send", destination=passing, count=1, detail="none")
             for _ in range(max(1, 75 // backlog)):
-                for sending in [
-                    each.begin("send", size=12_000, rate=15, **news) for each in writers
-                ]:
-                    confirmed(sending)
-                for reader in readers:
-                    reader.call("receive", subscription="slow", **news)
-            for writer in writers:
-                writer.call("delete", destination=passing)
+                writer.call("send", size=12_000, rate=15, **news)
+                reader.call("receive", subscription="slow", **news)
+            writer.call("delete", destination=passing)
             peaks |= {name: max(value, peaks.get(name, 0)) for name, value in _figures(pair)}
     driver = next(jvms(pair.process("compact")))
     committed = committed_bytes(driver.pid)
