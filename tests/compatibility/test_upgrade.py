@@ -12,7 +12,7 @@ import pytest
 
 from mqtwin.sandbox.layout import JOBS
 from mqtwin.sandbox.reaper import reaping
-from tests.rig.clients import confirmed
+from tests.rig.clients import confirmed, id_of
 from tests.rig.leaks import records_with
 from tests.rig.pair import Pair, mqtwin
 from tests.rig.waiting import eventually
@@ -68,8 +68,8 @@ def test_a_running_group_is_upgraded_and_then_encrypted_with_no_loss_and_no_seed
         sent += confirmed(sending)
         sent += jms.send(pair.url(), "orders", 10, properties={"card": "a-secret-number"})
         succeeding(pair.cli, "rehearse", pair.standby)
-        assert "removed" in succeeding(pair.cli, "trace", consumed[0].split()[0])
-        succeeding(pair.cli, "erase", consumed[0].split()[0], "--yes")
+        assert "removed" in succeeding(pair.cli, "trace", id_of(consumed[0]))
+        succeeding(pair.cli, "erase", id_of(consumed[0]), "--yes")
         assert '"old_primary": "east"' in succeeding(pair.cli, "report", "--json")
         assert records_with(pair, "a-secret-number") == 0
         assert [epoch.seeded for epoch in pair.ledger().epochs[1:]] == [True, False]

@@ -11,7 +11,7 @@ from mqtwin.sandbox.client import StompClient
 from mqtwin.schemas import tables
 from mqtwin.schemas.control import INTERNAL
 from mqtwin.schemas.versions import ActiveMq
-from tests.rig.clients import JmsError
+from tests.rig.clients import JmsError, id_of
 from tests.rig.furnished import furnished
 from tests.rig.mqtt import mqtt_session
 from tests.rig.stock import SHAPE
@@ -40,7 +40,7 @@ def test_a_standby_with_all_of_this_passes_its_rehearsal(after_failover):
 
 
 def ids(messages):
-    return [each["id"] if isinstance(each, dict) else each.split()[0] for each in messages]
+    return [each["id"] if isinstance(each, dict) else id_of(each) for each in messages]
 
 
 def on_standby(pair, name):

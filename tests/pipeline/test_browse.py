@@ -5,6 +5,7 @@ import json
 from mqtwin.operations.reseed import reseed
 from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
+from tests.rig.clients import id_of
 
 
 def browse(pair, *arguments):
@@ -14,7 +15,7 @@ def browse(pair, *arguments):
 
 
 def ids_of(sent):
-    return [each.split()[0] for each in sent]
+    return [id_of(each) for each in sent]
 
 
 def found(pair, *arguments):

@@ -9,7 +9,7 @@ import pytest
 
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.control import Role
-from tests.rig.clients import JmsError, confirmed
+from tests.rig.clients import JmsError, confirmed, id_of
 from tests.rig.pair import MQTWIN, mqtwin
 from tests.rig.stock import Broker
 from tests.rig.waiting import eventually
@@ -93,7 +93,7 @@ def test_verify_names_what_was_changed_behind_our_back_and_reseed_mends_it(
     with Broker(tmp_path / "stock", store=pair.store_of(pair.standby)).running() as stock:
         (removed,) = jms.receive(stock.url, queue, 1)
         (planted,) = jms.send(stock.url, queue, 1)
-        process, second = stock.process, sent[1].split()[0]
+        process, second = stock.process, id_of(sent[1])
         jms.administer(process, queue, "moveMessageTo", second, f"{queue}.aside")
         jms.administer(process, f"{queue}.aside", "moveMessageTo", second, queue)
     replace_store(pair, pair.standby, stock.home)
@@ -101,8 +101,8 @@ def test_verify_names_what_was_changed_behind_our_back_and_reseed_mends_it(
     done = pair.cli("verify")
 
     assert done.returncode == 3
-    assert f"queue://{queue}: 1 missing messages, such as {removed.split()[0]}\n" in done.stdout
-    assert f"queue://{queue}: 1 extra messages, such as {planted.split()[0]}\n" in done.stdout
+    assert f"queue://{queue}: 1 missing messages, such as {id_of(removed)}\n" in done.stdout
+    assert f"queue://{queue}: 1 extra messages, such as {id_of(planted)}\n" in done.stdout
     assert f"queue://{queue}: 1 changed messages, such as {second}\n" in done.stdout
     assert f"queue://{queue}: 1 messages out of order" in done.stdout
     assert f"queue://{queue}.aside: 1 extra destination" in done.stdout

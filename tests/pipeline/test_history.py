@@ -17,6 +17,7 @@ from mqtwin.sandbox.client import StompClient
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.records import now_ms
+from tests.rig.clients import id_of
 from tests.rig.pair import mqtwin
 from tests.rig.waiting import eventually
 
@@ -53,7 +54,7 @@ def test_restore_undoes_a_purge_and_the_new_queue_replicates(pair, jms, queue):
     assert restore(queue, f"{queue}.back", "--resume").returncode == 0
     pair.await_delta()  # a restore waits only for its own time, and not for the whole purge
     history = History(pair.layout.folder)
-    assert list(history.pending(queue, before).message_id) == [m.split()[0] for m in sent[100:]]
+    assert list(history.pending(queue, before).message_id) == [id_of(m) for m in sent[100:]]
     assert history.pending(queue).empty
     holders = history.pending(topic, before).subscription.value_counts()
     assert list(holders) == [10, 6]
@@ -177,7 +178,7 @@ def test_trace_names_every_subscription_that_held_a_message(pair, jms, queue):
     (sent,) = jms.send(pair.url(), topic, 1)
     pair.await_delta()
 
-    (step,) = json.loads(pair.cli("trace", sent.split()[0], "--json").stdout)["steps"]
+    (step,) = json.loads(pair.cli("trace", id_of(sent), "--json").stdout)["steps"]
 
     assert len(step["subscriptions"]) == len(names)
     for name in names:

@@ -8,7 +8,7 @@ import pytest
 from mqtwin.connectors.jvm.jars import find_jars
 from mqtwin.sandbox.layout import free_ports
 from mqtwin.schemas.control import Role
-from tests.rig.clients import JmsError
+from tests.rig.clients import JmsError, id_of
 from tests.rig.jobs import running
 from tests.rig.pair import fetch
 from tests.rig.waiting import eventually
@@ -66,7 +66,7 @@ def test_a_standby_is_promoted_through_jolokia_where_its_xml_allows_that(
     pair.wait()
     assert jolokia(type="read", attribute="Depths")[f"queue://{queue}"] == 5
     page = jolokia(type="exec", operation="browse", arguments=[queue, "n = 1", -1, 3])
-    assert [row["id"] for row in page] == [each.split()[0] for each in sent[:3]]
+    assert [row["id"] for row in page] == [id_of(each) for each in sent[:3]]
     assert "start `mqtwin run watch`" in jolokia(type="exec", operation="switchover")
 
     config = pair.settings_with(hooks={"before": {"command": "sleep 1"}})

@@ -13,7 +13,7 @@ from mqtwin.report.gather import gather
 from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas import records, tables
 from mqtwin.schemas.control import Role
-from tests.rig.clients import JmsError
+from tests.rig.clients import JmsError, id_of
 from tests.rig.failovers import failover
 from tests.rig.waiting import eventually
 from tests.rig.written import maintain_group
@@ -140,7 +140,7 @@ def test_what_was_done_again_is_parked_and_the_rest_is_merged_whole(pair, jms, q
     assert pair.cli("verify").returncode == 0
     parked = [each["properties"] for each in jms.drain(pair.url(), "mqtwin.parked", detail="full")]
     assert [each["mqtwinMessageId"] for each in parked] == [
-        f"String:{each.split()[0]}" for each in resent + doubled
+        f"String:{id_of(each)}" for each in resent + doubled
     ]
     assert "consumed again" in parked[1]["mqtwinReason"]
     assert jms.drain(pair.url(), f"{queue}.out") == redone + merged

@@ -15,6 +15,7 @@ from mqtwin.sandbox.layout import GROUP
 from mqtwin.schemas.durations import describe_time
 from mqtwin.schemas.records import now_ms
 from tests.pipeline.test_history import this_moment
+from tests.rig.clients import id_of
 from tests.rig.pair import MQTWIN
 from tests.rig.waiting import eventually
 
@@ -41,7 +42,7 @@ def test_restore_refuses_a_time_that_a_purged_outbox_has_hidden_and_can_be_repea
     refused = restore(pair, queue, hidden)
 
     assert (refused.returncode, "is not whole" in refused.stderr) == (5, True)
-    traced = pair.cli("trace", sent[0].split()[0], "--json")
+    traced = pair.cli("trace", id_of(sent[0]), "--json")
     events = [step["event"] for step in json.loads(traced.stdout)["steps"]]
     assert (traced.returncode, events) == (5, ["stored", "unknown", "in a seed"])
     known = this_moment(pair)

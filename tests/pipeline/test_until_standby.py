@@ -3,7 +3,7 @@
 import pytest
 
 from mqtwin.sandbox.layout import GROUP
-from tests.rig.clients import JmsError
+from tests.rig.clients import JmsError, id_of
 from tests.rig.pair import STOPPED
 from tests.rig.waiting import eventually
 
@@ -43,7 +43,7 @@ def test_every_confirmed_send_outlives_the_primary_and_kafka_together(pair, jms,
         for number, future in enumerate(sending):
             sent = future.result(60)["confirmed"]
             held = [key for key, _ in pair.stored(pair.primary, f"{queue}.{number}")]
-            assert held[: len(sent)] == [each.split()[0] for each in sent] != []
+            assert held[: len(sent)] == [id_of(each) for each in sent] != []
 
         pair.start("kafka")
         eventually(lambda: (now := pair.state(pair.primary)).confirmed and not now.seeding)
